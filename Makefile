@@ -1,0 +1,10 @@
+CARGO ?= cargo
+
+.PHONY: all clean
+all:
+	$(CARGO) build --release --locked
+
+clean:
+	$(CARGO) clean
+
+-include shim-tests/tests.mk bench/bench.mk packaging/packaging.mk
