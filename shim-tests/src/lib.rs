@@ -1,1 +1,24 @@
-//! What the tests share.
+//! What the tests share: built artifacts, scratch namespaces, and ways to run a real process.
+//!
+//! ```no_run
+//! use shim_tests::{Namespace, Supervise, compile, on_kernel};
+//!
+//! let program = compile("c-tests/msg-basics.c");
+//! let namespace = Namespace::new();
+//! let expected = on_kernel(&program).finish().success();
+//! assert_eq!(namespace.preload(&program).finish().success(), expected);
+//! ```
+//!
+//! Everything here panics on failure, as a test would.
+
+mod artifacts;
+mod confine;
+mod namespace;
+mod prerequisites;
+mod supervise;
+
+pub use artifacts::{compile, compile_with, library, project_path, tool};
+pub use confine::{Confine, SYSTEM_V_CALLS};
+pub use namespace::{Namespace, on_kernel, public_directory, sysvshim};
+pub use prerequisites::{is_root, note_skip, require};
+pub use supervise::{HANG_TIMEOUT, Outcome, Running, Supervise, wait_until};

@@ -1,0 +1,40 @@
+//! The other tests mean nothing unless these hold.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+use std::time::Duration;
+
+use shim_tests::{Confine, Namespace, SYSTEM_V_CALLS, Supervise, on_kernel};
+
+#[test]
+fn the_filter_kills_on_each_system_v_call_and_on_no_other() {
+    let call = |number: i64| {
+        let mut perl = on_kernel("perl");
+        perl.args(["-e", &format!("syscall {number}, -1, -1, -1, -1, -1")]);
+        perl.forbid_kernel_ipc().finish()
+    };
+    for number in SYSTEM_V_CALLS {
+        assert_eq!(call(number).status.signal(), Some(libc::SIGSYS), "system call {number}");
+    }
+    call(libc::SYS_getpid).success();
+}
+
+#[test]
+fn a_shim_command_that_loses_its_preload_is_killed() {
+    let outcome = Namespace::new().preload("ipcmk").arg("-Q").env_remove("LD_PRELOAD").finish();
+    assert_eq!(outcome.status.signal(), Some(libc::SIGSYS), "{outcome}");
+}
+
+#[test]
+fn each_kernel_command_gets_an_empty_ipc_namespace() {
+    for _ in 0..2 {
+        let created = on_kernel("ipcmk").arg("-Q").env("LC_ALL", "C").finish().success();
+        assert_eq!(created, "Message queue id: 0\n");
+    }
+}
+
+#[test]
+#[should_panic = "still running"]
+fn a_hang_fails_the_test() {
+    Command::new("sleep").arg("1000").start().finish_within(Duration::from_millis(10));
+}
