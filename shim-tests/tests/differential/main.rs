@@ -1,0 +1,140 @@
+//! Runs random sequences of calls on the kernel and on the shim, and compares all that they do.
+//!
+//! `generate` draws the steps of a case. `record` takes them on the kernel, where `model` aims them
+//! at real objects and keeps them from races. `script` replays the result in a second `world` and
+//! finds the first difference, and `shrink` cuts the case down to what that difference needs.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `DIFFERENTIAL_CALLS` | How many System V calls to compare |
+//! | `DIFFERENTIAL_SEED` | Picks the cases |
+//! | `DIFFERENTIAL_REPLAY` | The file that a failure saved, to run instead of random cases |
+//!
+//! For a long run, build the tester with optimisation:
+//!
+//! ```text
+//! DIFFERENTIAL_CALLS=10000000 cargo test --release -p shim-tests --test differential the_shim
+//! ```
+
+mod coverage;
+mod generate;
+mod model;
+mod names;
+mod normalise;
+mod process;
+#[path = "../../src/bin/differential-agent/protocol.rs"]
+mod protocol;
+mod record;
+mod script;
+mod shrink;
+mod transcript;
+mod world;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use shim_tests::{HANG_TIMEOUT, Namespace, is_root, note_skip};
+
+use coverage::Coverage;
+use generate::{Generator, Step, Tree};
+use script::{Difference, Script};
+use world::{Platform, World};
+
+/// The size of a quick run, which is enough to reach all that `Coverage` asks for.
+const QUICK_CALLS: u64 = 100_000;
+/// A slow machine can only make shrinking keep a step that it did not need.
+const PATIENCE_WHILE_SHRINKING: Duration = Duration::from_secs(2);
+
+#[test]
+fn the_shim_does_what_the_kernel_does() {
+    compare_kernel_with(&Platform::Shim(Namespace::new()), QUICK_CALLS);
+}
+
+/// Shows that the cases leave nothing to the scheduler, so that any difference is the shim's.
+#[test]
+fn the_kernel_repeats_itself() {
+    compare_kernel_with(&Platform::Kernel, QUICK_CALLS / 3);
+}
+
+fn compare_kernel_with(subject: &Platform, default_calls: u64) {
+    if let Some(path) = env::var_os("DIFFERENTIAL_REPLAY") {
+        return replay(subject, path.as_ref());
+    }
+    if !is_root() {
+        note_skip("several uids and groups need root");
+    }
+    stay_on_this_cpu();
+    let calls = setting("DIFFERENTIAL_CALLS").unwrap_or(default_calls);
+    let seed = setting("DIFFERENTIAL_SEED").unwrap_or(1);
+    let generator = Generator::new(seed);
+    let mut coverage = Coverage::default();
+    while coverage.calls() < calls {
+        let case = || generator.case(coverage.cases());
+        let steps: Vec<_> = case().map(|step| step.current()).collect();
+        match compare(subject, &steps, HANG_TIMEOUT) {
+            Ok(script) => coverage.add(&script),
+            Err(difference) => {
+                let report = shrink_and_save(subject, case().collect(), &difference);
+                panic!("seed {seed}, after {} equal calls:\n\n{report}", coverage.calls());
+            }
+        }
+    }
+    // Cargo would capture `eprintln!`.
+    let summary = format!("\nkernel and {subject} agree, seed {seed}: {coverage}\n");
+    io::stderr().write_all(summary.as_bytes()).unwrap();
+    if calls >= QUICK_CALLS {
+        assert_eq!(coverage.gaps(), [""; 0], "the cases never reached these");
+    }
+}
+
+fn compare(subject: &Platform, steps: &[Step], patience: Duration) -> Result<Script, Difference> {
+    let script = record::record(steps, World::start(&Platform::Kernel, HANG_TIMEOUT));
+    script.replay(World::start(subject, patience))
+}
+
+fn shrink_and_save(subject: &Platform, case: Vec<Tree>, original: &Difference) -> String {
+    let steps =
+        shrink::shrink(case, |steps| compare(subject, steps, PATIENCE_WHILE_SHRINKING).is_err());
+    let path = save(subject, &steps);
+    let shown = match compare(subject, &steps, HANG_TIMEOUT) {
+        Err(shrunk) => shrunk.to_string(),
+        Ok(_) => format!("{original}\nThis difference does not appear on every run.\n"),
+    };
+    format!(
+        "{shown}\nTo repeat these {} steps: DIFFERENTIAL_REPLAY={}",
+        steps.len(),
+        path.display()
+    )
+}
+
+/// Writes one step to a line, as JSON.
+fn save(subject: &Platform, steps: &[Step]) -> PathBuf {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("differential-{subject}.jsonl"));
+    let lines = steps.iter().map(|step| serde_json::to_string(step).unwrap() + "\n");
+    fs::write(&path, lines.collect::<String>()).unwrap();
+    path
+}
+
+fn replay(subject: &Platform, path: &Path) {
+    let text = fs::read_to_string(path).unwrap_or_else(|error| panic!("{path:?}: {error}"));
+    let steps: Vec<_> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    match compare(subject, &steps, HANG_TIMEOUT) {
+        Ok(script) => println!("{script}"),
+        Err(difference) => panic!("\n{difference}"),
+    }
+}
+
+/// Processes here take turns, and waking another CPU for each turn would triple the time.
+fn stay_on_this_cpu() {
+    let mut cpus = CpuSet::new();
+    cpus.set(sched_getcpu());
+    sched_setaffinity(None, &cpus).unwrap();
+}
+
+fn setting(name: &str) -> Option<u64> {
+    let text = env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
+}

@@ -1,0 +1,229 @@
+//! A fresh namespace, the kernel's or the shim's, and the processes that act in it.
+//!
+//! One process acts at a time, and a turn ends only when every other is at rest.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use std::{fmt, fs, thread};
+
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
+use shim_tests::{Confine, Namespace, is_root, on_kernel};
+
+use crate::normalise::normalise;
+use crate::process::{Channel, Process, Silence};
+use crate::protocol::{Call, Outcome, Request};
+use crate::script::{Action, Actor, Event, Turn};
+
+/// How many processes can be alive at once.
+pub const MAX_PROCESSES: usize = 7;
+const AGENT: &str = env!("CARGO_BIN_EXE_differential-agent");
+/// How long to wait for an answer between two looks at whether a process is blocked.
+const GLANCE: Duration = Duration::from_micros(30);
+/// A wait for one of the shim's locks looks like a sleep, so a surprising one gets more looks.
+const SECOND_LOOKS: usize = 10;
+
+type Woken = BTreeMap<Actor, Outcome>;
+
+pub enum Platform {
+    Kernel,
+    Shim(Namespace),
+}
+
+impl Platform {
+    fn fresh_agent(&self) -> Command {
+        let mut command = match self {
+            Self::Kernel => on_kernel(AGENT),
+            Self::Shim(namespace) => {
+                if namespace.path().exists() {
+                    fs::remove_dir_all(namespace.path()).unwrap();
+                }
+                let mut command = namespace.preload(AGENT);
+                if !is_root() {
+                    command.fresh_ipc_namespace();
+                }
+                command
+            }
+        };
+        if !is_root() {
+            drop_host_capabilities(&mut command);
+        }
+        command
+    }
+}
+
+/// Linux ignores these two inside a user namespace, where the shim takes them at face value.
+#[allow(unsafe_code)]
+fn drop_host_capabilities(command: &mut Command) {
+    let drop_both = || {
+        remove_capability_from_bounding_set(CapabilitySet::SYS_RESOURCE)?;
+        Ok(remove_capability_from_bounding_set(CapabilitySet::IPC_LOCK)?)
+    };
+    // SAFETY: `drop_both` makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(drop_both) };
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(if matches!(self, Self::Kernel) { "kernel" } else { "shim" })
+    }
+}
+
+pub struct World {
+    first: Child,
+    /// Indexed by `Actor`. The dead stay, since objects remember their pids.
+    processes: Vec<Process>,
+    spare_channels: Vec<Rc<Channel>>,
+    /// How long a process may be silent before it counts as hung.
+    patience: Duration,
+}
+
+impl World {
+    pub fn start(platform: &Platform, patience: Duration) -> Self {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid())).unwrap();
+        let spare_channels = (1..MAX_PROCESSES).map(|_| Rc::new(Channel::new())).collect();
+        let channel = Rc::new(Channel::new());
+        let first =
+            platform.fresh_agent().args(channel.far_ends().map(|end| end.to_string())).spawn();
+        let first = first.expect("cannot start an agent in a fresh IPC namespace");
+        let mut world = Self { first, processes: Vec::new(), spare_channels, patience };
+        world.processes.push(Process::greet(channel, patience).expect("the agent did not start"));
+        world
+    }
+
+    /// `due` lists the sleepers that this turn woke on the kernel, if that is known yet.
+    pub fn take(&mut self, turn: &Turn, due: &[Actor]) -> Vec<Event> {
+        let mut events = Vec::new();
+        let finished = self.act(turn.actor, &turn.action, &mut events).and_then(|()| {
+            let woken = self.settle(turn, due)?;
+            events.extend(woken.into_iter().map(|(actor, outcome)| Event::Woke(actor, outcome)));
+            Ok(())
+        });
+        events.extend(finished.err().map(Event::Silence));
+        events
+    }
+
+    fn act(
+        &mut self,
+        actor: Actor,
+        action: &Action,
+        events: &mut Vec<Event>,
+    ) -> Result<(), Silence> {
+        let process = &self.processes[actor];
+        match *action {
+            Action::Calls(ref calls) => {
+                events.extend(self.call(actor, calls)?.into_iter().map(Event::Returned));
+            }
+            Action::MayBlock(ref call) => {
+                process.request(&Request::Calls(vec![call.clone()]));
+                thread::yield_now();
+                let outcome = self.come_to_rest(actor)?;
+                events.push(outcome.map_or(Event::Sleeps, Event::Returned));
+            }
+            Action::Fork => {
+                let channel = self.spare_channels.pop().expect("too many processes");
+                process.request(&Request::Fork { channel: channel.far_ends() });
+                process.answer(self.patience)?;
+                self.processes.push(Process::greet(channel, self.patience)?);
+            }
+            Action::Exec { bare } => {
+                process.request(&Request::Exec { bare });
+                process.answer(self.patience)?;
+            }
+            Action::Exit => {
+                process.request(&Request::Exit);
+                self.bury(actor, events)?;
+            }
+            Action::Kill => {
+                process.signal(libc::SIGKILL);
+                self.bury(actor, events)?;
+            }
+            Action::Signal(signal) => process.signal(signal),
+            Action::Rest => {}
+        }
+        Ok(())
+    }
+
+    /// Makes calls that cannot block for long.
+    pub fn call(&self, actor: Actor, calls: &[Call]) -> Result<Vec<Outcome>, Silence> {
+        self.processes[actor].request(&Request::Calls(calls.to_vec()));
+        let mut outcomes = self.processes[actor].answer(self.patience)?;
+        let actor_of = |pid| self.processes.iter().rposition(|process| process.pid == pid);
+        for (call, outcome) in calls.iter().zip(&mut outcomes) {
+            normalise(call, outcome, &actor_of);
+        }
+        Ok(outcomes)
+    }
+
+    fn bury(&mut self, actor: Actor, events: &mut Vec<Event>) -> Result<(), Silence> {
+        let process = &self.processes[actor];
+        if !process.ends_within(self.patience) {
+            return Err(Silence::Hung);
+        }
+        let last_words = process.answer(Duration::ZERO).unwrap_or_default();
+        events.extend(last_words.into_iter().map(|outcome| Event::Woke(actor, outcome)));
+        self.spare_channels.push(Rc::clone(&process.channel));
+        Ok(())
+    }
+
+    /// Waits until the actor's call has returned, or with `None` until it is blocked.
+    fn come_to_rest(&self, actor: Actor) -> Result<Option<Outcome>, Silence> {
+        let process = &self.processes[actor];
+        let deadline = Instant::now() + self.patience;
+        let mut wait = Duration::ZERO;
+        loop {
+            match process.answer(wait) {
+                Ok(mut outcomes) => return Ok(outcomes.pop()),
+                Err(Silence::Hung) if process.is_blocked() => return Ok(None),
+                Err(Silence::Hung) if Instant::now() < deadline => wait = GLANCE,
+                Err(silence) => return Err(silence),
+            }
+        }
+    }
+
+    /// Collects the outcomes of the sleepers that have been woken, in the order of their actors.
+    fn settle(&self, turn: &Turn, due: &[Actor]) -> Result<Woken, Silence> {
+        let mut woken = Woken::new();
+        // The shim's sleepers find out about a death by polling.
+        if matches!(turn.action, Action::Exit | Action::Kill) {
+            for &actor in due {
+                woken.insert(actor, self.processes[actor].answer(self.patience)?.remove(0));
+            }
+        }
+        self.collect_woken(&turn.watched, &mut woken)?;
+        for _ in 0..SECOND_LOOKS {
+            if due.iter().any(|actor| !woken.contains_key(actor)) {
+                thread::sleep(Duration::from_millis(1));
+                self.collect_woken(&turn.watched, &mut woken)?;
+            }
+        }
+        Ok(woken)
+    }
+
+    /// One sleeper may wake another on its way out, so this looks until nothing changes.
+    fn collect_woken(&self, watched: &[Actor], woken: &mut Woken) -> Result<(), Silence> {
+        loop {
+            let before = woken.len();
+            for &actor in watched {
+                if !woken.contains_key(&actor) {
+                    woken.extend(self.come_to_rest(actor)?.map(|it| (actor, it)));
+                }
+            }
+            if woken.len() == before {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        _ = self.first.kill();
+        self.processes.iter().for_each(|process| process.signal(libc::SIGKILL));
+        _ = self.first.wait();
+        // Parents come first, so each process has become the tester's child by its turn.
+        self.processes.iter().for_each(Process::reap);
+    }
+}
