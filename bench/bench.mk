@@ -1,0 +1,32 @@
+# `make bench BENCH='keys listing'` runs two sections; `make bench BENCH=--help` lists the options.
+BENCH ?=
+
+BENCH_DRIVER = $(CARGO) run --quiet --locked -p sysvshim-bench --
+BENCH_PROGRAMS = target/bench/workloads target/bench/empty.so
+
+.PHONY: bench bench-smoke bench-publish bench-build
+
+bench: bench-build
+	$(BENCH_DRIVER) run $(BENCH)
+
+bench-smoke: bench-build
+	$(BENCH_DRIVER) run --all --scale-down 50 --runs 1
+
+bench-publish:
+	$(BENCH_DRIVER) publish
+
+# `sysvshim run` preloads the library beside it, so the single-counter build gets its own copy.
+bench-build: all $(BENCH_PROGRAMS)
+	$(CARGO) build --release --locked -p libsysvshim --features single-counter \
+		--target-dir target/bench/single-counter
+	cp -f target/release/sysvshim target/bench/single-counter/release/
+
+# Binding at load time keeps the dynamic linker out of every timed first call.
+target/bench/workloads: $(wildcard bench/workloads/*.[ch])
+	mkdir -p $(@D)
+	$(CC) -std=c11 -D_GNU_SOURCE -O2 -Wall -Wextra -Werror -pthread -Wl,-z,now \
+		-o $@ $(filter %.c,$^) -ldl
+
+target/bench/empty.so:
+	mkdir -p $(@D)
+	$(CC) -shared -o $@ -x c /dev/null

@@ -1,0 +1,79 @@
+//! The everyday operations, each as a ratio to the kernel.
+
+use anyhow::Result;
+
+use super::MOST_KEYS;
+use crate::chart;
+use crate::job::Job;
+use crate::measure::{Bench, Measurement};
+use crate::report::Figures;
+use crate::table::{comparison, count, table, times_on_both};
+
+const THROUGHPUT: [(&str, &str); 9] = [
+    ("semop, uncontended", "semop-alone plain"),
+    ("semop with SEM_UNDO", "semop-alone undo"),
+    ("Four processes on one SEM_UNDO lock", "semop-lock 4"),
+    ("Send plus receive, uncontended", "message-alone 1"),
+    ("Stream of 64 bytes, one pair", "message-stream 1 1 64"),
+    ("Stream of 64 bytes, four senders", "message-stream 1 4 64"),
+    ("Stream of 64 bytes, 80 pairs", "message-stream 80 1 64"),
+    ("Stream of 4 KiB, one pair", "message-stream 1 1 4096"),
+    ("Receive by type behind 1,000 messages", "message-by-type 1000"),
+];
+
+/// Each with its seconds. 320 processes need longer to get going.
+const STRESS_NG: [(&str, u64); 4] =
+    [("--msg 1", 1), ("--msg 1 --msg-types 10", 1), ("--sem-sysv 1", 1), ("--msg 160", 2)];
+
+pub fn run(bench: &mut Bench<'_>) -> Result<Figures> {
+    let mut rows = Vec::new();
+    for (label, workload) in THROUGHPUT {
+        rows.push(bench.compare(label, &Job::open_ended(workload))?);
+    }
+    let round_trips = round_trips(bench)?;
+    rows.extend_from_slice(&round_trips);
+    rows.extend(objects(bench)?);
+    for (arguments, seconds) in STRESS_NG {
+        let job = Job::stress_ng(arguments, bench.scaled(seconds));
+        rows.push(bench.compare(&format!("stress-ng {arguments}"), &job)?);
+    }
+
+    let latencies = table("Round trip", &round_trips, |row| {
+        [times_on_both(row, "p50", "p50_ns"), times_on_both(row, "p99", "p99_ns")].concat()
+    });
+    Ok(Figures {
+        tables: vec![table("Work", &rows, comparison), latencies],
+        chart: Some(chart::speed_ups("Times faster than the kernel", &rows)?),
+    })
+}
+
+fn round_trips(bench: &mut Bench<'_>) -> Result<Vec<Measurement>> {
+    let mut placements = vec![("unpinned", "any"), ("on one core", "one-cpu")];
+    if std::thread::available_parallelism()?.get() > 1 {
+        placements.insert(0, ("across cores", "two-cpus"));
+    }
+    let mut rows = Vec::new();
+    for (mechanism, workload) in [("Semaphore", "semop"), ("Message", "message")] {
+        for (where_, placement) in &placements {
+            let job = Job::open_ended(&format!("{workload}-round-trip {placement}"));
+            rows.push(bench.compare(&format!("{mechanism} round trip {where_}"), &job)?);
+        }
+    }
+    Ok(rows)
+}
+
+fn objects(bench: &mut Bench<'_>) -> Result<Vec<Measurement>> {
+    let keys = bench.scaled(MOST_KEYS);
+    let many = count(keys);
+    let listing = |bytes: u64| Job::workload(&format!("listing-full sem {keys} {bytes}"));
+    [
+        (format!("Create {many} keys, per key"), Job::workload(&format!("key-create {keys}"))),
+        (format!("Look up among {many} keys"), Job::open_ended(&format!("key-look-up {keys}"))),
+        (format!("List {many} sets in 4 KiB reads, per row"), listing(4 << 10)),
+        (format!("List {many} sets in 1 MiB reads, per row"), listing(1 << 20)),
+        ("Segment create, attach, touch, remove".into(), Job::open_ended("segment-cycle 65536")),
+    ]
+    .iter()
+    .map(|(label, job)| bench.compare(label, job))
+    .collect()
+}

@@ -1,0 +1,70 @@
+//! The sections of the benchmark. Each describes its jobs and lays out its figures.
+
+mod costs;
+mod counters;
+mod depth;
+mod headline;
+mod keys;
+mod listing;
+mod scale;
+
+use std::fmt;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::measure::Bench;
+use crate::report::Figures;
+
+/// Nearly Linux's default limit on semaphore sets.
+const MOST_KEYS: u64 = 31_900;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Section {
+    /// Semaphores, messages, round trips, keys, listing, segments and stress-ng
+    Headline,
+    /// CPU time at 1,000 messages a second
+    Paced,
+    /// What preloading adds to a process that uses no IPC
+    Preload,
+    /// chmod -R over 20,000 files under fakeroot-sysv
+    Fakeroot,
+    /// A process's first call, in small and large namespaces
+    FirstCall,
+    /// Creating and looking up 1 to 31,900 keys
+    Keys,
+    /// Reading /proc/sysvipc/shm
+    Listing,
+    /// semop on sets at high indexes
+    Depth,
+    /// Sharded message counters against a single shared pair
+    Counters,
+    /// The cache lines that independent queues store to
+    CacheLines,
+    /// 16,777,216 keyed sets; needs some 6 GiB in /dev/shm
+    Scale,
+}
+
+impl Section {
+    pub fn run(self, bench: &mut Bench<'_>) -> Result<Figures> {
+        match self {
+            Self::Headline => headline::run(bench),
+            Self::Paced => costs::paced(bench),
+            Self::Preload => costs::preload(bench),
+            Self::Fakeroot => costs::fakeroot(bench),
+            Self::FirstCall => costs::first_call(bench),
+            Self::Keys => keys::run(bench),
+            Self::Listing => listing::run(bench),
+            Self::Depth => depth::run(bench),
+            Self::Counters => counters::throughput(bench),
+            Self::CacheLines => counters::cache_lines(bench),
+            Self::Scale => scale::run(bench),
+        }
+    }
+}
+
+impl fmt::Display for Section {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}

@@ -1,0 +1,136 @@
+/* semop: alone, as a lock, between two processes, and on sets at high indexes. */
+#include <stdlib.h>
+#include <sys/sem.h>
+
+#include "workloads.h"
+
+static int new_set(int size) {
+    int set = semget(IPC_PRIVATE, size, 0600);
+    CHECK(set >= 0);
+    return set;
+}
+
+static void change(int set, int semaphore, int by, int flags) {
+    struct sembuf operation = {.sem_num = semaphore, .sem_op = by, .sem_flg = flags};
+    CHECK(semop(set, &operation, 1) == 0);
+}
+
+/* One operation is one call. */
+void semop_alone(char **arguments) {
+    int flags = choice(arguments[0], "plain", "undo") ? SEM_UNDO : 0;
+    long pairs = divide_up(number(arguments[1]), 2);
+    int set = new_set(1);
+    change(set, 0, +1, flags);
+
+    struct cost start = start_clocks();
+    for (long pair = 0; pair < pairs; pair++) {
+        change(set, 0, -1, flags | IPC_NOWAIT);
+        change(set, 0, +1, flags);
+    }
+    report_cost(stop_clocks(start), 2 * pairs);
+    CHECK(semctl(set, 0, GETVAL) == 1);
+}
+
+struct lock {
+    int set;
+    long lockings_each;
+    /* Not atomic: it loses increments unless the lock excludes. */
+    volatile long *guarded;
+};
+
+static void count_under_lock(int worker, void *context) {
+    (void)worker;
+    const struct lock *lock = context;
+    for (long locking = 0; locking < lock->lockings_each; locking++) {
+        change(lock->set, 0, -1, SEM_UNDO);
+        *lock->guarded += 1;
+        change(lock->set, 0, +1, SEM_UNDO);
+    }
+}
+
+/* One operation takes and releases the lock. */
+void semop_lock(char **arguments) {
+    long processes = number(arguments[0]);
+    struct lock lock = {
+        .set = new_set(1),
+        .lockings_each = divide_up(number(arguments[1]), processes),
+        .guarded = shared_memory(sizeof(long)),
+    };
+    change(lock.set, 0, +1, 0);
+    report_cost(run_workers(processes, count_under_lock, &lock), processes * lock.lockings_each);
+    CHECK(*lock.guarded == processes * lock.lockings_each && semctl(lock.set, 0, GETVAL) == 1);
+}
+
+enum { ASKED, ANSWERED };
+
+/* The last trip answered: it shows that each wait lasted until the other side had posted. */
+static volatile long *answered;
+
+static void ask(int set, long serial) {
+    change(set, ASKED, +1, 0);
+    change(set, ANSWERED, -1, 0);
+    CHECK(*answered == serial);
+}
+
+static void answer(int set, long serial) {
+    change(set, ASKED, -1, 0);
+    *answered = serial;
+    change(set, ANSWERED, +1, 0);
+}
+
+void semop_round_trip(char **arguments) {
+    answered = shared_memory(sizeof *answered);
+    struct round_trip trip = {.ask = ask, .answer = answer, .id = new_set(2)};
+    report_round_trips(trip, arguments[0], number(arguments[1]));
+}
+
+enum { FIRST_ID = 1, NEIGHBOUR_ID = 2, BATCH = 2000, WARM_UP = 200 };
+
+static void create_set_with_id(int id) {
+    set_kernel_number("sem_next_id", id);
+    CHECK(new_set(1) == id);
+}
+
+/* Not inlined, so that both IDs are timed on the very same instructions. */
+__attribute__((noinline)) static void alternate(int other, int calls) {
+    for (int call = 0; call < calls; call += 4) {
+        change(FIRST_ID, 0, +1, 0);
+        change(other, 0, +1, 0);
+        change(FIRST_ID, 0, -1, IPC_NOWAIT);
+        change(other, 0, -1, IPC_NOWAIT);
+    }
+}
+
+/* The other set lives only for its batch. Linux's tree is as deep as its highest index needs, for
+ * every look-up, so a set left at a high index would slow the baseline too and hide the loss. */
+static double time_batch(int other) {
+    create_set_with_id(other);
+    alternate(other, WARM_UP);
+    long start = now();
+    alternate(other, BATCH);
+    double each = (double)(now() - start) / BATCH;
+    CHECK(semctl(other, 0, GETVAL) == 0 && semctl(other, 0, IPC_RMID) == 0);
+    return each;
+}
+
+/* Compares calls on IDs 1 and ID with calls on IDs 1 and 2. Each round times a short batch of
+ * both, in random order, so that drift cancels in their ratio and the median drops interruptions. */
+void semop_depth(char **arguments) {
+    int ids[2] = {NEIGHBOUR_ID, number(arguments[0])};
+    long rounds = divide_up(number(arguments[1]), BATCH);
+    double *times = shared_memory(rounds * sizeof *times);
+    double *losses = shared_memory(rounds * sizeof *losses);
+    create_set_with_id(FIRST_ID);
+
+    for (long round = 0; round < rounds; round++) {
+        double pair[2];
+        int first = random() % 2;
+        pair[first] = time_batch(ids[first]);
+        pair[!first] = time_batch(ids[!first]);
+        times[round] = pair[1];
+        losses[round] = 100 * (pair[1] / pair[0] - 1);
+    }
+    report("operations", rounds * BATCH);
+    report("ns", percentile(times, rounds, 50));
+    report("loss_percent", percentile(losses, rounds, 50));
+}
