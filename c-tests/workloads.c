@@ -1,0 +1,38 @@
+/* Work whose cost a driver watches from outside: in system calls, or in memory. */
+#include "check.h"
+
+ROLE(use_everything) { use_every_mechanism(); }
+
+ROLE(create_queues) { REPEAT(i, arguments[0]) new_queue(); }
+
+/* Fills the first queues with messages of the given size. */
+ROLE(fill_queues) {
+    static struct { long type; char text[8192]; } message = {.type = 1};
+    REPEAT(queue, arguments[0]) {
+        REPEAT(i, 16384 / arguments[1]) OK(msgsnd(queue, &message, arguments[1], IPC_NOWAIT));
+        FAILS(msgsnd(queue, &message, arguments[1], IPC_NOWAIT), EAGAIN);
+    }
+}
+
+ROLE(send_and_receive) {
+    int queue = new_queue();
+    REPEAT(i, arguments[0]) EQUAL(send_text(queue, 1, "uncontended", 0) + receive(queue, 0, 0), 11);
+}
+
+ROLE(lock_and_unlock) {
+    int set = new_set(1);
+    OK(semctl(set, 0, SETVAL, 1));
+    REPEAT(i, arguments[0]) EQUAL(change(set, 0, -1, SEM_UNDO) + change(set, 0, 1, SEM_UNDO), 0);
+}
+
+/* Touches some mebibytes of an 8 GiB segment, removes it, and holds it until input ends. */
+ROLE(hold_a_removed_segment) {
+    int segment = OK(shmget(IPC_PRIVATE, 8192 * MIB, 0600 | SHM_NORESERVE));
+    char *memory = memset(attach(segment), 1, arguments[0] * MIB);
+    OK(shmctl(segment, IPC_RMID, NULL));
+    puts("holding");
+    read_rest(STDIN_FILENO, 1);
+    OK(shmdt(memory));
+}
+
+ROLE(look_up_a_segment) { FAILS(shmget(KEY, 0, 0), ENOENT); }
