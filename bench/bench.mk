@@ -2,6 +2,7 @@
 BENCH ?=
 
 BENCH_DRIVER = $(CARGO) run --quiet --locked -p sysvshim-bench --
+BENCH_NEEDS = cc:gcc unshare:util-linux stress-ng:stress-ng fakeroot-sysv:fakeroot
 BENCH_PROGRAMS = target/bench/workloads target/bench/empty.so
 
 .PHONY: bench bench-smoke bench-publish bench-build
@@ -17,6 +18,7 @@ bench-publish:
 
 # `sysvshim run` preloads the library beside it, so the single-counter build gets its own copy.
 bench-build: all $(BENCH_PROGRAMS)
+	$(call require,$(BENCH_NEEDS))
 	$(CARGO) build --release --locked -p libsysvshim --features single-counter \
 		--target-dir target/bench/single-counter
 	cp -f target/release/sysvshim target/bench/single-counter/release/
@@ -24,8 +26,7 @@ bench-build: all $(BENCH_PROGRAMS)
 # Binding at load time keeps the dynamic linker out of every timed first call.
 target/bench/workloads: $(wildcard bench/workloads/*.[ch])
 	mkdir -p $(@D)
-	$(CC) -std=c11 -D_GNU_SOURCE -O2 -Wall -Wextra -Werror -pthread -Wl,-z,now \
-		-o $@ $(filter %.c,$^) -ldl
+	$(CC) -O2 -Wall -Wextra -Werror -pthread -Wl,-z,now -o $@ $(filter %.c,$^) -ldl
 
 target/bench/empty.so:
 	mkdir -p $(@D)

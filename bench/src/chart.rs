@@ -17,6 +17,7 @@ const HEADING_HEIGHT: u32 = 64;
 const BAR_HEIGHT: u32 = 24;
 const PANEL_HEIGHT: u32 = 360;
 const AXIS_HEIGHT: u32 = 48;
+const LABEL_WIDTH: f64 = 50.0;
 
 const INK: RGBColor = RGBColor(0x24, 0x29, 0x2f);
 const GRID: RGBColor = RGBColor(0xe2, 0xe5, 0xe9);
@@ -149,6 +150,11 @@ fn draw_panel(
 ) -> Result<()> {
     let sizes: Vec<f64> = panel.points.iter().map(|point| point.0 as f64).collect();
     let span = sizes[0] / 1.2..sizes[sizes.len() - 1] * 1.2;
+    // Of two sizes whose labels would collide, label the larger.
+    let closest =
+        (span.end / span.start).powf(LABEL_WIDTH / f64::from(area.dim_in_pixel().0 - 100));
+    let crowded = |size: f64| sizes.iter().any(|&other| other > size && other / size < closest);
+    let labelled = sizes.iter().copied().filter(|&size| !crowded(size)).collect();
     let mut chart = ChartBuilder::on(area)
         .caption(panel.title, font(18))
         .margin(10)
@@ -156,7 +162,7 @@ fn draw_panel(
         .x_label_area_size(AXIS_HEIGHT)
         .y_label_area_size(64)
         .build_cartesian_2d(
-            span.log_scale().with_key_points(sizes),
+            span.log_scale().with_key_points(labelled),
             (low..high).log_scale().with_key_points(ticks(low, high)),
         )?;
     chart

@@ -12,6 +12,7 @@ use crate::series::Series;
 /// How long an open-ended job runs. With equal counts the faster side would get a glimpse only.
 const RUN_NS: f64 = 200e6;
 const FIRST_PILOT_OPERATIONS: u64 = 200;
+const PILOT_GROWTH: u64 = 10;
 const BARE_SYSTEM_CALLS: u64 = 10_000;
 
 #[derive(Clone, Serialize)]
@@ -89,7 +90,7 @@ impl<'a> Bench<'a> {
         Ok(measurement)
     }
 
-    /// Gives an open-ended job its count, from pilot runs that grow until start-up no longer counts.
+    /// Gives an open-ended job its count, from pilot runs that grow to nearly the full time.
     fn sized(&self, side: Side, job: &Job) -> Result<Job> {
         if !job.open_ended {
             return Ok(job.clone());
@@ -102,7 +103,8 @@ impl<'a> Bench<'a> {
             if pilot["operations"] * pilot["ns"] >= wanted_ns / 2.0 {
                 return Ok(job.with_operations(operations));
             }
-            operations = operations.max(2 * pilot["operations"] as u64);
+            // A short pilot may end before any contention starts, and promise far too much.
+            operations = operations.min(PILOT_GROWTH * pilot["operations"] as u64);
         }
     }
 }

@@ -28,7 +28,7 @@ impl Series {
         Self(self.0.iter().map(|sample| sample * factor).collect())
     }
 
-    /// Divides run by run: the two sides of a run follow each other, so they share the machine's drift.
+    /// Divides run by run: the sides of a run follow each other, so the machine's drift cancels.
     pub fn over(&self, divisor: &Self) -> Self {
         Self(self.0.iter().zip(&divisor.0).map(|(own, other)| own / other).collect())
     }

@@ -66,7 +66,8 @@ pub fn time(nanoseconds: &Series) -> String {
 
 /// The median, then the least and the greatest.
 pub fn with_spread(series: &Series, text: impl Fn(f64) -> String) -> String {
-    format!("{} ({} to {})", text(series.median()), text(series.min()), text(series.max()))
+    let [median, min, max] = [series.median(), series.min(), series.max()].map(text);
+    if min == max { median } else { format!("{median} ({min} to {max})") }
 }
 
 pub fn ratio(ratios: &Series) -> String {

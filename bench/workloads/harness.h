@@ -1,6 +1,8 @@
 /* What every workload shares: checks, clocks, worker processes and the output format. */
 #pragma once
 
+#define _GNU_SOURCE
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>

@@ -1,4 +1,6 @@
 /* semget by key, on sets of one semaphore. */
+#include "workloads.h"
+
 #include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -7,8 +9,6 @@
 #include <sys/sem.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "workloads.h"
 
 enum { CREATE = IPC_CREAT | IPC_EXCL | 0600, LOOK_UP = 0600, EXTENDED_TABLE = 1 << 24 };
 

@@ -1,9 +1,9 @@
 /* Reading /proc/sysvipc. */
+#include "workloads.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
-
-#include "workloads.h"
 
 enum { PASSES = 4, LARGEST_READ = 1 << 20 };
 

@@ -3,15 +3,15 @@
  * Each checks its result and prints one `metric value` pair a line. They leave their objects
  * behind and set kernel.* values, so run them only in a fresh IPC namespace, as the driver does.
  */
+#include "workloads.h"
+
 #include <stdio.h>
 #include <string.h>
-
-#include "workloads.h"
 
 static const struct {
     const char *name;
     workload *run;
-    const char *parameters[4];
+    const char *parameters[5]; /* Ends with NULL. */
 } workloads[] = {
     {"semop-alone", semop_alone, {"plain|undo", "CALLS"}},
     {"semop-lock", semop_lock, {"PROCESSES", "LOCKINGS"}},
@@ -43,7 +43,7 @@ static const struct {
 
 static size_t parameter_count(size_t index) {
     size_t count = 0;
-    while (count < COUNT(workloads[index].parameters) && workloads[index].parameters[count]) count++;
+    while (workloads[index].parameters[count] != NULL) count++;
     return count;
 }
 

@@ -1,8 +1,8 @@
 /* msgsnd and msgrcv. Every message carries its serial number at both ends of its text. */
+#include "workloads.h"
+
 #include <sys/msg.h>
 #include <time.h>
-
-#include "workloads.h"
 
 enum { SMALL = 64, LARGEST = 8192, MOST_SENDERS = 16, ANY_TYPE = 0 };
 

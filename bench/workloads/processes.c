@@ -1,4 +1,6 @@
 /* Costs that belong to a process or to the machine, and a real client. */
+#include "workloads.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <ftw.h>
@@ -11,8 +13,6 @@
 #include <sys/shm.h>
 #include <time.h>
 #include <unistd.h>
-
-#include "workloads.h"
 
 void bare_system_call(char **arguments) {
     long calls = number(arguments[0]);
@@ -55,7 +55,7 @@ static char **environment_preloading(const char *library) {
     return copy;
 }
 
-/* Under `sysvshim run`: a process that does nothing, from spawn to wait, with each preload in turn. */
+/* Under `sysvshim run`: times a process that does nothing, with each preload in turn. */
 void preload_cost(char **arguments) {
     char *shim = getenv("LD_PRELOAD"), *empty = arguments[0];
     long rounds = number(arguments[1]);
@@ -117,7 +117,8 @@ void fakeroot_chmod(char **arguments) {
     long cpu = read_clock(daemon) + cpu_of_children(), start = now();
     run_program((char *[]){"chmod", "-R", "u-w", arguments[0], NULL}, environ);
     long wall = now() - start;
-    report_cost((struct cost){.wall = wall, .cpu = read_clock(daemon) + cpu_of_children() - cpu}, 1);
+    cpu = read_clock(daemon) + cpu_of_children() - cpu;
+    report_cost((struct cost){.wall = wall, .cpu = cpu}, 1);
 
     CHECK(nftw(arguments[0], count_read_only, 8, FTW_PHYS) == 0);
     CHECK(read_only_files == number(arguments[1]));

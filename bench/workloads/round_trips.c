@@ -1,8 +1,8 @@
 /* Two processes that wait for each other in turn. */
+#include "harness.h"
+
 #include <sched.h>
 #include <string.h>
-
-#include "harness.h"
 
 enum { ASKER, ANSWERER, UNPINNED = -1 };
 

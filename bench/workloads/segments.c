@@ -1,7 +1,7 @@
 /* The whole life of a shared memory segment. */
-#include <sys/shm.h>
-
 #include "workloads.h"
+
+#include <sys/shm.h>
 
 int new_segment(size_t size) {
     int segment = shmget(IPC_PRIVATE, size, 0600);

@@ -1,8 +1,8 @@
 /* semop: alone, as a lock, between two processes, and on sets at high indexes. */
+#include "workloads.h"
+
 #include <stdlib.h>
 #include <sys/sem.h>
-
-#include "workloads.h"
 
 static int new_set(int size) {
     int set = semget(IPC_PRIVATE, size, 0600);
@@ -114,7 +114,7 @@ static double time_batch(int other) {
 }
 
 /* Compares calls on IDs 1 and ID with calls on IDs 1 and 2. Each round times a short batch of
- * both, in random order, so that drift cancels in their ratio and the median drops interruptions. */
+ * both, in random order, so drift cancels in their ratio and the median drops interruptions. */
 void semop_depth(char **arguments) {
     int ids[2] = {NEIGHBOUR_ID, number(arguments[0])};
     long rounds = divide_up(number(arguments[1]), BATCH);

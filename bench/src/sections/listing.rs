@@ -1,4 +1,4 @@
-//! Reading /proc/sysvipc/shm: linear in the segments, whatever the size of the reads or of the gaps.
+//! Reading /proc/sysvipc/shm: linear in the segments, whatever the size of reads or gaps.
 
 use anyhow::Result;
 
