@@ -6,7 +6,7 @@ DEMO_NEEDS = cc:gcc stress-ng:stress-ng
 LINT_NEEDS = cc:gcc git:git shellcheck:shellcheck
 TEST_NEEDS = $(DEMO_NEEDS) strace:strace ipcs:util-linux sysctl:procps perl:perl \
 	fakeroot-sysv:fakeroot fio:fio php:php-cli python3:python3 node:nodejs \
-	java:default-jre-headless pg_config:postgresql /usr/lib/postgresql:postgresql \
+	javac:default-jdk-headless pg_config:postgresql /usr/lib/postgresql:postgresql \
 	/usr/lib/$(MULTIARCH)/libjemalloc.so.2:libjemalloc2 \
 	spin:spin qemu-x86_64:qemu-user runsc:runsc man:man-db dpkg-shlibdeps:dpkg-dev readelf:binutils
 

@@ -3,21 +3,24 @@
 //! ```no_run
 //! use shim_tests::{Namespace, Supervise, compile, on_kernel};
 //!
-//! let program = compile("c-tests/msg-basics.c");
+//! let program = compile("c-tests/msg.c");
 //! let namespace = Namespace::new();
-//! let expected = on_kernel(&program).finish().success();
-//! assert_eq!(namespace.preload(&program).finish().success(), expected);
+//! let case = "type_zero_takes_the_oldest";
+//! let expected = on_kernel(&program).arg(case).finish().success();
+//! assert_eq!(namespace.preload(&program).arg(case).finish().success(), expected);
 //! ```
 //!
 //! Everything here panics on failure, as a test would.
 
 mod artifacts;
+mod c_program;
 mod confine;
 mod namespace;
 mod prerequisites;
 mod supervise;
 
 pub use artifacts::{compile, compile_with, library, project_path, tool};
+pub use c_program::CProgram;
 pub use confine::{Confine, SYSTEM_V_CALLS};
 pub use namespace::{Namespace, on_kernel, public_directory, sysvshim};
 pub use prerequisites::{is_root, note_skip, require};
