@@ -1,0 +1,176 @@
+//! What the command-line tool does to a namespace: prepare, inspect, check and remove it.
+
+mod check;
+mod snapshot;
+
+pub use check::check;
+pub use snapshot::{
+    Adjustment, HeldLock, Object, Queue, Segment, Set, Sleeper, Snapshot, Wish, snapshot,
+};
+
+use crate::namespace::location::{Absence, Request, Store, as_ticket};
+use crate::namespace::{Caller, Cause, Found, Gate, Namespace};
+use crate::proc::{self, Setting};
+use crate::sys::file::Hold;
+use crate::sys::text::{self, Escaped};
+use crate::sys::time::{self, MILLISECOND};
+use crate::{DAMAGED, Errno, LAYOUT, RESTART};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+/// A failure, with the namespace, the cause and the remedy in its text.
+#[derive(Debug)]
+pub struct Error {
+    message: String,
+    /// Absent when a setting was at fault, not the namespace.
+    pub cause: Option<Cause>,
+}
+
+impl Error {
+    fn new(namespace: &[u8], cause: Cause) -> Self {
+        Self { message: format!("namespace {}: {cause}", Escaped(namespace)), cause: Some(cause) }
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub extended: Option<bool>,
+    pub group: Option<u32>,
+    pub ticket: Option<OsString>,
+}
+
+impl Options {
+    pub fn from_environment() -> Result<Self> {
+        let variables: Vec<_> = std::env::vars_os().collect();
+        let variable = |name: &str| {
+            variables.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_bytes())
+        };
+        let mut request = Request::default();
+        request.read(variable).map_err(|cause| Error::new(&request.name, cause))?;
+        let ticket = request.ticket.map(|ticket| OsString::from_vec(ticket.to_vec()));
+        Ok(Self { extended: request.extended, group: request.group, ticket })
+    }
+
+    /// Runs `f` on a request for the namespace `name`, trying again while others keep it busy.
+    fn with<R>(
+        &self,
+        name: impl AsRef<OsStr>,
+        f: impl Fn(&Request) -> std::result::Result<R, Cause>,
+    ) -> Result<R> {
+        let request = Request {
+            name: text::Path::of(name.as_ref().as_bytes()),
+            ticket: self.ticket.as_ref().and_then(|ticket| as_ticket(ticket.as_bytes())),
+            extended: self.extended,
+            group: self.group,
+            temporary: text::Text::of(std::env::var_os("TMPDIR").unwrap_or_default().as_bytes()),
+        };
+        let deadline = time::now() + 10 * time::SECOND;
+        loop {
+            match f(&request) {
+                Err(Cause::Busy) if time::now() < deadline => time::nap(MILLISECOND),
+                result => return result.map_err(|cause| Error::new(&request.name, cause)),
+            }
+        }
+    }
+}
+
+fn path_buf(path: text::Path) -> PathBuf {
+    OsString::from_vec(path.to_vec()).into()
+}
+
+/// What an errno from inside an open namespace means for the tool.
+fn cause(errno: Errno) -> Cause {
+    match errno {
+        DAMAGED => Cause::INCONSISTENT,
+        RESTART | Errno::BUSY => Cause::Busy,
+        Errno::NOSYS => Cause::NoRobustFutex,
+        _ => Cause::System("use it", errno),
+    }
+}
+
+/// The directory of this user's named namespaces, created if it is missing.
+pub fn home() -> Result<PathBuf> {
+    Options::default().with("default", |request| request.home(Absence::Create)).map(path_buf)
+}
+
+/// The directory that a name or an absolute path stands for.
+pub fn directory(name_or_path: &OsStr) -> Result<PathBuf> {
+    Options::default()
+        .with(name_or_path, |request| request.directory(Absence::Create))
+        .map(path_buf)
+}
+
+/// Creates the namespace if it is missing, applies `settings`, and returns its ticket.
+pub fn prepare(directory: &Path, options: &Options, settings: &[(&str, &str)]) -> Result<String> {
+    let refuse = |message| Error { message, cause: None };
+    let known = |&(name, value): &(&str, &'_ str)| {
+        let names = Setting::ALL.map(Setting::name).join(", ");
+        let unknown = || {
+            refuse(format!(
+                "kernel.{} is not a setting; choose from {names}",
+                Escaped(name.as_bytes())
+            ))
+        };
+        Ok((Setting::named(name.as_bytes()).ok_or_else(unknown)?, value.as_bytes().to_vec()))
+    };
+    let settings = settings.iter().map(known).collect::<Result<Vec<_>>>()?;
+    options.with(directory, |request| {
+        let (namespace, gate) = (Namespace::open(request, LAYOUT, Absence::Create)?, Gate::default());
+        for (setting, value) in &settings {
+            let caller = Caller::join(&namespace, &gate).map_err(cause)?;
+            match caller.briefly(|| proc::apply_drafts(&caller).and_then(|()| setting.write(&caller, value))) {
+                Err(errno @ (Errno::INVAL | Errno::RANGE)) => {
+                    let (name, value) = (setting.name(), Escaped(value));
+                    return Ok(Err(refuse(format!("cannot set kernel.{name} to \"{value}\": {errno}; give a number in the range that Linux allows"))));
+                }
+                result => result.map_err(cause)?,
+            };
+        }
+        Ok(Ok(String::from_utf8_lossy(namespace.ticket()).into_owned()))
+    })?
+}
+
+/// Whether a live process has the namespace open.
+pub fn in_use(directory: &Path, options: &Options) -> Result<bool> {
+    options
+        .with(directory, |request| Ok(!is_alone(&Found::find(request, LAYOUT, Absence::Refuse)?)?))
+}
+
+/// Takes the exclusive lock unless the namespace is in use. A user's shared lock must not be
+/// confused with another tool's exclusive one.
+fn is_alone(found: &Found) -> std::result::Result<bool, Cause> {
+    if !found.try_lock(Hold::Shared)? {
+        return Err(Cause::Busy);
+    }
+    found.try_lock(Hold::Exclusive)
+}
+
+/// Deletes the namespace's files, and its directory if nothing else is in it.
+pub fn remove(directory: &Path, options: &Options, force: bool) -> Result<()> {
+    options.with(directory, |request| {
+        let directory = request.directory(Absence::Refuse)?;
+        let store = Store::enter(&directory, request, Absence::Refuse)?;
+        store.exclusively(|| {
+            // A namespace whose state file cannot be opened cannot gain users either.
+            let found = Found::find(request, LAYOUT, Absence::Refuse).ok();
+            if !force && !found.as_ref().map_or(Ok(true), is_alone)? {
+                return Err(Cause::InUse);
+            }
+            store.clear(true)?;
+            let _ = rustix::fs::rmdir(store.path.as_c_str());
+            let _ = rustix::fs::rmdir(directory.as_c_str());
+            Ok(())
+        })
+    })
+}

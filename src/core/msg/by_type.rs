@@ -1,0 +1,190 @@
+//! An index from message types to their oldest messages, for receiving out of turn.
+//!
+//! Receivers build it, under the head's lock, once a search has had to pass many messages. Senders
+//! never pay for it. Every receive takes the oldest message of some type, so one chain per type is
+//! enough. The index is dropped when the queue empties, its ring is rebuilt or memory runs out.
+
+use super::ring::{Message, Position, Ring};
+use crate::namespace::{Caller, Field, Link, View, shared};
+use crate::registry::Audit;
+use crate::sys::user::zero_bytes;
+use crate::{DAMAGED, Result};
+
+const LEAST_CAPACITY: u32 = 16;
+const NOWHERE: Position = Position::MAX;
+
+shared! {
+    /// An entry of an open-addressed table. It stays, empty, when its last message goes.
+    pub struct Chain {
+        /// Zero in an unused entry.
+        kind: Field<i64>,
+        first: Field<Position>,
+        last: Field<Position>,
+    }
+}
+
+shared! {
+    pub struct TypeIndex {
+        is_active: Field<bool>,
+        /// Messages before this position are in the chains.
+        indexed_to: Field<Position>,
+        table: Link<Chain>,
+        capacity: Field<u32>,
+        occupied: Field<u32>,
+    }
+}
+
+impl Chain {
+    fn has_messages(&self) -> bool {
+        self.kind.get() != 0 && self.first.get() != NOWHERE
+    }
+}
+
+/// The entry for `kind`, or the unused one where it belongs.
+#[inline]
+fn entry(table: &[Chain], kind: i64) -> Result<&Chain> {
+    let start = ((kind as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
+    let mut probes = (0..table.len()).map(|step| &table[(start + step) & (table.len() - 1)]);
+    probes.find(|chain| [kind, 0].contains(&chain.kind.get())).ok_or(DAMAGED)
+}
+
+impl TypeIndex {
+    #[inline(always)]
+    pub fn is_active(&self) -> bool {
+        self.is_active.get()
+    }
+
+    fn table<'n>(&self, view: &View<'n>) -> Result<&'n [Chain]> {
+        view.array(&self.table, self.capacity.get())
+    }
+
+    pub fn deactivate(&self, caller: &Caller) {
+        self.is_active.set(caller, false);
+    }
+
+    pub fn free(&self, caller: &Caller) -> Result<()> {
+        self.capacity.set(caller, 0);
+        caller.free_link(&self.table)
+    }
+
+    /// Starts an empty index at `start`, for a queue of `messages`. Commits.
+    pub fn activate(&self, caller: &Caller, start: Position, messages: u32) -> Result<()> {
+        if self.capacity.get() / 8 > messages.max(LEAST_CAPACITY) {
+            self.free(caller)?;
+        }
+        if let Some(table) = self.table.get() {
+            zero_bytes(caller.slice_at(table.bytes(), size_of_val(self.table(caller)?))?);
+        }
+        self.occupied.set(caller, 0);
+        self.indexed_to.set(caller, start);
+        self.is_active.set(caller, true);
+        caller.commit();
+        Ok(())
+    }
+
+    /// Indexes the messages up to `end`, committing each.
+    #[inline]
+    pub fn catch_up(&self, caller: &Caller, ring: Ring, end: Position) -> Result<()> {
+        for message in ring.records(self.indexed_to.get(), end) {
+            let message = message?;
+            if !message.is_taken() {
+                self.add(caller, ring, message)?;
+            }
+            self.indexed_to.set(caller, message.end());
+            caller.commit();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn add(&self, caller: &Caller, ring: Ring, message: Message) -> Result<()> {
+        if self.occupied.get() >= self.capacity.get() / 4 * 3 {
+            caller.briefly(|| self.resize(caller))?;
+        }
+        let chain = entry(self.table(caller)?, message.kind)?;
+        if chain.has_messages() {
+            // A chain's last link is never followed, so this needs no taking back.
+            ring.read(chain.last.get())?.record.next_of_kind.put(message.at);
+        } else {
+            self.occupied.set(caller, self.occupied.get() + u32::from(chain.kind.get() == 0));
+            chain.kind.set(caller, message.kind);
+            chain.first.set(caller, message.at);
+        }
+        chain.last.set(caller, message.at);
+        Ok(())
+    }
+
+    /// Moves the chains that have messages to a table at most half full. Commits.
+    #[cold]
+    fn resize(&self, caller: &Caller) -> Result<()> {
+        let old = self.table(caller)?;
+        let kept = || old.iter().filter(|chain| chain.has_messages());
+        let count = kept().count() as u32;
+        let capacity = (2 * count).next_power_of_two().max(LEAST_CAPACITY);
+        let block = caller.allocate_zeroed::<Chain>(capacity as usize)?;
+        let table = caller.slice_at(block.bytes(), capacity as usize)?;
+        for chain in kept() {
+            let copy = entry(table, chain.kind.get())?;
+            copy.kind.put(chain.kind.get());
+            copy.first.put(chain.first.get());
+            copy.last.put(chain.last.get());
+        }
+        caller.free(self.table.get())?;
+        self.table.set(caller, Some(block));
+        self.capacity.set(caller, capacity);
+        self.occupied.set(caller, count);
+        caller.commit();
+        Ok(())
+    }
+
+    #[inline]
+    pub fn oldest_of(&self, view: &View, kind: i64) -> Result<Option<Position>> {
+        let table = self.table(view)?;
+        let chain = (!table.is_empty()).then(|| entry(table, kind)).transpose()?;
+        Ok(chain.filter(|chain| chain.has_messages()).map(|chain| chain.first.get()))
+    }
+
+    pub fn oldest_of_lowest(&self, view: &View, highest: i64) -> Result<Option<Position>> {
+        let chains = self.table(view)?.iter().filter(|chain| chain.has_messages());
+        let lowest = chains.min_by_key(|chain| chain.kind.get());
+        Ok(lowest.filter(|chain| chain.kind.get() <= highest).map(|chain| chain.first.get()))
+    }
+
+    /// Forgets `message`, which is the oldest of its type.
+    #[inline]
+    pub fn remove(&self, caller: &Caller, message: Message) -> Result<()> {
+        let chain = entry(self.table(caller)?, message.kind)?;
+        let is_last = chain.last.get() == message.at;
+        chain.first.set(caller, if is_last { NOWHERE } else { message.record.next_of_kind.get() });
+        Ok(())
+    }
+
+    /// Whether the chains hold exactly the messages from `start` that they should, in order.
+    pub fn audit(
+        &self,
+        view: &View,
+        audit: &mut Audit,
+        ring: Ring,
+        start: Position,
+    ) -> Result<bool> {
+        audit.owns_array(&self.table, self.capacity.get());
+        if !self.is_active() {
+            return Ok(true);
+        }
+        let table = self.table(view)?;
+        let chains = table.iter().filter(|chain| chain.has_messages());
+        let mut expected: std::collections::BTreeMap<_, _> =
+            chains.map(|chain| (chain.kind.get(), chain.first.get())).collect();
+        for message in ring.messages(start, self.indexed_to.get()) {
+            let message = message?;
+            if expected.remove(&message.kind) != Some(message.at) {
+                return Ok(false);
+            }
+            if entry(table, message.kind)?.last.get() != message.at {
+                expected.insert(message.kind, message.record.next_of_kind.get());
+            }
+        }
+        let occupied = table.iter().filter(|chain| chain.kind.get() != 0).count();
+        Ok(expected.is_empty() && occupied == self.occupied.get() as usize)
+    }
+}

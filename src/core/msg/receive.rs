@@ -1,0 +1,202 @@
+//! `msgrcv`.
+
+use super::queue::{Head, LARGEST_KEPT_RING, Queue};
+use super::ring::{Message, Position, Ring};
+use super::select::Wish;
+use crate::namespace::{Caller, Linger, Patience, Verdict};
+use crate::registry::{Access, Id, Limit, Totals};
+use crate::root::root;
+use crate::sys::time::timestamp;
+use crate::sys::user::{Bytes, User};
+use crate::{Errno, Result};
+
+const STRIDE: u32 = 16;
+
+/// The program's buffer.
+#[derive(Clone, Copy)]
+struct Incoming {
+    buffer: User,
+    room: usize,
+}
+
+impl Incoming {
+    #[inline(always)]
+    fn fill(self, kind: i64, text: &Bytes) -> Result<usize> {
+        let text = &text[..text.len().min(self.room)];
+        self.buffer.write(&kind)?;
+        self.buffer.skip(size_of::<i64>()).write_bytes(text)?;
+        Ok(text.len())
+    }
+}
+
+enum Attempt {
+    Received(usize),
+    /// Nothing suitable lay before this position.
+    Nothing(Position),
+}
+
+#[inline(always)]
+pub fn receive(
+    caller: &Caller,
+    id: Id,
+    buffer: User,
+    room: usize,
+    kind: i64,
+    flags: i32,
+) -> Result<usize> {
+    if id.0 < 0 || room > isize::MAX as usize {
+        return Err(Errno::INVAL);
+    }
+    let incoming = Incoming { buffer, room };
+    let longest = if flags & libc::MSG_NOERROR == 0 { room } else { usize::MAX };
+    let wish = Wish { kind, except: flags & libc::MSG_EXCEPT != 0, longest };
+    let may_wait = flags & libc::IPC_NOWAIT == 0;
+    if flags & libc::MSG_COPY != 0 {
+        return if may_wait || wish.except {
+            Err(Errno::INVAL)
+        } else {
+            copy(caller, id, incoming, wish)
+        };
+    }
+    if may_wait {
+        caller.be_patient(Patience::Cancellable);
+    }
+    let queue = root(caller).queues.find(caller, id)?;
+    match queue.try_receive(caller, id, incoming, wish)? {
+        Attempt::Received(size) => Ok(size),
+        Attempt::Nothing(end) if may_wait => {
+            queue.receive_when_sent(caller, id, incoming, wish, end)
+        }
+        Attempt::Nothing(_) => Err(Errno::NOMSG),
+    }
+}
+
+/// `MSG_COPY`, where the type is a position in the queue.
+#[inline(never)]
+fn copy(caller: &Caller, id: Id, incoming: Incoming, wish: Wish) -> Result<usize> {
+    let room = incoming.room.min(root(caller).limits.get(Limit::MsgMax) as usize);
+    incoming.buffer.probe(room)?;
+    let queue = root(caller).queues.find(caller, id)?;
+    let head = queue.enter(caller, &queue.head, id, Access::READ)?;
+    let mut messages = queue.ring(caller)?.messages(head.start.get(), queue.end.get());
+    let message =
+        messages.nth(wish.kind.try_into().or(Err(Errno::NOMSG))?).ok_or(Errno::NOMSG)??;
+    match message.text.len() {
+        size if size > wish.longest => Err(Errno::TOOBIG),
+        size if size > room => Err(Errno::INVAL),
+        _ => incoming.fill(message.kind, message.text),
+    }
+}
+
+impl Queue {
+    #[inline(always)]
+    fn try_receive(
+        &self,
+        caller: &Caller,
+        id: Id,
+        incoming: Incoming,
+        wish: Wish,
+    ) -> Result<Attempt> {
+        let head = self.enter(caller, &self.head, id, Access::READ)?;
+        let ring = self.ring(caller)?;
+        let Some(message) = self.select(caller, &head, ring, wish.selector())? else {
+            return Ok(Attempt::Nothing(head.known_end.get()));
+        };
+        if message.text.len() > wish.longest {
+            return Err(Errno::TOOBIG);
+        }
+        // As on Linux, a message is gone even if the buffer turns out to be bad.
+        let result = incoming.fill(message.kind, message.text);
+        self.take(caller, &head, ring, message)?;
+        if !head.senders.is_empty() {
+            let _ = self.wake_senders(caller, &head);
+        }
+        if ring.0.len() > LARGEST_KEPT_RING && self.contents().messages == 0 {
+            drop(head);
+            self.release_ring(caller, id);
+        }
+        result.map(Attempt::Received)
+    }
+
+    /// Removes the message. Publishing the new tally commits.
+    #[inline(always)]
+    fn take(&self, caller: &Caller, head: &Head, ring: Ring, message: Message) -> Result<()> {
+        let (mut start, end) = (head.start.get(), head.known_end.get());
+        if ring.read(start)?.at == message.at {
+            start = message.end();
+            if start != end && ring.read(start)?.is_taken() {
+                start = skip_taken(ring, start, end)?;
+            }
+            head.start.set(caller, start);
+        } else {
+            message.mark_taken(caller);
+        }
+        if head.by_type.is_active() {
+            head.by_type.remove(caller, message)?;
+            if start == end {
+                head.by_type.deactivate(caller);
+            }
+        }
+        head.stamp.set(caller, caller.pid, timestamp());
+        Totals { messages: -1, bytes: -(message.text.len() as i64) }.add(caller);
+        let received = &self.progress.received;
+        received.publish(caller, received.get().with(message.text.len()));
+        self.progress.start.put(start);
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn release_ring(&self, caller: &Caller, id: Id) {
+        let _ =
+            caller.briefly(|| self.lock(caller, id, Access::NONE)?.release_ring_if_empty(caller));
+    }
+
+    #[inline(never)]
+    fn receive_when_sent(
+        &self,
+        caller: &Caller,
+        id: Id,
+        incoming: Incoming,
+        wish: Wish,
+        mut end: Position,
+    ) -> Result<usize> {
+        let mut linger = Linger::default();
+        loop {
+            if !linger.until(caller, STRIDE, || self.end.get() != end)?
+                && let Verdict::Delivered(parcel) = self.sleep_as_receiver(caller, id, wish)?
+            {
+                let parcel = caller.get(parcel)?;
+                let result = incoming.fill(parcel.kind.get(), parcel.bytes(caller)?);
+                let _ = caller.briefly(|| caller.thread.seat.clear(caller));
+                return result;
+            }
+            match self.try_receive(caller, id, incoming, wish)? {
+                Attempt::Received(size) => return Ok(size),
+                Attempt::Nothing(latest) => end = latest,
+            }
+        }
+    }
+
+    fn sleep_as_receiver(&self, caller: &Caller, id: Id, wish: Wish) -> Result<Verdict> {
+        let whole = self.lock(caller, id, Access::READ)?;
+        if self.select(caller, &whole.head, self.ring(caller)?, wish.selector())?.is_some() {
+            return Ok(Verdict::Retry);
+        }
+        self.wake_senders(caller, &whole.head)?;
+        whole.tail.receivers.join(caller, wish.words().into_iter(), 0)?;
+        drop(whole);
+        caller.sleep(|| self.lock(caller, id, Access::READ).map(drop))
+    }
+}
+
+#[inline(never)]
+fn skip_taken(ring: Ring, mut start: Position, end: Position) -> Result<Position> {
+    for message in ring.records(start, end) {
+        let message = message?;
+        if !message.is_taken() {
+            break;
+        }
+        start = message.end();
+    }
+    Ok(start)
+}

@@ -1,0 +1,139 @@
+//! The ring of bytes that holds a queue's messages, oldest first.
+//!
+//! A record never straddles the ring's end: a marker sends readers back to its start. A message
+//! taken out of turn stays in place, marked, until the oldest one passes it or the ring is rebuilt.
+
+use crate::namespace::{Field, cast, shared};
+use crate::sys::user::Bytes;
+use crate::{DAMAGED, Result};
+
+/// Programs' types are positive, which leaves these two for us.
+const TAKEN: i64 = 0;
+const WRAP: i64 = -1;
+
+/// A byte offset in a ring.
+pub type Position = u32;
+
+shared! {
+    /// The text follows, padded to eight bytes.
+    pub struct Record {
+        kind: Field<i64>,
+        size: Field<u32>,
+        /// The type index's chain.
+        pub next_of_kind: Field<Position>,
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Message<'n> {
+    pub record: &'n Record,
+    pub kind: i64,
+    pub text: &'n Bytes,
+    pub at: Position,
+}
+
+impl Message<'_> {
+    #[inline(always)]
+    pub fn end(&self) -> Position {
+        self.at + footprint(self.text.len()) as u32
+    }
+
+    #[inline(always)]
+    pub fn is_taken(&self) -> bool {
+        self.kind == TAKEN
+    }
+
+    pub fn mark_taken(&self, caller: &crate::namespace::Caller) {
+        self.record.kind.set(caller, TAKEN);
+    }
+}
+
+#[inline(always)]
+pub fn footprint(size: usize) -> usize {
+    size_of::<Record>() + size.next_multiple_of(8)
+}
+
+#[derive(Clone, Copy)]
+pub struct Ring<'n>(pub &'n Bytes);
+
+impl<'n> Ring<'n> {
+    /// What a ring needs beyond its records: room for the marker.
+    pub const OVERHEAD: usize = size_of::<Record>();
+
+    /// Where a message of `size` bytes fits, given that `start..end` is occupied. The end never
+    /// catches up with the start, since equal positions mean an empty ring.
+    #[inline(always)]
+    pub fn place(self, start: Position, end: Position, size: usize) -> Option<Position> {
+        let needed = footprint(size);
+        let (start, after) = (start as usize, end as usize + needed);
+        if (end as usize) < start {
+            (after < start).then_some(end)
+        } else if after + Self::OVERHEAD <= self.0.len() {
+            Some(end)
+        } else {
+            (needed < start).then_some(0)
+        }
+    }
+
+    /// Writes a record at `at`, which [`Ring::place`] chose to follow `end`. The text is left to fill.
+    #[inline(always)]
+    pub fn begin(self, end: Position, at: Position, kind: i64, size: usize) -> Result<Message<'n>> {
+        if at != end {
+            cast::<Record>(self.0, end as usize)?.kind.put(WRAP);
+        }
+        let record: &Record = cast(self.0, at as usize)?;
+        record.kind.put(kind);
+        record.size.put(size as u32);
+        Ok(Message { record, kind, text: self.text(at, size)?, at })
+    }
+
+    #[inline(always)]
+    fn text(self, at: Position, size: usize) -> Result<&'n Bytes> {
+        let start = at as usize + size_of::<Record>();
+        self.0.get(start..start + size).ok_or(DAMAGED)
+    }
+
+    /// The record at `at`, or after the marker there.
+    #[inline(always)]
+    pub fn read(self, at: Position) -> Result<Message<'n>> {
+        let record: &Record = cast(self.0, at as usize)?;
+        let (at, record) =
+            if record.kind.get() == WRAP { (0, cast(self.0, 0)?) } else { (at, record) };
+        Ok(Message {
+            record,
+            kind: record.kind.get(),
+            text: self.text(at, record.size.get() as usize)?,
+            at,
+        })
+    }
+
+    /// The records in `start..end`, taken ones included.
+    #[inline(always)]
+    pub fn records(
+        self,
+        start: Position,
+        end: Position,
+    ) -> impl Iterator<Item = Result<Message<'n>>> {
+        let (mut at, mut may_wrap) = (start, true);
+        core::iter::from_fn(move || {
+            let from = (at != end).then_some(at)?;
+            let is_in_order =
+                |message: &Message| message.at == from || core::mem::take(&mut may_wrap);
+            let message = self
+                .read(from)
+                .and_then(|message| Some(message).filter(is_in_order).ok_or(DAMAGED));
+            at = message.as_ref().map_or(end, Message::end);
+            Some(message)
+        })
+    }
+
+    /// The messages in `start..end` that have not been taken.
+    #[inline(always)]
+    pub fn messages(
+        self,
+        start: Position,
+        end: Position,
+    ) -> impl Iterator<Item = Result<Message<'n>>> {
+        self.records(start, end).filter(|message| !message.as_ref().is_ok_and(Message::is_taken))
+    }
+}

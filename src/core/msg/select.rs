@@ -1,0 +1,161 @@
+//! Choosing the message that a receiver asks for.
+
+use super::queue::{Head, Queue};
+use super::ring::{Message, Ring};
+use crate::namespace::{Caller, Field};
+use crate::{Errno, Result};
+
+/// How many records a search passes before it builds the type index.
+const SHORT_SEARCH: usize = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Selector {
+    Oldest,
+    Kind(i64),
+    Except(i64),
+    /// The lowest type that is at most this.
+    Lowest(i64),
+}
+
+impl Selector {
+    #[inline(always)]
+    pub fn new(kind: i64, except: bool) -> Self {
+        match kind {
+            0 => Self::Oldest,
+            ..0 => Self::Lowest(kind.saturating_neg()),
+            _ if except => Self::Except(kind),
+            _ => Self::Kind(kind),
+        }
+    }
+
+    #[inline(always)]
+    pub fn accepts(self, kind: i64) -> bool {
+        match self {
+            Self::Oldest => true,
+            Self::Kind(wanted) => kind == wanted,
+            Self::Except(unwanted) => kind != unwanted,
+            Self::Lowest(highest) => kind <= highest,
+        }
+    }
+}
+
+/// What a receiver wants, in the form that is stored while it sleeps.
+#[derive(Clone, Copy)]
+pub struct Wish {
+    pub kind: i64,
+    pub except: bool,
+    /// A longer message gives `E2BIG`.
+    pub longest: usize,
+}
+
+impl Wish {
+    #[inline(always)]
+    pub fn selector(self) -> Selector {
+        Selector::new(self.kind, self.except)
+    }
+
+    pub fn words(self) -> [u64; 3] {
+        [self.kind as u64, self.except.into(), self.longest as u64]
+    }
+
+    pub fn from_words(words: &[Field<u64>]) -> Result<Self> {
+        let [kind, except, longest] = words else { return Err(crate::DAMAGED) };
+        Ok(Self {
+            kind: kind.get() as i64,
+            except: except.get() != 0,
+            longest: longest.get() as usize,
+        })
+    }
+}
+
+impl Queue {
+    /// The message to receive. Finding none leaves [`Head::known_end`] up to date.
+    #[inline(always)]
+    pub fn select<'n>(
+        &self,
+        caller: &Caller,
+        head: &Head,
+        ring: Ring<'n>,
+        selector: Selector,
+    ) -> Result<Option<Message<'n>>> {
+        let start = head.start.get();
+        if start == head.known_end.get() {
+            head.known_end.put(self.end.get());
+            if start == head.known_end.get() {
+                return Ok(None);
+            }
+        }
+        let oldest = ring.read(start)?;
+        let is_best = selector.accepts(oldest.kind) && !matches!(selector, Selector::Lowest(_));
+        if is_best && !head.by_type.is_active() {
+            Ok(Some(oldest))
+        } else {
+            self.search(caller, head, ring, selector)
+        }
+    }
+
+    #[inline(never)]
+    fn search<'n>(
+        &self,
+        caller: &Caller,
+        head: &Head,
+        ring: Ring<'n>,
+        selector: Selector,
+    ) -> Result<Option<Message<'n>>> {
+        let (start, end, index) = (head.start.get(), self.end.get(), &head.by_type);
+        head.known_end.put(end);
+        let can_use_index = matches!(selector, Selector::Kind(_) | Selector::Lowest(_));
+        if !index.is_active() {
+            let limit = if can_use_index { SHORT_SEARCH } else { usize::MAX };
+            if let Some(answer) = scan(ring, head, selector, limit)? {
+                return Ok(answer);
+            }
+        }
+        let activate =
+            || caller.briefly(|| index.activate(caller, start, self.contents().messages));
+        match if index.is_active() { Ok(()) } else { activate() }
+            .and_then(|()| index.catch_up(caller, ring, end))
+        {
+            Err(Errno::NOMEM | Errno::BUSY) => {
+                caller.roll_back();
+                index.deactivate(caller);
+                caller.commit();
+            }
+            result => result?,
+        }
+        let position = match selector {
+            Selector::Kind(kind) if index.is_active() => index.oldest_of(caller, kind)?,
+            Selector::Lowest(highest) if index.is_active() => {
+                index.oldest_of_lowest(caller, highest)?
+            }
+            _ => return Ok(scan(ring, head, selector, usize::MAX)?.flatten()),
+        };
+        position.map(|at| ring.read(at)).transpose()
+    }
+}
+
+/// The answer of a plain search, or `None` if it would pass more than `limit` records.
+fn scan<'n>(
+    ring: Ring<'n>,
+    head: &Head,
+    mut selector: Selector,
+    limit: usize,
+) -> Result<Option<Option<Message<'n>>>> {
+    let mut best = None;
+    for (passed, message) in ring.records(head.start.get(), head.known_end.get()).enumerate() {
+        let message = message?;
+        if passed == limit {
+            return Ok(None);
+        }
+        if !message.is_taken() && selector.accepts(message.kind) {
+            best = Some(message);
+            match selector {
+                Selector::Lowest(_) if message.kind > 1 => {
+                    selector = Selector::Lowest(message.kind - 1)
+                }
+                _ => break,
+            }
+        }
+    }
+    Ok(Some(best))
+}

@@ -1,0 +1,154 @@
+//! Why a namespace cannot be used, in words that include the remedy.
+
+use super::header::FORMAT;
+use crate::Errno;
+use crate::sys::text::{Escaped, warn};
+use core::fmt;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    BadName,
+    /// An environment variable, and what it should hold.
+    BadVariable(&'static str, &'static str),
+    Missing,
+    Untrusted(&'static str),
+    Foreign,
+    Damaged(&'static str),
+    NewerFormat(u32),
+    OtherLayout,
+    OtherMode {
+        is_extended: bool,
+    },
+    OtherPidNamespace,
+    Deleted,
+    InUse,
+    /// Another process is creating or inspecting it. The library simply tries again.
+    Busy,
+    NoRobustFutex,
+    CannotFollowProcesses,
+    /// What was attempted, and the kernel's answer.
+    System(&'static str, Errno),
+}
+
+/// Turns a failed system call into a cause.
+pub fn failed_to(action: &'static str) -> impl Fn(Errno) -> Cause {
+    move |errno| Cause::System(action, errno)
+}
+
+impl Cause {
+    pub const INCONSISTENT: Self = Self::Damaged("its contents are inconsistent");
+
+    /// Never `ENOENT`, `EEXIST` or `EAGAIN`, which programs take for ordinary answers.
+    pub fn errno(self) -> Errno {
+        match self {
+            Self::BadName | Self::BadVariable(..) | Self::OtherMode { .. } => Errno::INVAL,
+            Self::Foreign | Self::Damaged(_) | Self::NewerFormat(_) | Self::OtherLayout => {
+                Errno::IO
+            }
+            Self::NoRobustFutex => Errno::NOSYS,
+            Self::Busy => crate::RESTART,
+            Self::System(_, Errno::NOSPC | Errno::DQUOT | Errno::FBIG) => Errno::NOSPC,
+            Self::System(_, Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::AGAIN)
+            | Self::Deleted
+            | Self::CannotFollowProcesses => Errno::NOMEM,
+            _ => Errno::ACCESS,
+        }
+    }
+
+    /// Explains the cause on standard error, and returns its errno. Only the first is explained,
+    /// since a program may go on calling in a loop.
+    #[cold]
+    pub fn report(self, namespace: &[u8]) -> Errno {
+        static HAS_SPOKEN: AtomicBool = AtomicBool::new(false);
+        if self != Self::Busy && !HAS_SPOKEN.swap(true, Relaxed) {
+            warn(format_args!("namespace {}: {self}", Escaped(namespace)));
+        }
+        self.errno()
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const START_OVER: &str = "remove it with `sysvshim remove`, or choose another namespace";
+        match *self {
+            Self::BadName => f.write_str(
+                "not a usable name; give a name without slashes (up to 255 bytes, not starting \
+                 with a dot) or an absolute path without `..` (up to 900 bytes)",
+            ),
+            Self::BadVariable(name, wanted) => {
+                write!(f, "{name} has a bad value; set it to {wanted}")
+            }
+            Self::Missing => f.write_str("it does not exist; `sysvshim list` shows those that do"),
+            Self::Untrusted(why) => write!(
+                f,
+                "{why}, so another user could control it; remove that, choose a directory of your \
+                 own, or share it on purpose with SYSVSHIM_GROUP"
+            ),
+            Self::Foreign => write!(f, "its state file is foreign or overwritten; {START_OVER}"),
+            Self::Damaged(how) => write!(f, "it is damaged: {how}; {START_OVER}"),
+            Self::NewerFormat(format) => write!(
+                f,
+                "it has the newer format {format}, and this release reads up to {FORMAT}; upgrade \
+                 sysvshim, or choose another namespace"
+            ),
+            Self::OtherLayout => write!(
+                f,
+                "it was made by a build with another layout; use that build, or {START_OVER}"
+            ),
+            Self::OtherMode { is_extended } => write!(
+                f,
+                "it has {}-bit indexes, and the other mode was requested; drop --extend and \
+                 SYSVSHIM_IPCMNI_EXTEND, or choose another namespace",
+                if is_extended { 24 } else { 15 }
+            ),
+            Self::OtherPidNamespace => f.write_str(
+                "it is in use from another PID namespace; wait until those processes end, or \
+                 choose another namespace",
+            ),
+            Self::Deleted => f.write_str(
+                "its files were deleted or are out of reach, so it cannot grow or open segments; \
+                 restart its programs, and keep it where nothing cleans up (systemd's RemoveIPC \
+                 empties /dev/shm at logout)",
+            ),
+            Self::InUse => {
+                f.write_str("it is in use; end the processes that have it open, or use --force")
+            }
+            Self::Busy => {
+                f.write_str("another process keeps it locked; continue or end that process")
+            }
+            Self::NoRobustFutex => f.write_str(
+                "this thread has no robust futex list, so its death could not be noticed; allow \
+                 set_robust_list in the sandbox, and start processes with fork, not raw clone",
+            ),
+            Self::CannotFollowProcesses => f.write_str(
+                "neither /proc nor a pidfd identifies this process, so its death could not be \
+                 noticed; mount /proc, allow pidfd_open, or free a file descriptor",
+            ),
+            Self::System(action, errno) => {
+                let (problem, remedy) = explain(errno);
+                write!(f, "cannot {action}: {problem} (errno {}); {remedy}", errno.raw_os_error())
+            }
+        }
+    }
+}
+
+/// `strerror` may allocate, and knows no remedies.
+fn explain(errno: Errno) -> (&'static str, &'static str) {
+    const ELSEWHERE: &str = "set SYSVSHIM_NAMESPACE to a directory that you can write";
+    match errno {
+        Errno::NOSPC | Errno::DQUOT => {
+            ("no space left", "free some, or choose another file system")
+        }
+        Errno::FBIG => ("the file size limit is too low", "raise `ulimit -f`"),
+        Errno::NOMEM | Errno::AGAIN => ("out of memory", "raise `ulimit -v` or `ulimit -l`"),
+        Errno::MFILE | Errno::NFILE => ("too many open files", "close one, or raise `ulimit -n`"),
+        Errno::ACCESS | Errno::PERM => (
+            "permission denied",
+            "choose a directory that this user can reach, and use `sysvshim run` across uid changes",
+        ),
+        Errno::ROFS => ("read-only file system", ELSEWHERE),
+        Errno::NOENT | Errno::NOTDIR => ("no such directory", ELSEWHERE),
+        _ => ("the system refused", ELSEWHERE),
+    }
+}

@@ -1,0 +1,255 @@
+//! The types that may live in a namespace: fields, offsets, and structures made of them.
+#![allow(unsafe_code)]
+
+use super::Caller;
+use crate::sys::life::Life;
+use crate::sys::user::Bytes;
+use crate::{DAMAGED, Result};
+use core::marker::PhantomData;
+use core::num::NonZeroU32;
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use crossbeam::utils::CachePadded;
+
+/// The unit of offsets and of allocation: a pair of cache lines.
+pub const GRANULE: usize = 128;
+
+/// # Safety
+/// Every bit pattern is a value of the type, and it is only ever changed atomically.
+pub unsafe trait Shared {
+    /// A digest of the type's size and of where its fields lie.
+    const LAYOUT: u64;
+}
+
+pub const fn digest(parts: &[u64]) -> u64 {
+    let (mut sum, mut at) = (0xcbf2_9ce4_8422_2325_u64, 0);
+    while at < parts.len() {
+        sum = (sum ^ parts[at]).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+        at += 1;
+    }
+    sum
+}
+
+/// Declares a structure that lives in a namespace. All zeroes must be its empty state.
+macro_rules! shared {
+    ($(#[$meta:meta])* $visibility:vis struct $name:ident $(<$parameter:ident>)? {
+        $($(#[$field_meta:meta])* $field_visibility:vis $field:ident: $type:ty,)*
+    }) => {
+        $(#[$meta])*
+        #[repr(C)]
+        $visibility struct $name $(<$parameter>)? {
+            $($(#[$field_meta])* $field_visibility $field: $type,)*
+        }
+
+        #[allow(unsafe_code)]
+        // SAFETY: the digest below compiles only if every field is `Shared` itself.
+        unsafe impl $(<$parameter: $crate::namespace::Shared>)? $crate::namespace::Shared
+            for $name $(<$parameter>)?
+        {
+            const LAYOUT: u64 = $crate::namespace::digest(&[
+                size_of::<Self>() as u64,
+                $(core::mem::offset_of!(Self, $field) as u64,
+                  <$type as $crate::namespace::Shared>::LAYOUT,)*
+            ]);
+        }
+    };
+}
+pub(crate) use shared;
+
+macro_rules! atomics_are_shared {
+    ($($type:ty),*) => {$(
+        // SAFETY: it consists of atomic integers.
+        unsafe impl Shared for $type {
+            const LAYOUT: u64 = size_of::<Self>() as u64;
+        }
+    )*};
+}
+atomics_are_shared!(AtomicU8, AtomicU32, AtomicU64, Life);
+
+// SAFETY: it is one atomic integer.
+unsafe impl<T: Word> Shared for Field<T> {
+    const LAYOUT: u64 = size_of::<Self>() as u64;
+}
+
+// SAFETY: it adds nothing to its elements.
+unsafe impl<T: Shared, const N: usize> Shared for [T; N] {
+    const LAYOUT: u64 = digest(&[N as u64, T::LAYOUT]);
+}
+
+// SAFETY: it adds only padding.
+unsafe impl<T: Shared> Shared for CachePadded<T> {
+    const LAYOUT: u64 = digest(&[size_of::<Self>() as u64, T::LAYOUT]);
+}
+
+/// The structure that starts `at` bytes into `bytes`.
+#[inline(always)]
+pub fn cast<T: Shared>(bytes: &Bytes, at: usize) -> Result<&T> {
+    let start = bytes.get(at..at + size_of::<T>()).ok_or(DAMAGED)?.as_ptr().cast::<T>();
+    // SAFETY: it is in bounds and aligned, and any bytes are a `Shared` value.
+    if start.is_aligned() { Ok(unsafe { &*start }) } else { Err(DAMAGED) }
+}
+
+/// The atomic integers that hold fields.
+pub trait Storage {
+    fn read(&self) -> u64;
+    fn write(&self, bits: u64);
+    fn replace(&self, old: u64, new: u64) -> bool;
+}
+
+macro_rules! storage {
+    ($($atomic:ty: $integer:ty),*) => {$(
+        impl Storage for $atomic {
+            #[inline(always)]
+            fn read(&self) -> u64 {
+                self.load(Acquire).into()
+            }
+            #[inline(always)]
+            fn write(&self, bits: u64) {
+                self.store(bits as $integer, Release);
+            }
+            #[inline(always)]
+            fn replace(&self, old: u64, new: u64) -> bool {
+                self.compare_exchange(old as $integer, new as $integer, SeqCst, SeqCst).is_ok()
+            }
+        }
+    )*};
+}
+storage!(AtomicU32: u32, AtomicU64: u64);
+
+/// A value that fits one atomic integer.
+pub trait Word: Copy {
+    type Storage: Storage + Shared;
+    fn pack(self) -> u64;
+    fn unpack(bits: u64) -> Self;
+}
+
+/// Implements [`Word`] from a pair of conversions.
+macro_rules! word {
+    ($type:ty as $storage:ident, |$value:ident| $pack:expr, |$bits:ident| $unpack:expr) => {
+        impl $crate::namespace::Word for $type {
+            type Storage = core::sync::atomic::$storage;
+            #[inline(always)]
+            fn pack(self) -> u64 {
+                let $value = self;
+                $pack
+            }
+            #[inline(always)]
+            fn unpack($bits: u64) -> Self {
+                $unpack
+            }
+        }
+    };
+}
+pub(crate) use word;
+
+word!(bool as AtomicU32, |value| value.into(), |bits| bits != 0);
+word!(u32 as AtomicU32, |value| value.into(), |bits| bits as u32);
+word!(i32 as AtomicU32, |value| (value as u32).into(), |bits| bits as i32);
+word!(u64 as AtomicU64, |value| value, |bits| bits);
+word!(i64 as AtomicU64, |value| value as u64, |bits| bits as i64);
+
+/// One value in a namespace.
+///
+/// Every load acquires and every store releases. So stores take effect in program order, both for
+/// a reader without the lock and for a survivor that looks at what a killed writer left.
+#[repr(transparent)]
+pub struct Field<T: Word>(T::Storage);
+
+impl<T: Word> Field<T> {
+    #[inline(always)]
+    pub fn get(&self) -> T {
+        T::unpack(self.0.read())
+    }
+
+    /// Changes the value within the caller's transaction. The field's lock must be held.
+    #[inline(always)]
+    pub fn set(&self, caller: &Caller, value: T) {
+        let (old, new) = (self.0.read(), value.pack());
+        if old != new {
+            caller.record(&self.0, old);
+            self.0.write(new);
+        }
+    }
+
+    /// Changes the value and, by that same store, commits the transaction. This is for fields that
+    /// are read without their lock, and so cannot be taken back. The value must be a new one.
+    #[inline(always)]
+    pub fn publish(&self, caller: &Caller, value: T) {
+        caller.record_commit_point(&self.0, self.0.read());
+        self.0.write(value.pack());
+        caller.commit();
+    }
+
+    /// Changes the value outside any transaction: for memory that nobody can reach yet, and hints.
+    #[inline(always)]
+    pub fn put(&self, value: T) {
+        self.0.write(value.pack());
+    }
+
+    #[inline(always)]
+    pub fn compare_and_put(&self, old: T, new: T) -> bool {
+        self.0.replace(old.pack(), new.pack())
+    }
+}
+
+/// Where a `T` lies in the namespace, in granules. Addresses differ between processes; this does not.
+pub struct Offset<T>(NonZeroU32, PhantomData<fn() -> T>);
+
+/// A pointer that is stored in the namespace.
+pub type Link<T> = Field<Option<Offset<T>>>;
+
+impl<T> Offset<T> {
+    #[inline(always)]
+    pub fn new(granules: u32) -> Option<Self> {
+        NonZeroU32::new(granules).map(|granules| Self(granules, PhantomData))
+    }
+
+    #[inline(always)]
+    pub fn granules(self) -> u32 {
+        self.0.get()
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        self.0.get() as usize * GRANULE
+    }
+
+    pub fn cast<U>(self) -> Offset<U> {
+        Offset(self.0, PhantomData)
+    }
+}
+
+impl<T> Clone for Offset<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Offset<T> {}
+
+impl<T> PartialEq for Offset<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<T> Word for Option<Offset<T>> {
+    type Storage = AtomicU32;
+
+    #[inline(always)]
+    fn pack(self) -> u64 {
+        self.map_or(0, Offset::granules).into()
+    }
+
+    #[inline(always)]
+    fn unpack(bits: u64) -> Self {
+        Offset::new(bits as u32)
+    }
+}
+
+#[cfg(feature = "single-counter")]
+impl Field<i64> {
+    pub fn add_atomically(&self, amount: i64) {
+        self.0.fetch_add(amount as u64, SeqCst);
+    }
+}

@@ -1,0 +1,84 @@
+//! How signal handlers and other threads interrupt a call.
+#![allow(unsafe_code)]
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, compiler_fence};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Outside,
+    /// In a call, perhaps with a lock.
+    Inside,
+    /// In a call, in the kernel, with no lock.
+    Asleep,
+}
+
+/// One thread's state, shared with its own signal handlers. All zeroes is a thread outside a call.
+#[derive(Default)]
+pub struct Gate {
+    phase: AtomicU8,
+    is_signalled: AtomicBool,
+    is_cancelled: AtomicBool,
+    /// The bell of the thread's seat, in a namespace that stays mapped for good.
+    bell: AtomicPtr<AtomicU32>,
+}
+
+impl Gate {
+    #[inline(always)]
+    pub fn phase(&self) -> Phase {
+        match self.phase.load(Relaxed) {
+            0 => Phase::Outside,
+            1 => Phase::Inside,
+            _ => Phase::Asleep,
+        }
+    }
+
+    /// The fences keep the call's own loads and stores on their side of the change.
+    #[inline(always)]
+    pub fn move_to(&self, phase: Phase) {
+        compiler_fence(SeqCst);
+        self.phase.store(phase as u8, Relaxed);
+        compiler_fence(SeqCst);
+    }
+
+    pub(super) fn connect(&self, bell: &'static AtomicU32) {
+        self.bell.store(core::ptr::from_ref(bell).cast_mut(), SeqCst);
+    }
+
+    fn ring(&self) {
+        // SAFETY: `connect` stores only references that are valid for ever.
+        if let Some(bell) = unsafe { self.bell.load(SeqCst).as_ref() } {
+            super::seat::ring(bell);
+        }
+    }
+
+    /// Records that a handler waits for the call to end. A sleep about to begin returns at once.
+    pub fn signal(&self) {
+        self.is_signalled.store(true, SeqCst);
+        self.ring();
+    }
+
+    #[inline(always)]
+    pub fn is_signalled(&self) -> bool {
+        self.is_signalled.load(Relaxed)
+    }
+
+    pub fn clear_signal(&self) {
+        self.is_signalled.store(false, SeqCst);
+    }
+
+    /// Makes a call that is a cancellation point stop waiting.
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, SeqCst);
+        self.ring();
+    }
+
+    #[inline(always)]
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(SeqCst)
+    }
+
+    pub fn clear_cancel(&self) {
+        self.is_cancelled.store(false, SeqCst);
+    }
+}

@@ -1,0 +1,173 @@
+//! Transactions: the one mechanism that makes a kill at any instruction harmless.
+//!
+//! Before a thread changes a field it writes the old value into its journal, which is in shared
+//! memory. It commits by emptying the journal, and only then releases its locks. A survivor that
+//! wants one of a dead thread's locks first rolls that journal back. Rolling back can itself be
+//! killed and repeated.
+//!
+//! Two kinds of store are seen by threads that hold no lock, and so cannot be taken back. Each is
+//! the last of its transaction and counts as the commit:
+//!
+//! - [`Field::publish`]. The survivor sees whether the field has changed.
+//! - The verdict given to a sleeper. The survivor sees it in the sleeper's seat or, if the sleeper
+//!   has moved on, in the receipt that it left in [`Journal::offer`].
+
+use super::field::Storage;
+use super::thread::Thread;
+use super::{Caller, Field, Link, Offset, View, shared};
+use crate::{DAMAGED, Result};
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+/// Room for the largest transaction whose size does not depend on its arguments.
+pub const INLINE: u32 = 64;
+
+/// Flags in the low bits of [`Entry::place`].
+const WIDE: u64 = 1;
+const COMMIT_POINT: u64 = 2;
+
+/// The value of [`Journal::offer`] once the sleeper has seen its verdict.
+pub(super) const RECEIPT: u32 = u32::MAX;
+
+shared! {
+    pub struct Entry {
+        place: Field<u64>,
+        old: Field<u64>,
+    }
+}
+
+shared! {
+    pub struct Journal {
+        length: Field<u32>,
+        /// The thread to which a verdict is being given, as an offset, or [`RECEIPT`], or zero.
+        pub(super) offer: Field<u32>,
+        /// Entries beyond the inline ones.
+        pub spill: Link<Entry>,
+        spill_length: Field<u32>,
+        entries: [Entry; INLINE as usize],
+    }
+}
+
+impl Entry {
+    fn with_field<R>(&self, view: &View, f: impl FnOnce(&dyn Storage) -> R) -> Result<R> {
+        let at = (self.place.get() & 0xffff_ffff_fffc) as usize;
+        Ok(match self.place.get() & WIDE {
+            0 => f(view.at::<AtomicU32>(at)?),
+            _ => f(view.at::<AtomicU64>(at)?),
+        })
+    }
+}
+
+impl Journal {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.length.get() == 0
+    }
+
+    #[inline(always)]
+    fn entry<'a>(&'a self, view: &View<'a>, at: u32) -> Result<&'a Entry> {
+        self.entries.get(at as usize).map_or_else(|| self.spilled(view, at - INLINE), Ok)
+    }
+
+    #[cold]
+    fn spilled<'a>(&self, view: &View<'a>, at: u32) -> Result<&'a Entry> {
+        view.array(&self.spill, self.spill_length.get())?.get(at as usize).ok_or(DAMAGED)
+    }
+
+    #[inline(never)]
+    fn roll_back(&self, view: &View) -> Result<()> {
+        for at in (0..self.length.get()).rev() {
+            let entry = self.entry(view, at)?;
+            entry.with_field(view, |field| field.write(entry.old.get()))?;
+            self.length.put(at);
+        }
+        Ok(())
+    }
+
+    /// Finishes what the dead thread at `owner` left: keeps it if it committed, else undoes it.
+    pub(super) fn recover(&self, view: &View, owner: Offset<Thread>) -> Result<()> {
+        if self.was_accepted(view, owner)? || self.was_published(view)? {
+            self.length.put(0);
+        }
+        self.offer.put(0);
+        self.roll_back(view)
+    }
+
+    fn was_published(&self, view: &View) -> Result<bool> {
+        let Some(last) = self.length.get().checked_sub(1) else { return Ok(false) };
+        let entry = self.entry(view, last)?;
+        Ok(entry.place.get() & COMMIT_POINT != 0
+            && entry.with_field(view, |field| field.read() != entry.old.get())?)
+    }
+
+    /// The sleeper leaves its receipt before it reuses its seat, so the seat is read first.
+    fn was_accepted(&self, view: &View, owner: Offset<Thread>) -> Result<bool> {
+        let is_seated = match Offset::<Thread>::new(self.offer.get()) {
+            Some(sleeper) if sleeper.granules() != RECEIPT => {
+                view.get(sleeper)?.seat.waker() == Some(owner)
+            }
+            _ => false,
+        };
+        Ok(is_seated || self.offer.get() == RECEIPT)
+    }
+}
+
+impl Caller<'_> {
+    #[inline(always)]
+    fn append<S: Storage + super::Shared>(&self, field: &S, old: u64, flags: u64) {
+        let journal = &self.thread.journal;
+        let length = journal.length.get();
+        let entry = journal.entry(self, length).expect("a transaction within its reservation");
+        let width = if size_of::<S>() == 8 { WIDE } else { 0 };
+        entry.place.put(self.position(field) as u64 | width | flags);
+        entry.old.put(old);
+        journal.length.put(length + 1);
+    }
+
+    #[inline(always)]
+    pub(super) fn record<S: Storage + super::Shared>(&self, field: &S, old: u64) {
+        self.append(field, old, 0);
+    }
+
+    #[inline(always)]
+    pub(super) fn record_commit_point<S: Storage + super::Shared>(&self, field: &S, old: u64) {
+        self.append(field, old, COMMIT_POINT);
+    }
+
+    /// Makes every change since the last commit permanent.
+    #[inline(always)]
+    pub fn commit(&self) {
+        self.thread.journal.length.put(0);
+        if self.holds_heap.get() {
+            self.release_heap(true);
+        }
+    }
+
+    /// Takes back every change since the last commit.
+    #[inline(always)]
+    pub fn roll_back(&self) {
+        if !self.thread.journal.is_empty() {
+            self.thread.journal.roll_back(self).expect("entries that this thread wrote");
+        }
+        if self.holds_heap.get() {
+            self.release_heap(false);
+        }
+    }
+
+    /// Makes room for a transaction of `changes` fields. Commits, so it comes before any of them.
+    #[inline(always)]
+    pub fn reserve(&self, changes: usize) -> Result<()> {
+        if changes <= INLINE as usize { Ok(()) } else { self.reserve_spill(changes) }
+    }
+
+    fn reserve_spill(&self, changes: usize) -> Result<()> {
+        let journal = &self.thread.journal;
+        if self.array(&journal.spill, journal.spill_length.get())?.len() < changes {
+            let spill = self.allocate_array::<Entry>(changes)?;
+            self.free(journal.spill.get())?;
+            journal.spill.set(self, Some(spill));
+            journal.spill_length.set(self, changes as u32);
+            self.commit();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! Lingering: a bounded wait without sleeping, in case the other side is about to act.
+//!
+//! Sleeping and waking cost microseconds, many times a call. So a blocked thread first spins,
+//! which pays if its partner runs on another CPU, and then yields, which pays if they share one.
+//! Each thread stops doing whichever has not paid lately, so slow traffic costs no extra CPU.
+
+use super::Caller;
+use crate::Result;
+use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds};
+use core::cell::Cell;
+
+const SPINNING: Nanoseconds = 4 * MICROSECOND;
+/// About what a sleep and its wake-up cost across CPUs.
+const LINGERING: Nanoseconds = 50 * MICROSECOND;
+const LEAST_YIELDS: u32 = 3;
+/// A turn on the CPU longer than this was a busy program's time slice, not a partner's reply.
+const LONG_TURN: Nanoseconds = 500 * MICROSECOND;
+
+/// Whether a tactic is worth trying. Each failure in a row doubles the chances that it sits out.
+#[derive(Default)]
+struct Hope {
+    sitting_out: Cell<u32>,
+    penalty: Cell<u32>,
+}
+
+impl Hope {
+    fn is_worth_trying(&self) -> bool {
+        self.sitting_out.replace(self.sitting_out.get().saturating_sub(1)) == 0
+    }
+
+    fn record(&self, has_paid: bool) {
+        self.sitting_out.set(if has_paid { 0 } else { self.penalty.get() });
+        self.penalty.set(if has_paid { 0 } else { (2 * self.penalty.get() + 1).min(127) });
+    }
+}
+
+#[derive(Default)]
+pub struct Pace {
+    lingering: Hope,
+    spinning: Hope,
+    /// Yielding to a busy program loses a whole time slice, where a sleeper would preempt it.
+    no_yields_until: Cell<Nanoseconds>,
+    long_turns: Cell<u32>,
+    yields_since_long_turn: Cell<u32>,
+}
+
+impl Pace {
+    pub(super) fn slept(&self, duration: Nanoseconds) {
+        if duration < LINGERING && self.lingering.sitting_out.get() > 0 {
+            self.lingering.sitting_out.set(0);
+        }
+    }
+
+    fn yielded(&self, now: Nanoseconds, away: Nanoseconds, turns: u32) {
+        let calm = self.yields_since_long_turn.get();
+        self.yields_since_long_turn.set(calm.saturating_add(1));
+        if away / u64::from(turns.max(1)) > LONG_TURN {
+            self.yields_since_long_turn.set(0);
+            self.long_turns.set(if calm < 16 { (self.long_turns.get() + 1).min(8) } else { 0 });
+            if let Some(repeats) = self.long_turns.get().checked_sub(2) {
+                self.no_yields_until.set(now + (away.min(4 * MILLISECOND) << repeats));
+            }
+        }
+    }
+}
+
+/// The lingering of one call, which may span several attempts.
+#[derive(Default)]
+pub struct Linger {
+    /// When to stop, once the first attempt has failed.
+    end: Option<Nanoseconds>,
+    yields: u32,
+}
+
+impl Linger {
+    /// Waits until `has_changed` says that another attempt is worthwhile, looking every `stride`
+    /// pauses. Returns false when it is time to sleep instead.
+    pub fn until(
+        &mut self,
+        caller: &Caller,
+        stride: u32,
+        has_changed: impl Fn() -> bool,
+    ) -> Result<bool> {
+        caller.ring_now();
+        let (pace, mut now) = (&caller.pace, time::now());
+        let left = caller.time_left(now)?;
+        let begin = || if pace.lingering.is_worth_trying() { now + LINGERING.min(left) } else { 0 };
+        let end = *self.end.get_or_insert_with(begin);
+        if end == 0 {
+            return Ok(false);
+        }
+        if now < end && pace.spinning.is_worth_trying() {
+            let may_yield = now >= pace.no_yields_until.get();
+            let has_paid = spin(
+                end.min(now + if may_yield { SPINNING } else { LINGERING }),
+                stride,
+                &has_changed,
+            );
+            pace.spinning.record(has_paid);
+            if has_paid {
+                pace.lingering.record(true);
+                return Ok(true);
+            }
+        }
+        while (now < end || self.yields < LEAST_YIELDS) && caller.yield_cpu() {
+            self.yields += 1;
+            if has_changed() {
+                pace.lingering.record(true);
+                return Ok(true);
+            }
+            now = time::now();
+            caller.time_left(now)?;
+        }
+        pace.lingering.record(false);
+        self.end = Some(0);
+        Ok(false)
+    }
+}
+
+fn spin(end: Nanoseconds, stride: u32, has_changed: impl Fn() -> bool) -> bool {
+    loop {
+        for _ in 0..32u32.div_ceil(stride) {
+            (0..stride).for_each(|_| core::hint::spin_loop());
+            if has_changed() {
+                return true;
+            }
+        }
+        if time::now() >= end {
+            return false;
+        }
+    }
+}
+
+impl Caller<'_> {
+    /// Lets other threads run, unless that has lately fed a busy program. Being away for long is
+    /// fine if many of the namespace's threads had a turn meanwhile, so each CPU counts them.
+    pub(super) fn yield_cpu(&self) -> bool {
+        let start = time::now();
+        if start < self.pace.no_yields_until.get() {
+            return false;
+        }
+        let counters = &self.header().yields;
+        let counter = &counters[time::current_cpu() % counters.len()];
+        let before = counter.get();
+        counter.put(before.wrapping_add(1));
+        rustix::thread::sched_yield();
+        let now = time::now();
+        self.pace.yielded(now, now - start, counter.get().wrapping_sub(before));
+        true
+    }
+}

@@ -1,0 +1,44 @@
+//! The namespace as Linux shows it under /proc: three listings and eleven settings.
+
+mod drafts;
+mod listing;
+mod numbers;
+mod settings;
+
+pub(crate) use drafts::Drafts;
+pub use drafts::{apply_drafts, draft_behind, has_drafts, open_draft};
+pub use listing::Listing;
+pub use settings::Setting;
+
+use crate::sys::file;
+use crate::{Errno, Result};
+use rustix::fd::OwnedFd;
+use rustix::fs::{self, MemfdFlags, Mode, SealFlags, SeekFrom};
+
+/// A file in memory that holds some text as of the moment it was made.
+struct Snapshot {
+    file: OwnedFd,
+    size: u64,
+}
+
+impl Snapshot {
+    fn new() -> Result<Self> {
+        Ok(Self {
+            file: fs::memfd_create(c"sysvshim", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?,
+            size: 0,
+        })
+    }
+
+    fn append(&mut self, text: &[u8]) -> Result<()> {
+        self.size += text.len() as u64;
+        file::may_reach(self.size).or(Err(Errno::NOMEM))?;
+        file::write_all(&self.file, text)
+    }
+
+    fn finish(self) -> Result<OwnedFd> {
+        let _ = fs::fchmod(&self.file, Mode::from_raw_mode(0o444));
+        let _ =
+            fs::fcntl_add_seals(&self.file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK);
+        fs::seek(&self.file, SeekFrom::Start(0)).map(|_| self.file)
+    }
+}

@@ -1,0 +1,46 @@
+//! The namespace-wide counts of queued messages and their bytes.
+//!
+//! Each thread slot has a shard on a cache line of its own, so calls on different queues write no
+//! common line. A shard has one writer, and changes within that writer's transaction: a kill
+//! cannot separate it from the send or receive that it counts.
+
+use crate::Result;
+use crate::namespace::{Caller, View};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub struct Totals {
+    pub messages: i64,
+    pub bytes: i64,
+}
+
+impl Totals {
+    #[cfg(not(feature = "single-counter"))]
+    #[inline(always)]
+    pub fn add(self, caller: &Caller) {
+        let [messages, bytes] = &*caller.thread.shard;
+        messages.set(caller, messages.get() + self.messages);
+        bytes.set(caller, bytes.get() + self.bytes);
+    }
+
+    /// One shard for everybody, outside the transaction: neither scalable nor crash-safe.
+    #[cfg(feature = "single-counter")]
+    #[inline(always)]
+    pub fn add(self, caller: &Caller) {
+        if let Some(Ok(first)) = caller.threads().next() {
+            first.shard[0].add_atomically(self.messages);
+            first.shard[1].add_atomically(self.bytes);
+        }
+    }
+
+    /// Exact once calls have ceased. While they go on it may be off by those in flight.
+    pub fn sum(view: &View) -> Result<Self> {
+        view.threads().try_fold(Self::default(), |sum, thread| {
+            let thread = thread?;
+            if !thread.journal.is_empty() {
+                thread.if_vacant(view, || ())?;
+            }
+            let [messages, bytes] = &*thread.shard;
+            Ok(Self { messages: sum.messages + messages.get(), bytes: sum.bytes + bytes.get() })
+        })
+    }
+}

@@ -1,0 +1,53 @@
+//! The namespace's limits, with Linux's defaults.
+
+use crate::namespace::{Caller, Field, shared};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Limit {
+    MsgMax,
+    MsgMnb,
+    MsgMni,
+    SemMsl,
+    SemMns,
+    SemOpm,
+    SemMni,
+    ShmMax,
+    ShmAll,
+    ShmMni,
+    ShmRmidForced,
+}
+
+impl Limit {
+    #[inline(always)]
+    pub const fn default(self) -> i64 {
+        match self {
+            Self::MsgMax => 8192,
+            Self::MsgMnb => 16384,
+            Self::MsgMni | Self::SemMsl | Self::SemMni => 32000,
+            Self::SemMns => 32000 * 32000,
+            Self::SemOpm => 500,
+            // These two are unsigned.
+            Self::ShmMax | Self::ShmAll => (u64::MAX - (1 << 24)) as i64,
+            Self::ShmMni => 4096,
+            Self::ShmRmidForced => 0,
+        }
+    }
+}
+
+shared! {
+    pub struct Limits {
+        /// Each value exclusive-or its default, so that zeroed memory holds the defaults.
+        changes: [Field<i64>; 16],
+    }
+}
+
+impl Limits {
+    #[inline(always)]
+    pub fn get(&self, limit: Limit) -> i64 {
+        self.changes[limit as usize].get() ^ limit.default()
+    }
+
+    pub fn set(&self, caller: &Caller, limit: Limit, value: i64) {
+        self.changes[limit as usize].set(caller, value ^ limit.default());
+    }
+}

@@ -1,0 +1,224 @@
+//! `semop` and `semtimedop`.
+
+use super::set::{News, Open, SEMVMX, Set};
+use super::undo::Actor;
+use crate::namespace::{Caller, Linger, Patience, Verdict, Word, word};
+use crate::registry::{Access, Id, Limit};
+use crate::root::root;
+use crate::sys::abi::{Sembuf, Timespec};
+use crate::sys::time::{Nanoseconds, SECOND, timestamp};
+use crate::sys::user::User;
+use crate::{DAMAGED, Errno, Result};
+use core::mem::MaybeUninit;
+
+const STRIDE: u32 = 4;
+
+word!(
+    Sembuf as AtomicU64,
+    |it| u64::from(it.num) | u64::from(it.op as u16) << 16 | u64::from(it.flags as u16) << 32,
+    |bits| Sembuf { num: bits as u16, op: (bits >> 16) as i16, flags: (bits >> 32) as i16 }
+);
+
+impl Sembuf {
+    #[inline(always)]
+    pub(super) fn alters(self) -> bool {
+        self.op != 0
+    }
+
+    #[inline(always)]
+    fn is_undone(self) -> bool {
+        i32::from(self.flags) & libc::SEM_UNDO != 0 && self.alters()
+    }
+
+    #[inline(always)]
+    fn may_block(self) -> bool {
+        i32::from(self.flags) & libc::IPC_NOWAIT == 0 && self.op <= 0
+    }
+}
+
+/// The operations of one call.
+pub trait Operations: ExactSizeIterator<Item = Sembuf> + Clone {}
+impl<T: ExactSizeIterator<Item = Sembuf> + Clone> Operations for T {}
+
+/// The operation that has to wait, and the value that stopped it.
+#[derive(Clone, Copy)]
+pub struct Obstacle {
+    pub position: u32,
+    number: u16,
+    value: i32,
+}
+
+#[inline(always)]
+pub fn operate(caller: &Caller, id: Id, array: User, count: u32, timeout: User) -> Result<()> {
+    let timeout = (!timeout.is_null()).then(|| timeout.read::<Timespec>()).transpose()?;
+    if count > root(caller).limits.get(Limit::SemOpm) as u32 {
+        return Err(Errno::TOOBIG);
+    }
+    match count {
+        0 => Err(Errno::INVAL),
+        1 => run(caller, id, core::iter::once(array.read()?), timeout),
+        _ => run_many(caller, id, array, count as usize, timeout),
+    }
+}
+
+#[inline(never)]
+fn run_many(
+    caller: &Caller,
+    id: Id,
+    array: User,
+    count: usize,
+    timeout: Option<Timespec>,
+) -> Result<()> {
+    let run = |operations: &[Sembuf]| run(caller, id, operations.iter().copied(), timeout);
+    match [MaybeUninit::uninit(); Limit::SemOpm.default() as usize].get_mut(..count) {
+        Some(room) => run(array.read_slice(room)?),
+        None => array.with_copy(count, run),
+    }
+}
+
+#[inline(always)]
+fn duration(timeout: Timespec) -> Result<Nanoseconds> {
+    match (u64::try_from(timeout.seconds), timeout.nanoseconds as u64) {
+        (Ok(seconds), rest @ 0..SECOND) => Ok(seconds.saturating_mul(SECOND).saturating_add(rest)),
+        _ => Err(Errno::INVAL),
+    }
+}
+
+#[inline(always)]
+fn run(
+    caller: &Caller,
+    id: Id,
+    operations: impl Operations,
+    timeout: Option<Timespec>,
+) -> Result<()> {
+    let timeout = timeout.map_or(Ok(Nanoseconds::MAX), duration)?;
+    if timeout != Nanoseconds::MAX || operations.clone().any(Sembuf::may_block) {
+        caller.be_patient(Patience::For(timeout));
+    }
+    let set = root(caller).sets.find(caller, id)?;
+    if operations.clone().any(Sembuf::is_undone) {
+        caller.identify()?;
+    }
+    let obstacle = set.attempt(caller, id, operations.clone())?.1;
+    obstacle.map_or(Ok(()), |obstacle| set.run_when_possible(caller, id, operations, obstacle))
+}
+
+impl Set {
+    /// Performs the operations if they can all proceed. Returns with the lock still held.
+    #[inline(always)]
+    fn attempt<'a>(
+        &'a self,
+        caller: &'a Caller<'a>,
+        id: Id,
+        operations: impl Operations,
+    ) -> Result<(Open<'a>, Option<Obstacle>)> {
+        let open = self.open(caller, id)?;
+        if operations.clone().any(|operation| usize::from(operation.num) >= open.semaphores.len()) {
+            return Err(Errno::FBIG);
+        }
+        let access =
+            if operations.clone().any(Sembuf::alters) { Access::WRITE } else { Access::READ };
+        self.identity.check(caller, access)?;
+        open.settle(operations.clone().map(|operation| operation.num.into()))?;
+        let actor = Actor { thread: caller.thread, token: caller.token };
+        open.prepare(actor, operations.clone())?;
+        let obstacle = open.perform(actor, operations)?;
+        if obstacle.is_none() {
+            caller.commit();
+            open.serve_sleepers();
+        }
+        Ok((open, obstacle))
+    }
+
+    #[inline(never)]
+    fn run_when_possible(
+        &self,
+        caller: &Caller,
+        id: Id,
+        operations: impl Operations,
+        mut obstacle: Obstacle,
+    ) -> Result<()> {
+        let mut linger = Linger::default();
+        loop {
+            let watched = self.body.peek().semaphores(caller)?.get(usize::from(obstacle.number));
+            let has_changed =
+                || watched.is_none_or(|watched| watched.value.get() != obstacle.value);
+            let is_promising = linger.until(caller, STRIDE, has_changed)?;
+            let (open, Some(latest)) = self.attempt(caller, id, operations.clone())? else {
+                return Ok(());
+            };
+            obstacle = latest;
+            if !is_promising {
+                open.body.sleepers.join(
+                    caller,
+                    operations.clone().map(Word::pack),
+                    obstacle.position,
+                )?;
+                open.post_sentries();
+                drop(open);
+                if caller.sleep(|| self.open(caller, id)?.settle_all())? == Verdict::Done {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}
+
+impl Open<'_> {
+    /// Gets all the memory that [`Open::perform`] needs. Commits.
+    #[inline(always)]
+    pub fn prepare(&self, actor: Actor, operations: impl Operations) -> Result<()> {
+        self.caller.reserve(3 * operations.len() + 2)?;
+        for operation in operations.filter(|operation| operation.is_undone()) {
+            if self.adjustment_of(actor, self.semaphore(operation.num)?)?.is_none() {
+                self.add_adjustment(actor, operation.num)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies the operations in order and leaves them uncommitted, or applies none.
+    #[inline(always)]
+    pub fn perform(&self, actor: Actor, operations: impl Operations) -> Result<Option<Obstacle>> {
+        let caller = self.caller;
+        for (position, operation) in (0..).zip(operations.clone()) {
+            if !self.step(actor, operation).inspect_err(|_| caller.roll_back())? {
+                caller.roll_back();
+                let value = self.semaphore(operation.num)?.value.get();
+                let obstacle = Obstacle { position, number: operation.num, value };
+                return if operation.may_block() { Ok(Some(obstacle)) } else { Err(Errno::AGAIN) };
+            }
+        }
+        self.body.operated.set(caller, timestamp());
+        if operations.clone().any(Sembuf::alters) {
+            let is_zero = |operation: Sembuf| {
+                self.semaphore(operation.num).is_ok_and(|it| it.value.get() == 0)
+            };
+            self.announce(|| {
+                if operations.clone().any(is_zero) { News::Zeroed } else { News::Altered }
+            });
+        }
+        Ok(None)
+    }
+
+    /// Applies one operation, unless it has to wait.
+    #[inline(always)]
+    fn step(&self, actor: Actor, operation: Sembuf) -> Result<bool> {
+        let semaphore = self.semaphore(operation.num)?;
+        let value = semaphore.value.get().wrapping_add(operation.op.into());
+        if value < 0 || (value != 0 && !operation.alters()) {
+            return Ok(false);
+        }
+        if value > SEMVMX {
+            return Err(Errno::RANGE);
+        }
+        if operation.is_undone() {
+            let adjustment = self.adjustment_of(actor, semaphore)?.ok_or(DAMAGED)?;
+            let amount = i16::try_from(adjustment.amount.get().wrapping_sub(operation.op.into()));
+            adjustment.amount.set(self.caller, amount.or(Err(Errno::RANGE))?.into());
+        }
+        semaphore.value.set(self.caller, value);
+        semaphore.pid.set(self.caller, actor.thread.process.pid.get());
+        Ok(true)
+    }
+}

@@ -1,0 +1,213 @@
+//! Everything that depends on the processor. A port replaces this file and reviews `abi`.
+#![allow(unsafe_code)]
+
+use core::arch::{asm, global_asm, naked_asm};
+use libc::{c_long, c_void, ucontext_t};
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
+compile_error!("sysvshim supports x86-64 Linux with glibc");
+
+pub const PAGE: usize = 4096;
+
+/// The base-2 logarithms of the huge page sizes.
+pub const HUGE_PAGE_SHIFTS: [i32; 2] = [21, 30];
+
+/// The size of the zeroed, 64-byte aligned block that [`thread_block`] gives each thread.
+pub const THREAD_BLOCK: usize = 1280;
+
+/// How many entry points [`signal_entries`] makes, and the distance between two of them.
+pub const SIGNAL_ENTRIES: usize = 512;
+pub const SIGNAL_ENTRY_SIZE: usize = 16;
+
+// Initial-exec thread-local storage. `thread_local!` may allocate on first use.
+global_asm!(
+    ".pushsection .tbss.sysvshim_thread, \"awT\", @nobits",
+    ".balign 64",
+    ".globl sysvshim_thread",
+    ".hidden sysvshim_thread",
+    "sysvshim_thread: .zero {size}",
+    ".popsection",
+    size = const THREAD_BLOCK,
+);
+
+#[inline(always)]
+pub fn thread_block() -> *mut u8 {
+    let block;
+    // SAFETY: reads the thread pointer and the offset that the loader gave the block above.
+    unsafe {
+        asm!(
+            "mov {0}, fs:0",
+            "add {0}, [rip + sysvshim_thread@gottpoff]",
+            out(reg) block,
+            options(nostack, pure, nomem),
+        );
+    }
+    block
+}
+
+// A `memcpy` that never touches the stack, so that a fault anywhere in it can resume at the label
+// that follows it. Short copies are two overlapping moves.
+global_asm!(
+    ".pushsection .text.sysvshim_copy, \"ax\", @progbits",
+    ".balign 64",
+    ".globl sysvshim_copy, sysvshim_copy_failed",
+    ".hidden sysvshim_copy, sysvshim_copy_failed",
+    ".type sysvshim_copy, @function",
+    "sysvshim_copy:",
+    ".cfi_startproc",
+    "    mov eax, 1",
+    "    cmp rdx, 16",
+    "    ja 5f",
+    "    cmp edx, 8",
+    "    jb 2f",
+    "    mov rcx, [rsi]",
+    "    mov r8, [rsi + rdx - 8]",
+    "    mov [rdi], rcx",
+    "    mov [rdi + rdx - 8], r8",
+    "    ret",
+    "2:  cmp edx, 4",
+    "    jb 3f",
+    "    mov ecx, [rsi]",
+    "    mov r8d, [rsi + rdx - 4]",
+    "    mov [rdi], ecx",
+    "    mov [rdi + rdx - 4], r8d",
+    "    ret",
+    "3:  sub edx, 1",
+    "    jb 4f",
+    "    movzx ecx, byte ptr [rsi + rdx]",
+    "    mov [rdi + rdx], cl",
+    "    jmp 3b",
+    "4:  ret",
+    "5:  cmp rdx, 1024",
+    "    ja 7f",
+    "    sub edx, 16",
+    "    xor ecx, ecx",
+    "6:  movups xmm0, [rsi + rcx]",
+    "    movups [rdi + rcx], xmm0",
+    "    add ecx, 16",
+    "    cmp ecx, edx",
+    "    jb 6b",
+    "    movups xmm0, [rsi + rdx]",
+    "    movups [rdi + rdx], xmm0",
+    "    ret",
+    "7:  mov rcx, rdx",
+    "    rep movsb",
+    "    ret",
+    "sysvshim_copy_failed:",
+    "    xor eax, eax",
+    "    ret",
+    ".cfi_endproc",
+    ".size sysvshim_copy, . - sysvshim_copy",
+    ".popsection",
+);
+
+unsafe extern "C" {
+    /// Copies `length` bytes. Returns false if a fault handler called [`abandon_copy`].
+    #[link_name = "sysvshim_copy"]
+    pub fn guarded_copy(to: *mut u8, from: *const u8, length: usize) -> bool;
+    fn sysvshim_copy_failed();
+}
+
+/// If `context` stands inside [`guarded_copy`], makes that copy return false when it resumes.
+pub fn abandon_copy(context: &mut ucontext_t) -> bool {
+    let (start, end) = (guarded_copy as *const () as i64, sysvshim_copy_failed as *const () as i64);
+    let counter = &mut context.uc_mcontext.gregs[libc::REG_RIP as usize];
+    let inside = (start..end).contains(counter);
+    if inside {
+        *counter = end;
+    }
+    inside
+}
+
+/// Makes a system call, and returns its result or a negated errno.
+///
+/// # Safety
+/// The arguments must suit the call.
+pub unsafe fn system_call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> c_long {
+    let result;
+    // SAFETY: the kernel's calling convention; the caller vouches for the effect.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f,
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// Calls `function(argument)` on the stack that ends at `top`.
+///
+/// # Safety
+/// The memory below `top` must be unused and large enough.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack(
+    argument: *mut c_void,
+    function: unsafe extern "C" fn(*mut c_void),
+    top: *mut u8,
+) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "and rdx, -16",
+        "mov rsp, rdx",
+        "call rsi",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// Defines `$name` as a row of signal handlers. The n-th calls `$target(signal, info, context, n)`.
+#[macro_export]
+macro_rules! signal_entries {
+    ($name:ident => $target:path) => {
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".set .Lentry, 0",
+                ".rept {count}",
+                "2: mov ecx, offset .Lentry",
+                "jmp {target}@PLT",
+                ".org 2b + {size}, 0xcc",
+                ".set .Lentry, .Lentry + 1",
+                ".endr",
+                count = const $crate::sys::arch::SIGNAL_ENTRIES,
+                size = const $crate::sys::arch::SIGNAL_ENTRY_SIZE,
+                target = sym $target,
+            )
+        }
+    };
+}
+
+/// Exports the variadic C function `$name(first, ...)`, which calls `$target(first, rest)` with
+/// the remaining pointer arguments as an array. Stable Rust cannot define a variadic function.
+#[macro_export]
+macro_rules! variadic_export {
+    ($name:ident => $target:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                // Lays the register arguments just below the stack ones, over the return address.
+                "pop rax",
+                "push r9", "push r8", "push rcx", "push rdx", "push rsi",
+                "mov rsi, rsp",
+                "push rax",
+                "call {target}",
+                "pop rcx",
+                "add rsp, 40",
+                "push rcx",
+                "ret",
+                target = sym $target,
+            )
+        }
+    };
+}

@@ -1,0 +1,103 @@
+//! Files, by raw system calls. No descriptor outlives the call that opened it.
+
+use crate::{Errno, Result};
+use core::ffi::CStr;
+use core::mem::MaybeUninit;
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::{self, FlockOperation, Mode, OFlags, RawDir};
+use rustix::process::{Resource, getrlimit};
+
+/// Opens `path`, which must not end in a symbolic link.
+pub fn open(path: &CStr, flags: OFlags) -> Result<OwnedFd> {
+    fs::open(
+        path,
+        flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK,
+        Mode::RUSR | Mode::WUSR,
+    )
+}
+
+/// Creates a file that any uid may use. The directory around it decides who can reach it.
+pub fn create(path: &CStr, flags: OFlags) -> Result<OwnedFd> {
+    let file = open(path, flags | OFlags::CREATE | OFlags::EXCL)?;
+    fs::fchmod(&file, Mode::from_raw_mode(0o666))?;
+    Ok(file)
+}
+
+/// The start of a small file.
+pub fn read<'a>(path: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+    let length = rustix::io::read(open(path, OFlags::RDONLY)?, &mut *buffer)?;
+    Ok(&buffer[..length])
+}
+
+pub fn write_all(file: impl AsFd, mut bytes: &[u8]) -> Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::write(&file, bytes))?..];
+    }
+    Ok(())
+}
+
+/// Fails if a file of `size` bytes would exceed `RLIMIT_FSIZE`, where the kernel sends a signal.
+pub fn may_reach(size: u64) -> Result<()> {
+    match getrlimit(Resource::Fsize).current {
+        Some(limit) if size > limit => Err(Errno::FBIG),
+        _ => Ok(()),
+    }
+}
+
+pub fn resize(file: impl AsFd, size: u64) -> Result<()> {
+    may_reach(size)?;
+    rustix::io::retry_on_intr(|| fs::ftruncate(&file, size))
+}
+
+/// Gives real storage to a range inside the file, so that touching it cannot raise `SIGBUS`.
+pub fn back(file: impl AsFd, start: u64, length: u64) -> Result<()> {
+    rustix::io::retry_on_intr(|| fs::fallocate(&file, fs::FallocateFlags::empty(), start, length))
+}
+
+/// Takes a lock that lasts until the last descriptor and the last mapping of this open file go.
+/// Returns false if another open file holds a conflicting one.
+pub fn try_lock(file: impl AsFd, kind: Hold) -> Result<bool> {
+    let operation = match kind {
+        Hold::Shared => FlockOperation::NonBlockingLockShared,
+        Hold::Exclusive => FlockOperation::NonBlockingLockExclusive,
+    };
+    match fs::flock(file, operation) {
+        Err(Errno::WOULDBLOCK) => Ok(false),
+        result => result.map(|()| true),
+    }
+}
+
+/// Closing is not enough to unlock: another thread may have forked with the descriptor open.
+pub fn unlock(file: impl AsFd) {
+    let _ = fs::flock(file, FlockOperation::Unlock);
+}
+
+#[derive(Clone, Copy)]
+pub enum Hold {
+    Shared,
+    Exclusive,
+}
+
+/// Calls `visit` with each name in a directory, from its start.
+pub fn each_name(directory: impl AsFd, mut visit: impl FnMut(&CStr) -> Result<()>) -> Result<()> {
+    fs::seek(&directory, fs::SeekFrom::Start(0))?;
+    let mut buffer = [MaybeUninit::uninit(); 1024];
+    let mut entries = RawDir::new(directory, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let entry = entry?;
+        if !matches!(entry.file_name().to_bytes(), b"." | b"..") {
+            visit(entry.file_name())?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes a directory of plain files.
+pub fn remove_directory(path: &CStr) -> Result<()> {
+    let directory = open(path, OFlags::RDONLY | OFlags::DIRECTORY)?;
+    each_name(&directory, |name| match fs::unlinkat(&directory, name, fs::AtFlags::empty()) {
+        Err(Errno::NOENT) => Ok(()),
+        result => result,
+    })?;
+    fs::rmdir(path)
+}

@@ -1,0 +1,159 @@
+//! Asking the kernel about processes. Unsure means alive.
+
+use super::file;
+use super::text::{Text, parse};
+use crate::Errno;
+use core::ffi::CStr;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fd::OwnedFd;
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, test_kill_process};
+
+/// What tells a process from a later one with the same pid. It survives exec. Zero means unknown.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Birth {
+    /// The inode of its pidfd, which is never reused. Linux 6.9 has it.
+    pub inode: u64,
+    /// The clock tick at which it started, plus one.
+    pub tick: u64,
+}
+
+impl Birth {
+    /// The calling process's, or `None` if the kernel offers no way to follow a process.
+    pub fn own() -> Option<Self> {
+        let pid = getpid();
+        let inode = pidfd_open(pid, PidfdFlags::empty()).map_or(0, |pidfd| unique_inode(&pidfd));
+        let status = Status::read(c"/proc/self/stat").filter(|own| own.pid == pid.as_raw_pid());
+        let birth = Self { inode, tick: status.map_or(0, |own| own.tick) };
+        (birth != Self::default()).then_some(birth)
+    }
+
+    /// Whether two births with the same pid could be one process.
+    pub fn matches(self, other: Self) -> bool {
+        let known = |a, b| (a != 0 && b != 0).then_some(a == b);
+        known(self.inode, other.inode).or(known(self.tick, other.tick)).unwrap_or(true)
+    }
+}
+
+fn unique_inode(pidfd: &OwnedFd) -> u64 {
+    const PIDFS_MAGIC: i64 = 0x5049_4446;
+    let is_unique = rustix::fs::fstatfs(pidfd).is_ok_and(|system| system.f_type == PIDFS_MAGIC);
+    rustix::fs::fstat(pidfd).map_or(0, |status| if is_unique { status.st_ino } else { 0 })
+}
+
+/// Whether the process that had `pid` and `birth` still runs. A zombie does not.
+pub fn is_alive(pid: i32, birth: Birth) -> bool {
+    let Some(process) = checked(pid) else { return false };
+    let mut present = Birth::default();
+    match pidfd_open(process, PidfdFlags::empty()) {
+        Ok(pidfd) if has_exited(&pidfd) => return false,
+        Ok(pidfd) => present.inode = unique_inode(&pidfd),
+        // The last two mean that the number now belongs to a thread.
+        Err(Errno::SRCH | Errno::NOENT | Errno::INVAL) => return false,
+        Err(_) if is_gone(pid) => return false,
+        Err(_) => {}
+    }
+    match Status::of(pid) {
+        // Linux undoes a dying process's adjustments before it closes its files, so we must too.
+        Some(status) if status.is_exiting && status.threads == 1 => false,
+        Some(status) => birth.matches(Birth { tick: status.tick, ..present }),
+        None => birth.matches(present),
+    }
+}
+
+fn has_exited(pidfd: &OwnedFd) -> bool {
+    poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+}
+
+fn checked(id: i32) -> Option<Pid> {
+    Pid::from_raw(id.max(0))
+}
+
+/// Whether no thread or process has this ID.
+pub fn is_gone(id: i32) -> bool {
+    checked(id).is_none_or(|id| test_kill_process(id) == Err(Errno::SRCH))
+}
+
+/// Whether job control or a debugger has stopped this thread.
+pub fn is_stopped(thread: i32) -> bool {
+    Status::of(thread).is_some_and(|status| matches!(status.state, b'T' | b't'))
+}
+
+/// The fields that we need of `/proc/PID/stat`.
+struct Status {
+    pid: i32,
+    state: u8,
+    is_exiting: bool,
+    threads: u32,
+    tick: u64,
+}
+
+impl Status {
+    fn of(id: i32) -> Option<Self> {
+        // A /proc mounted for another PID namespace describes other processes.
+        let mut own = [0; 16];
+        let length =
+            rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self", &mut own[..]).ok()?;
+        (parse(&own[..length]) == Some(getpid().as_raw_pid())).then_some(())?;
+        Self::read(Text::<32>::format(format_args!("/proc/{id}/stat")).as_c_str())
+    }
+
+    fn read(path: &CStr) -> Option<Self> {
+        const PF_EXITING: u32 = 4;
+        let mut buffer = [0; 512];
+        let line = file::read(path, &mut buffer).ok()?;
+        let name_end = line.iter().rposition(|&byte| byte == b')')?;
+        // The manual numbers the fields from 1, and the name is the second.
+        let field = |number: usize| line[name_end..].split(|&byte| byte == b' ').nth(number - 2);
+        let state = *field(3)?.first()?;
+        Some(Self {
+            pid: parse(line.split(|&byte| byte == b' ').next()?)?,
+            state,
+            is_exiting: state == b'Z' || parse::<u32>(field(9)?)? & PF_EXITING != 0,
+            threads: parse(field(20)?)?,
+            tick: parse::<u64>(field(22)?)? + 1,
+        })
+    }
+}
+
+/// A number that differs from one boot to the next, or zero.
+pub fn boot() -> u64 {
+    let mut buffer = [0; 36];
+    let id = file::read(c"/proc/sys/kernel/random/boot_id", &mut buffer).unwrap_or_default();
+    id.iter().fold(0, |sum: u64, &byte| sum.wrapping_mul(131).wrapping_add(byte.into()))
+}
+
+/// The number of the caller's PID namespace, or zero.
+pub fn pid_space() -> u64 {
+    space(c"/proc/self/ns/pid")
+}
+
+/// Whether [`pid_space`] means anything. Some sandboxes make up a number for each look-up path.
+pub fn pid_space_is_real() -> bool {
+    pid_space() == space(c"/proc/thread-self/ns/pid")
+}
+
+fn space(link: &CStr) -> u64 {
+    let mut name = [0; 32];
+    let length = rustix::fs::readlinkat_raw(rustix::fs::CWD, link, &mut name[..]).unwrap_or(0);
+    name[..length].split(|byte| b"[]".contains(byte)).nth(1).and_then(parse).unwrap_or(0)
+}
+
+pub fn is_in_user_namespace() -> bool {
+    const INITIAL: u64 = 0xEFFF_FFFD;
+    !matches!(space(c"/proc/self/ns/user"), 0 | INITIAL)
+}
+
+/// What `uid` is outside the caller's user namespace.
+pub fn outer_uid(uid: u32) -> u32 {
+    if !is_in_user_namespace() {
+        return uid;
+    }
+    let mut buffer = [0; 512];
+    let map = file::read(c"/proc/self/uid_map", &mut buffer).unwrap_or_default();
+    let translate = |line: &[u8]| {
+        let mut numbers = line.split(u8::is_ascii_whitespace).filter_map(parse::<u32>);
+        let (inside, outside, count) = (numbers.next()?, numbers.next()?, numbers.next()?);
+        uid.checked_sub(inside).filter(|&distance| distance < count).map(|at| outside + at)
+    };
+    map.split(|&byte| byte == b'\n').find_map(translate).unwrap_or(uid)
+}
