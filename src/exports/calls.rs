@@ -1,0 +1,126 @@
+//! The twelve System V functions. None of them chains to libc, so none can reach the kernel.
+//!
+//! # Safety
+//! For each, what the program's pointers point to must be the call's to read or write as its
+//! manual says. Pointers to nothing are fine, and give `EFAULT`.
+#![allow(unsafe_code)]
+
+use crate::hooks::memory::{SPACE, rearranging};
+use crate::thread::{Cancellation, call, for_c};
+use crate::trace;
+use libc::{c_int, c_long, key_t, size_t, ssize_t};
+use sysvshim_core::namespace::Caller;
+use sysvshim_core::sys::user::User;
+use sysvshim_core::{Id, Key, Result, msg, sem, shm};
+
+/// A pointer argument. It is never dereferenced except through [`User`].
+type Address = usize;
+
+/// Runs a call, traces it, and gives its result to C.
+#[inline(always)]
+fn export<const N: usize>(
+    number: c_long,
+    arguments: [usize; N],
+    cancellation: Cancellation,
+    body: impl FnMut(&Caller) -> Result<isize>,
+) -> isize {
+    let result = call(cancellation, body);
+    if trace::is_enabled() {
+        trace::record(number, &{ arguments }, result);
+    }
+    for_c(result)
+}
+
+macro_rules! exports {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty
+        = $number:ident, $cancellation:ident, |$caller:ident| $body:expr;)*) => {
+        $(
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+                let (arguments, cancellation) = ([$($argument as usize),*], Cancellation::$cancellation);
+                export(libc::$number, arguments, cancellation, #[inline(always)] |$caller| $body) as $result
+            }
+        )*
+
+        /// Each function's name and address.
+        pub fn all() -> [(&'static str, usize); 12] {
+            [$((stringify!($name), $name as *const () as usize)),*]
+        }
+
+        /// Makes the call that has this system call number, if it is one of ours.
+        ///
+        /// # Safety
+        /// As for that call.
+        #[inline]
+        pub unsafe fn by_number(number: c_long, arguments: [usize; 6]) -> Option<c_long> {
+            match number {
+                $(libc::$number => {
+                    let [$($argument,)* ..] = arguments;
+                    // SAFETY: passed on to the caller.
+                    Some(unsafe { $name($($argument as $type),*) } as c_long)
+                })*
+                _ => None,
+            }
+        }
+    };
+}
+
+/// Only the functions below may use this, on their own arguments.
+#[inline(always)]
+fn user(address: Address) -> User {
+    // SAFETY: the program lends its pointers to the call, as this module's contract says.
+    unsafe { User::new(address) }
+}
+
+#[inline(always)]
+fn id(id: Id) -> isize {
+    id.0 as isize
+}
+
+#[inline(always)]
+fn zero((): ()) -> isize {
+    0
+}
+
+fn widen(value: c_int) -> isize {
+    value as isize
+}
+
+exports! {
+    fn msgget(key: key_t, flags: c_int) -> c_int
+        = SYS_msgget, NoPoint, |caller| msg::get(caller, Key(key), flags).map(id);
+    fn msgsnd(queue: c_int, message: Address, size: size_t, flags: c_int) -> c_int
+        = SYS_msgsnd, Point, |caller| msg::send(caller, Id(queue), user(message), size, flags).map(zero);
+    fn msgrcv(queue: c_int, message: Address, room: size_t, kind: c_long, flags: c_int) -> ssize_t
+        = SYS_msgrcv, Point, |caller| {
+            msg::receive(caller, Id(queue), user(message), room, kind, flags).map(usize::cast_signed)
+        };
+    fn msgctl(queue: c_int, command: c_int, buffer: Address) -> c_int
+        = SYS_msgctl, NoPoint, |caller| msg::control(caller, Id(queue), command, user(buffer)).map(widen);
+
+    fn semget(key: key_t, count: c_int, flags: c_int) -> c_int
+        = SYS_semget, NoPoint, |caller| sem::get(caller, Key(key), count, flags).map(id);
+    // The kernel reads only the low half of the count.
+    fn semop(set: c_int, array: Address, count: u32) -> c_int
+        = SYS_semop, NoPoint, |caller| sem::operate(caller, Id(set), user(array), count, user(0)).map(zero);
+    fn semtimedop(set: c_int, array: Address, count: u32, timeout: Address) -> c_int
+        = SYS_semtimedop, NoPoint, |caller| {
+            sem::operate(caller, Id(set), user(array), count, user(timeout)).map(zero)
+        };
+    // The variadic union travels in a register, like a fixed argument.
+    fn semctl(set: c_int, number: c_int, command: c_int, union: Address) -> c_int
+        = SYS_semctl, NoPoint, |caller| {
+            sem::control(caller, Id(set), number, command, union as c_int, user(union)).map(widen)
+        };
+
+    fn shmget(key: key_t, size: size_t, flags: c_int) -> c_int
+        = SYS_shmget, NoPoint, |caller| shm::get(caller, Key(key), size as u64, flags).map(id);
+    fn shmat(segment: c_int, address: Address, flags: c_int) -> Address
+        = SYS_shmat, NoPoint, |caller| {
+            rearranging(|| SPACE.attach(caller, Id(segment), address, flags)).map(usize::cast_signed)
+        };
+    fn shmdt(address: Address) -> c_int
+        = SYS_shmdt, NoPoint, |caller| rearranging(|| SPACE.detach(caller, address)).map(zero);
+    fn shmctl(segment: c_int, command: c_int, buffer: Address) -> c_int
+        = SYS_shmctl, NoPoint, |caller| shm::control(caller, Id(segment), command, user(buffer)).map(widen);
+}

@@ -1,0 +1,76 @@
+//! Fork. A child gets its own thread slot at its first call, and no undo adjustments; what needs
+//! doing here is to count its attachments.
+
+use super::memory::{SPACE, end_turn, take_turn};
+use crate::thread::{Cancellation, call, errno, set_errno};
+use core::cell::Cell;
+use libc::pid_t;
+use sysvshim_core::shm::Legacy;
+
+/// What the forking thread carries across the fork.
+struct Crossing {
+    legacy: Cell<Option<Legacy>>,
+    /// How many forks are under way. A signal handler can start one within another.
+    depth: Cell<u32>,
+}
+
+// SAFETY: only the thread whose turn it is touches it.
+unsafe impl Sync for Crossing {}
+
+static CROSSING: Crossing = Crossing { legacy: Cell::new(None), depth: Cell::new(0) };
+
+hooks! {
+    // Unlike `fork`, this runs no fork handlers.
+    fn _Fork() -> pid_t = |next| {
+        prepare();
+        let pid = next();
+        if pid == 0 { in_child() } else { in_parent() }
+        pid
+    };
+}
+
+pub fn register() {
+    // SAFETY: the three handlers are ours, and the library is never unloaded.
+    unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
+}
+
+extern "C" fn prepare() {
+    while take_turn().is_err() {}
+    CROSSING.depth.set(CROSSING.depth.get() + 1);
+    if SPACE.exists() && CROSSING.depth.get() == 1 {
+        let _ = call(Cancellation::NoPoint, |caller| {
+            SPACE.bequeath(caller).map(|legacy| CROSSING.legacy.set(legacy))
+        });
+    }
+}
+
+/// Ends the crossing, and returns the legacy if it was this fork's.
+fn arrive() -> Option<Legacy> {
+    CROSSING.depth.set(CROSSING.depth.get() - 1);
+    (CROSSING.depth.get() == 0).then(|| CROSSING.legacy.take()).flatten()
+}
+
+fn leave() {
+    if CROSSING.depth.get() == 0 {
+        end_turn();
+    }
+}
+
+extern "C" fn in_parent() {
+    drop(arrive());
+    leave();
+}
+
+extern "C" fn in_child() {
+    crate::process::forked();
+    super::cancel::forked();
+    SPACE.forget();
+    if let Some(legacy) = arrive() {
+        let (mut legacy, saved) = (Some(legacy), errno());
+        let _ = call(Cancellation::NoPoint, |caller| {
+            legacy.take().map_or(Ok(()), |it| SPACE.inherit(caller, it))
+        });
+        set_errno(saved);
+    }
+    leave();
+}

@@ -1,0 +1,159 @@
+//! Following attachments through `munmap`, `mremap` and `mmap` with `MAP_FIXED`.
+//!
+//! A process with no attachment pays one load. One with attachments takes a lock only when it
+//! touches one of them: allocators call these functions with their own locks held.
+
+use crate::thread::{Cancellation, Local, call, errno, set_errno};
+use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::SeqCst;
+use libc::{c_int, c_long, off_t, size_t};
+use sysvshim_core::namespace::{Phase, View};
+use sysvshim_core::shm::{OwnSpace, Rearrangement};
+use sysvshim_core::sys::arch::PAGE;
+use sysvshim_core::sys::time::{self, MICROSECOND};
+use sysvshim_core::{RESTART, Result};
+
+pub static SPACE: OwnSpace = OwnSpace::new();
+
+/// Which thread may change the attachments or fork, as the address of its state, or zero.
+static TURN: AtomicUsize = AtomicUsize::new(0);
+/// Odd while the attachments are being changed.
+static VERSION: AtomicUsize = AtomicUsize::new(0);
+
+const FAILED: usize = usize::MAX;
+
+hooks! {
+    fn munmap(start: usize, length: size_t) -> c_int = |next| {
+        unmapping(start, length, || next(start, length) as usize) as c_int
+    };
+    fn mmap | mmap64(start: usize, length: size_t, protection: c_int, flags: c_int, file: c_int, offset: off_t) -> usize = |next| {
+        mapping(start, length, flags, || next(start, length, protection, flags, file, offset))
+    };
+    // The last argument is variadic, and garbage unless the flags call for it.
+    fn mremap(start: usize, length: size_t, new_length: size_t, flags: c_int, target: usize) -> usize = |next| {
+        remapping([start, length, new_length, flags as usize, target], || next(start, length, new_length, flags, target))
+    };
+}
+
+/// Makes a raw system call with the same care as its wrapper above.
+#[inline]
+pub fn by_number(
+    number: c_long,
+    [a, b, c, d, e, _]: [usize; 6],
+    call: impl Fn() -> c_long,
+) -> c_long {
+    let call = || call() as usize;
+    (match number {
+        libc::SYS_munmap => unmapping(a, b, call),
+        libc::SYS_mmap => mapping(a, b, d as c_int, call),
+        libc::SYS_mremap => remapping([a, b, c, d, e], call),
+        _ => call(),
+    }) as c_long
+}
+
+fn pages(start: usize, length: usize) -> Range<usize> {
+    start..start.saturating_add(length).saturating_add(PAGE - 1) & !(PAGE - 1)
+}
+
+#[inline]
+fn unmapping(start: usize, length: usize, change: impl Fn() -> usize) -> usize {
+    following(&[pages(start, length)], change, |_| Rearrangement {
+        vacated: pages(start, length),
+        copied: None,
+    })
+}
+
+#[inline]
+fn mapping(start: usize, length: usize, flags: c_int, change: impl Fn() -> usize) -> usize {
+    if flags & libc::MAP_FIXED == 0 { change() } else { unmapping(start, length, change) }
+}
+
+fn remapping(
+    [start, length, new_length, flags, target]: [usize; 5],
+    change: impl Fn() -> usize,
+) -> usize {
+    let has = |flag| flags as c_int & flag != 0;
+    let replaced = if has(libc::MREMAP_FIXED) { pages(target, new_length) } else { 0..0 };
+    following(&[pages(start, length.max(1)), replaced], change, |moved_to| {
+        let (old, new) = (pages(start, length), pages(moved_to, new_length));
+        let vacated = if has(libc::MREMAP_DONTUNMAP) {
+            0..0
+        } else if moved_to == start {
+            new.end..old.end
+        } else {
+            old
+        };
+        Rearrangement { vacated, copied: Some((start, new)) }
+    })
+}
+
+/// Runs `change`. If it concerns an attachment and succeeds, records its `effect`.
+#[inline]
+fn following(
+    concerned: &[Range<usize>],
+    change: impl Fn() -> usize,
+    effect: impl Fn(usize) -> Rearrangement,
+) -> usize {
+    if !SPACE.exists()
+        || Local::own().gate.phase() != Phase::Outside
+        || !concerned.iter().any(is_attached)
+    {
+        return change();
+    }
+    let mut outcome = None;
+    let _ = call(Cancellation::NoPoint, |caller| {
+        let mut act = || {
+            let (result, _) = *outcome.get_or_insert_with(|| (change(), errno()));
+            if result == FAILED { Rearrangement::default() } else { effect(result) }
+        };
+        rearranging(|| SPACE.follow(caller, &mut act))
+    });
+    outcome.map_or_else(&change, |(result, errno)| {
+        set_errno(errno);
+        result
+    })
+}
+
+fn is_attached(range: &Range<usize>) -> bool {
+    let Some(namespace) = crate::process::open_namespace() else { return false };
+    loop {
+        let version = VERSION.load(SeqCst);
+        let answer =
+            version.is_multiple_of(2).then(|| SPACE.overlaps(&View::new(namespace), range));
+        match answer.filter(|_| VERSION.load(SeqCst) == version) {
+            Some(answer) => return answer,
+            None => time::nap(20 * MICROSECOND),
+        }
+    }
+}
+
+/// Waits for this thread's turn. Returns false if it already has it, as a fork handler does.
+pub fn take_turn() -> Result<bool> {
+    let local = Local::own();
+    let own = &raw const *local as usize;
+    loop {
+        match TURN.compare_exchange(0, own, SeqCst, SeqCst) {
+            Ok(_) => return Ok(true),
+            Err(holder) if holder == own => return Ok(false),
+            Err(_) if local.gate.is_signalled() => return Err(RESTART),
+            Err(_) => time::nap(50 * MICROSECOND),
+        }
+    }
+}
+
+pub fn end_turn() {
+    TURN.store(0, SeqCst);
+}
+
+/// Runs, inside a call, something that changes the attachments.
+pub fn rearranging<R>(change: impl FnOnce() -> Result<R>) -> Result<R> {
+    let is_new_turn = take_turn()?;
+    VERSION.fetch_add(1, SeqCst);
+    let result = change();
+    VERSION.fetch_add(1, SeqCst);
+    if is_new_turn {
+        end_turn();
+    }
+    result
+}

@@ -1,0 +1,130 @@
+//! Opening the /proc files, in every form that libc offers.
+//!
+//! The real function runs first, and its result is replaced if the path is one of ours. So a bad
+//! path pointer still gives `EFAULT`, and any other file costs only a look at its name. Merely
+//! opening the kernel's file changes nothing.
+
+use super::proc_descriptors::{open_file, open_stream};
+use super::proc_paths::ProcFile;
+use crate::thread::{errno, for_c, set_errno};
+use core::ffi::CStr;
+use libc::{AT_FDCWD, FILE, c_char, c_int, c_uint, c_void, mode_t};
+use rustix::fd::IntoRawFd;
+use sysvshim_core::Errno;
+
+type Path = *const c_char;
+
+hooks! {
+    // The mode is variadic, and garbage unless the flags call for it.
+    fn open | open64 | __open | __open64(path: Path, flags: c_int, mode: mode_t) -> c_int = |next| {
+        opened(next(path, flags, mode), AT_FDCWD, path, flags)
+    };
+    fn openat | openat64(directory: c_int, path: Path, flags: c_int, mode: mode_t) -> c_int = |next| {
+        opened(next(directory, path, flags, mode), directory, path, flags)
+    };
+    fn __open_2 | __open64_2(path: Path, flags: c_int) -> c_int = |next| opened(next(path, flags), AT_FDCWD, path, flags);
+    fn __openat_2 | __openat64_2(directory: c_int, path: Path, flags: c_int) -> c_int = |next| {
+        opened(next(directory, path, flags), directory, path, flags)
+    };
+    fn creat | creat64(path: Path, mode: mode_t) -> c_int = |next| opened(next(path, mode), AT_FDCWD, path, libc::O_WRONLY);
+
+    fn fopen | fopen64(path: Path, mode: Path) -> *mut FILE = |next| {
+        let (saved, stream) = (errno(), next(path, mode));
+        let Some(file) = recognise(!stream.is_null(), AT_FDCWD, path) else { return stream };
+        if !stream.is_null() {
+            libc::fclose(stream);
+        }
+        set_errno(saved);
+        open_stream(file, stream_flags(CStr::from_ptr(mode)), mode)
+    };
+    // A failed `freopen` closes the stream, so here the path is looked at first.
+    fn freopen | freopen64(path: Path, mode: Path, stream: *mut FILE) -> *mut FILE = |next| {
+        let Some(file) = recognise(!path.is_null(), AT_FDCWD, path) else { return next(path, mode, stream) };
+        let flags = stream_flags(CStr::from_ptr(mode));
+        let opened = open_file(file, flags);
+        let stream = next(if opened.is_ok() { c"/dev/null" } else { c"" }.as_ptr(), mode, stream);
+        match opened {
+            Ok(file) if !stream.is_null() => _ = libc::dup3(rustix::fd::AsRawFd::as_raw_fd(&file), libc::fileno(stream), flags & libc::O_CLOEXEC),
+            Ok(_) => {}
+            Err(errno) => set_errno(errno.raw_os_error()),
+        }
+        stream
+    };
+
+    fn access | eaccess | euidaccess(path: Path, mode: c_int) -> c_int = |next| accessed(next(path, mode), AT_FDCWD, path, mode);
+    fn faccessat(directory: c_int, path: Path, mode: c_int, flags: c_int) -> c_int = |next| {
+        accessed(next(directory, path, mode, flags), directory, path, mode)
+    };
+
+    fn stat | stat64 | lstat | lstat64(path: Path, status: *mut c_void) -> c_int = |next| {
+        described(AT_FDCWD, path, |path| next(path, status))
+    };
+    fn fstatat | fstatat64(directory: c_int, path: Path, status: *mut c_void, flags: c_int) -> c_int = |next| {
+        described(directory, path, |path| next(directory, path, status, flags))
+    };
+    fn statx(directory: c_int, path: Path, flags: c_int, mask: c_uint, status: *mut c_void) -> c_int = |next| {
+        described(directory, path, |path| next(directory, path, flags, mask, status))
+    };
+}
+
+/// # Safety
+/// `path` must have just been given to a function that set errno unless it `succeeded`.
+#[inline]
+unsafe fn recognise(succeeded: bool, directory: c_int, path: Path) -> Option<ProcFile> {
+    let was_read =
+        succeeded || matches!(errno(), libc::ENOENT | libc::EACCES | libc::EPERM | libc::EROFS);
+    // SAFETY: with these results, the kernel has read the whole string.
+    (was_read && !path.is_null())
+        .then(|| ProcFile::at(directory, unsafe { CStr::from_ptr(path) }))
+        .flatten()
+}
+
+/// The result of an open, or a descriptor of ours in its place.
+///
+/// # Safety
+/// As for [`recognise`].
+#[inline]
+pub unsafe fn opened(result: c_int, directory: c_int, path: Path, flags: c_int) -> c_int {
+    // SAFETY: passed on to the caller. The descriptor is one that the program has not seen yet.
+    unsafe {
+        let Some(file) = recognise(result >= 0, directory, path) else { return result };
+        if result >= 0 {
+            rustix::io::close(result);
+        }
+        for_c(open_file(file, flags).map(IntoRawFd::into_raw_fd))
+    }
+}
+
+/// # Safety
+/// As for [`recognise`].
+unsafe fn accessed(result: c_int, directory: c_int, path: Path, mode: c_int) -> c_int {
+    // SAFETY: passed on to the caller.
+    let granted = match unsafe { recognise(result == 0, directory, path) } {
+        None => return result,
+        Some(ProcFile::Listing(_)) => libc::R_OK,
+        Some(ProcFile::Setting(_)) => libc::R_OK | libc::W_OK,
+    };
+    for_c(if mode & !granted == 0 { Ok(0) } else { Err(Errno::ACCESS) })
+}
+
+/// Has the file seem to exist where the kernel lacks it, since `sysctl` looks before it opens.
+///
+/// # Safety
+/// `describe` must be a `stat` function, and `path` fit for it.
+#[inline]
+unsafe fn described(directory: c_int, path: Path, describe: impl Fn(Path) -> c_int) -> c_int {
+    let result = describe(path);
+    // SAFETY: `describe` has just failed on this path.
+    let file = (result != 0).then(|| unsafe { recognise(false, directory, path) }).flatten();
+    file.map_or(result, |file| describe(file.lookalike().as_ptr()))
+}
+
+fn stream_flags(mode: &CStr) -> c_int {
+    let letters = mode.to_bytes().split(|&byte| byte == b',').next().unwrap_or_default();
+    let access = match letters {
+        _ if letters.contains(&b'+') => libc::O_RDWR,
+        [b'r', ..] => libc::O_RDONLY,
+        _ => libc::O_WRONLY,
+    };
+    if letters.contains(&b'e') { access | libc::O_CLOEXEC } else { access }
+}

@@ -1,0 +1,94 @@
+//! Recognising the /proc files that the namespace stands in for.
+
+use core::ffi::CStr;
+use libc::c_int;
+use rustix::fd::BorrowedFd;
+use rustix::fs::{self, Mode, OFlags};
+use sysvshim_core::proc::{Listing, Setting};
+use sysvshim_core::sys::text::{Path, Text};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProcFile {
+    Listing(Listing),
+    Setting(Setting),
+}
+
+impl ProcFile {
+    pub fn all() -> impl Iterator<Item = Self> {
+        Listing::ALL.map(Self::Listing).into_iter().chain(Setting::ALL.map(Self::Setting))
+    }
+
+    fn name(self) -> &'static [u8] {
+        match self {
+            Self::Listing(listing) => listing.name().as_bytes(),
+            Self::Setting(setting) => setting.name().as_bytes(),
+        }
+    }
+
+    fn directory(self) -> &'static [u8] {
+        if matches!(self, Self::Listing(_)) { b"/proc/sysvipc" } else { b"/proc/sys/kernel" }
+    }
+
+    /// A file that every kernel has, with the same owner, mode and size.
+    pub fn lookalike(self) -> &'static CStr {
+        if matches!(self, Self::Listing(_)) {
+            c"/proc/version"
+        } else {
+            c"/proc/sys/kernel/hostname"
+        }
+    }
+
+    /// The file that `path`, relative to the descriptor `directory`, leads to. Any other path is
+    /// dismissed by its last component, with no system call.
+    #[inline]
+    pub fn at(directory: c_int, path: &CStr) -> Option<Self> {
+        let name = path.to_bytes().rsplit(|&byte| byte == b'/').next()?;
+        let is_candidate = matches!(name, [b'm' | b's', _, b'g' | b'm', ..])
+            && Self::all().any(|file| file.name() == name);
+        if is_candidate { Self::identify(directory, path, name) } else { None }
+    }
+
+    #[cold]
+    fn identify(directory: c_int, path: &CStr, name: &[u8]) -> Option<Self> {
+        let mut named = Self::all().filter(|file| file.name() == name);
+        let is_absolute = path.to_bytes().starts_with(b"/");
+        let directory =
+            if is_absolute { libc::AT_FDCWD } else { Some(directory).filter(|&it| it != -1)? };
+        // SAFETY: it is only passed to the kernel, which refuses one that is not open.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(directory) };
+        // Where the kernel has the file, that settles it, whatever links or mounts lead there.
+        if let Ok(file) =
+            fs::openat(descriptor, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            && fs::fstatfs(&file).is_ok_and(|system| system.f_type == fs::PROC_SUPER_MAGIC)
+        {
+            let is_writable = fs::fstat(&file).ok()?.st_mode & 0o200 != 0;
+            return if is_writable { named.last() } else { named.next() };
+        }
+        let base = if is_absolute { Path::new() } else { path_of(directory)? };
+        let mut whole = Path::new();
+        for component in
+            base.split(|&byte| byte == b'/').chain(path.to_bytes().split(|&byte| byte == b'/'))
+        {
+            match component {
+                b"" | b"." => {}
+                b".." => whole.truncate(whole.iter().rposition(|&byte| byte == b'/').unwrap_or(0)),
+                _ => _ = whole.push(b"/").push(component),
+            }
+        }
+        named.find(|file| {
+            whole
+                .strip_prefix(file.directory())
+                .is_some_and(|rest| rest.get(1..) == Some(name) && rest[0] == b'/')
+        })
+    }
+}
+
+fn path_of(directory: c_int) -> Option<Path> {
+    let link = match directory {
+        libc::AT_FDCWD => Text::<32>::of(b"/proc/self/cwd"),
+        _ => Text::format(format_args!("/proc/self/fd/{directory}")),
+    };
+    let mut buffer = [0; 256];
+    let length = fs::readlinkat_raw(fs::CWD, link.as_c_str(), &mut buffer[..]).ok()?;
+    Some(Path::of(&buffer[..length]))
+}

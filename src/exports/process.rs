@@ -1,0 +1,117 @@
+//! What the library knows about its process: the open namespace, and when caches went stale.
+#![allow(unsafe_code)]
+
+use crate::config::{self, Room};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use once_cell::race::OnceRef;
+use sysvshim_core::namespace::Namespace;
+use sysvshim_core::namespace::location::{Absence, Request, Store};
+use sysvshim_core::sys::time::{self, MICROSECOND};
+use sysvshim_core::{LAYOUT, RESTART, Result};
+
+/// A page that the kernel zeroes in the child of any kind of fork.
+#[repr(align(4096))]
+struct Wiped {
+    epoch: AtomicU64,
+}
+
+static WIPED: Wiped = Wiped { epoch: AtomicU64::new(0) };
+static NAMESPACE: OnceRef<Namespace> = OnceRef::new();
+/// The namespace as it was found before the process changed its uid.
+static REMEMBERED: OnceRef<Request> = OnceRef::new();
+
+/// Changes whenever what a thread has cached may be wrong. The upper half tells this process from
+/// its ancestors, and is zero until its first call. The lower half counts changes of credentials.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Epoch(pub u64);
+
+impl Epoch {
+    #[inline(always)]
+    pub fn current() -> Self {
+        Self(WIPED.epoch.load(Acquire))
+    }
+
+    pub fn process(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
+
+pub fn credentials_changed() {
+    WIPED.epoch.fetch_add(1, AcqRel);
+}
+
+/// For kernels that do not wipe the page themselves.
+pub fn forked() {
+    if NAMESPACE.get().is_some() {
+        WIPED.epoch.store(0, Release);
+    }
+}
+
+pub fn open_namespace() -> Option<&'static Namespace> {
+    NAMESPACE.get()
+}
+
+/// Readies the process for calls: at its first one, and at a forked child's first.
+pub fn begin() -> Result<(&'static Namespace, Epoch)> {
+    static PROCESSES: AtomicU32 = AtomicU32::new(0);
+    let (inherited, epoch) = (NAMESPACE.get(), Epoch::current());
+    let namespace = inherited.map_or_else(open, Ok)?;
+    if epoch.process() == 0 {
+        inherited.map_or(Ok(()), Namespace::admit_child)?;
+        let fresh = u64::from(PROCESSES.fetch_add(1, AcqRel) + 1) << 32;
+        let _ = WIPED
+            .epoch
+            .fetch_update(AcqRel, Acquire, |now| (Epoch(now).process() == 0).then_some(fresh));
+    }
+    Ok((namespace, Epoch::current()))
+}
+
+fn open() -> Result<&'static Namespace> {
+    static ROOM: Room<Namespace> = Room::new();
+    // A pid rather than a flag, since a child may be forked while its parent is opening.
+    static OPENER: AtomicI32 = AtomicI32::new(0);
+    let pid = rustix::process::getpid().as_raw_pid();
+    if OPENER.swap(pid, AcqRel) == pid {
+        time::nap(100 * MICROSECOND);
+        return Err(RESTART);
+    }
+    let config = config::get();
+    let request = REMEMBERED.get().unwrap_or(&config.request);
+    let opened =
+        config.fault.map_or_else(|| Namespace::open(request, LAYOUT, Absence::Create), Err);
+    let namespace = opened.map_err(|cause| {
+        OPENER.store(0, Release);
+        cause.report(&request.name)
+    })?;
+    // SAFETY: the page holds nothing but the epoch, for which zero is a value.
+    let _ = unsafe {
+        rustix::mm::madvise(
+            &raw const WIPED as _,
+            size_of::<Wiped>(),
+            rustix::mm::Advice::LinuxWipeOnFork,
+        )
+    };
+    crate::signals::catch_faults();
+    // SAFETY: `OPENER` admits one thread at a time, and none after one has succeeded.
+    Ok(NAMESPACE.get_or_init(|| unsafe { ROOM.fill(namespace) }))
+}
+
+/// Notes the ticket of an existing namespace, which the process cannot learn once it has another
+/// uid. This opens and creates nothing.
+pub fn remember_namespace() {
+    static ROOM: Room<Request> = Room::new();
+    static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+    let request = &config::get().request;
+    if NAMESPACE.get().is_some() || REMEMBERED.get().is_some() || request.ticket.is_some() {
+        return;
+    }
+    let Ok(name) = request.directory(Absence::Refuse) else { return };
+    let ticket = Store::enter(&name, request, Absence::Refuse).and_then(|store| store.ticket());
+    if let Ok(ticket @ Some(_)) = ticket
+        && !IS_TAKEN.swap(true, AcqRel)
+    {
+        // SAFETY: the flag lets only one thread come here.
+        let _ = REMEMBERED.set(unsafe { ROOM.fill(Request { name, ticket, ..request.clone() }) });
+    }
+}
