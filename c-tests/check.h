@@ -199,8 +199,10 @@ static inline int status_of(pid_t child) {
     munmap(done_, PAGE);                                           \
     lingering_; })
 
-#define REAP(child) EQUAL(status_of(child), 0)
-#define DIES_OF(child, signal) EQUAL(WTERMSIG(status_of(child)), signal)
+#define DIES_OF(child, signal) ({                                                                  \
+    int status_ = status_of(child);                                                                \
+    JUDGE((status_ & ~WCOREFLAG) == (signal), "a child ended with status %#x", status_); })
+#define REAP(child) DIES_OF(child, 0)
 #define KILL(child) ({ pid_t victim_ = (child); kill(victim_, SIGKILL); DIES_OF(victim_, SIGKILL); })
 
 _Noreturn static inline void linger(void) { for (;;) pause(); }
@@ -271,10 +273,11 @@ static inline int new_set(int count) { return OK(semget(IPC_PRIVATE, count, 0600
 static inline int new_segment(size_t size) { return OK(shmget(IPC_PRIVATE, size, 0600)); }
 static inline char *attach(int segment) { return OK(shmat(segment, NULL, 0)); }
 
-#define STATUS(type, call) ({ struct type status = {0}; ASSERT(call == 0); status; })
-static inline struct msqid_ds queue_status(int id) { return STATUS(msqid_ds, msgctl(id, IPC_STAT, &status)); }
-static inline struct semid_ds set_status(int id) { return STATUS(semid_ds, semctl(id, 0, IPC_STAT, &status)); }
-static inline struct shmid_ds segment_status(int id) { return STATUS(shmid_ds, shmctl(id, IPC_STAT, &status)); }
+#define STATUS(type, control, ...) \
+    ({ struct type status = {0}; ASSERT(control(__VA_ARGS__, IPC_STAT, &status) == 0); status; })
+static inline struct msqid_ds queue_status(int id) { return STATUS(msqid_ds, msgctl, id); }
+static inline struct semid_ds set_status(int id) { return STATUS(semid_ds, semctl, id, 0); }
+static inline struct shmid_ds segment_status(int id) { return STATUS(shmid_ds, shmctl, id); }
 static inline long attachments(int segment) { return segment_status(segment).shm_nattch; }
 static inline int value_of(int set, int number) { return semctl(set, number, GETVAL); }
 static inline bool is_recent(time_t moment) { return labs(time(NULL) - moment) < 1000; }
@@ -310,7 +313,12 @@ static inline int change(int set, int number, int delta, int flags) {
     semop(set, (struct sembuf[]){__VA_ARGS__}, LENGTH(((struct sembuf[]){__VA_ARGS__})))
 
 /* The three mechanisms behind one interface, for the rules that they share. */
-union status { struct ipc_perm permissions; struct msqid_ds queue; struct semid_ds set; struct shmid_ds segment; };
+union status {
+    struct ipc_perm permissions;
+    struct msqid_ds queue;
+    struct semid_ds set;
+    struct shmid_ds segment;
+};
 
 static inline int get_set(key_t key, int flags) { return semget(key, 1, flags); }
 static inline int get_segment(key_t key, int flags) { return shmget(key, 1, flags); }

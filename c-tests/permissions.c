@@ -17,9 +17,12 @@ static void create_all(int mode) {
     }
 }
 
-#define NEEDS(bits, call) \
-    ({ errno = 0; bool denied = (long)(call) == -1 && errno == EACCES; \
-       JUDGE(denied == ((granted & (bits)) != (bits)), "%s with access %o: %s", #call, granted, errno_name(errno)); })
+/* The call fails with EACCES exactly when one of these mode bits is not granted. */
+#define NEEDS(bits, call) ({                                                          \
+    int error = (long)(call) == -1 ? errno : 0;                                       \
+    bool allowed = (granted & (bits)) == (bits);                                      \
+    JUDGE(allowed ? !error || error == ENOMSG || error == EAGAIN : error == EACCES,   \
+          "%s with access %o gave %s", #call, granted, errno_name(error)); })
 
 static void expect_access(int granted) {
     union status status;
@@ -61,7 +64,8 @@ TEST(each_change_of_credentials_takes_effect_at_once) {
     NEEDS_REAL_ROOT();
     create_all(0640);
     OK(setgroups(0, NULL));
-#define WITH(change, granted) OK(change); OK(seteuid(STRANGER)); expect_access(granted); OK(seteuid(0)); expect_access(7)
+#define WITH(change, granted) \
+    OK(change), OK(seteuid(STRANGER)), expect_access(granted), OK(seteuid(0)), expect_access(7)
     WITH(setegid(ELSEWHERE), 0);
     WITH(setregid(-1, GROUP), 4);
     WITH(setresgid(GROUP, ELSEWHERE, GROUP), 0);

@@ -5,7 +5,10 @@ enum { INDEXES = 32768 };
 
 static int create(const struct mechanism *kind) { return kind->get(IPC_PRIVATE, 0600); }
 static int destroy(const struct mechanism *kind, int id) { return kind->control(id, IPC_RMID, NULL); }
-static int highest_index(const struct mechanism *kind) { return kind->control(0, kind->info, &(union status){0}); }
+
+static int highest_index(const struct mechanism *kind) {
+    return kind->control(0, kind->info, &(union status){0});
+}
 
 static void set_next_id(const struct mechanism *kind, int id) {
     ASSERT(set_sysctl(text("%s_next_id", kind->name), text("%d", id)) > 0);

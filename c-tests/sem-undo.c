@@ -101,7 +101,7 @@ TEST(it_does_not_reach_a_new_set_with_the_same_id) {
 
 TEST(a_served_sleeper_gets_its_adjustment) {
     create(0);
-    pid_t holder = BLOCK(take(NULL); linger());
+    pid_t holder = BLOCK(change(set, 0, -1, SEM_UNDO); linger());
     OK(change(set, 0, 1, 0));
     VALUE_IS(0);
     KILL(holder);
