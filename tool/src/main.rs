@@ -1,1 +1,70 @@
-fn main() {}
+//! The `sysvshim` command.
+//!
+//! It links the library's core to look after namespaces, but not its exports: `compare` needs the
+//! real kernel.
+
+mod check;
+mod cli;
+mod compare;
+mod library;
+mod list;
+mod manual;
+mod namespace;
+mod output;
+mod private;
+mod run;
+mod status;
+
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use cli::{Cli, Command};
+use library::Library;
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    if !matches!(command, Command::Probe { .. } | Command::Play(_)) {
+        private::sweep();
+    }
+    let failure = match command {
+        Command::Run(_) => ExitCode::from(run::LAUNCH_FAILED),
+        _ => ExitCode::FAILURE,
+    };
+    match execute(command) {
+        Ok(code) => code,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::complain(format_args!("{error:#}"));
+            failure
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run(arguments) => return run::run(&arguments),
+        Command::Check(choice) => return check::check(&choice),
+        Command::Compare(arguments) => return compare::compare(&arguments),
+        Command::Status(arguments) => status::status(&arguments)?,
+        Command::List { json } => list::list(json)?,
+        Command::Remove { name, force, sharing } => {
+            namespace::Namespace::choose(Some(&name), &sharing)?.remove(force)?;
+        }
+        Command::Library => {
+            output::print([Library::find()?.path().as_os_str().as_bytes(), b"\n"].concat())?;
+        }
+        Command::Completions { shell } => output::print(manual::completions(shell))?,
+        Command::Man => output::print(manual::page()?)?,
+        Command::Probe { library } => library::expect_loaded(&library)?,
+        Command::Play(role) => compare::play(&role)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}

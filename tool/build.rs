@@ -1,0 +1,40 @@
+//! Builds the copy of the library that the tool carries, since `cargo install` installs only
+//! executables.
+//!
+//! Builds in the checkout make the library anyway, so `.cargo/config.toml` turns this off for them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    let scratch = PathBuf::from(variable("OUT_DIR"));
+    let carried = scratch.join("carried.so");
+    if option_env!("SYSVSHIM_CARRY_LIBRARY") == Some("0") {
+        fs::write(carried, []).expect("the build directory is writable");
+    } else {
+        fs::copy(build_library(&scratch), carried).expect("the nested build made the library");
+    }
+}
+
+fn build_library(scratch: &Path) -> PathBuf {
+    for input in ["../src", "../Cargo.toml", "../Cargo.lock"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+    let target = variable("TARGET");
+    let status = Command::new(variable("CARGO"))
+        .args(["build", "--release", "--locked", "--package", "libsysvshim", "--target", &target])
+        // The outer Cargo holds the lock on its own directories.
+        .env("CARGO_TARGET_DIR", scratch)
+        .env("CARGO_BUILD_BUILD_DIR", scratch)
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()
+        .expect("Cargo can be started");
+    assert!(status.success(), "the nested build of the library failed");
+    scratch.join(target).join("release/libsysvshim.so")
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"))
+}

@@ -1,0 +1,144 @@
+//! The commands and their help. Each command's options are declared beside its code.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::namespace::{Choice, Sharing};
+use crate::{compare, run, status};
+
+/// Run programs on System V IPC in user space
+///
+/// sysvshim preloads a library that provides message queues, semaphores and shared memory with no
+/// help from the kernel's System V calls, no daemon and no root. The objects live in a namespace:
+/// a directory of shared files that outlives the programs.
+#[derive(Parser)]
+#[command(
+    name = "sysvshim",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  sysvshim run -- stress-ng --msg 2 --verify -t 5
+  sysvshim run --private -- make check
+  sysvshim status --watch
+  sysvshim compare --svg ids.svg"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a program, and all that it starts, on the shim
+    ///
+    /// Other preloads are kept, and signals and the exit status are the program's own. The status
+    /// is 125 if sysvshim itself fails, 126 if the program cannot be started, and 127 if it is not
+    /// found. A program that cannot be preloaded (static, Go, setuid, or built for another
+    /// architecture or C library) is run after a warning.
+    #[command(after_help = "\
+Examples:
+  sysvshim run -- ipcs
+  sysvshim run --private -- make check
+  sysvshim run --namespace big --set kernel.msgmax=65536 -- ./server
+  sysvshim run --trace=calls.log -- ipcmk --queue")]
+    Run(run::Arguments),
+
+    /// Show a namespace's objects, and who waits for or holds them
+    ///
+    /// Looking takes no lock, so it neither blocks nor delays the programs.
+    #[command(after_help = "\
+Examples:
+  sysvshim status
+  sysvshim status --watch big
+  sysvshim status --json | jq '.queues[].messages'")]
+    Status(status::Arguments),
+
+    /// List your named and private namespaces
+    #[command(after_help = "\
+Examples:
+  sysvshim list
+  sysvshim list --json | jq -r '.[] | select(.in_use) | .name'")]
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+
+    /// Remove a namespace with all its objects
+    ///
+    /// A namespace that a live process has open is refused, unless forced.
+    #[command(after_help = "\
+Examples:
+  sysvshim remove big
+  sysvshim remove --force /srv/app/ipc")]
+    Remove {
+        /// The namespace: a name, or the absolute path of a directory
+        name: OsString,
+        /// Remove it even if it is in use
+        #[arg(short, long)]
+        force: bool,
+        #[command(flatten)]
+        sharing: Sharing,
+    },
+
+    /// Verify a namespace's internal structures
+    ///
+    /// Prints each broken invariant, and exits with 1 if there is one.
+    #[command(after_help = "\
+Examples:
+  sysvshim check
+  sysvshim check /srv/app/ipc")]
+    Check(Choice),
+
+    /// Compare the shim's IDs with the kernel's, and see how soon a stale ID returns
+    ///
+    /// Plays the same creations and removals on the preloaded library and on the running kernel,
+    /// each in a fresh namespace, and exits with 1 if any result differs. It needs no root. Where
+    /// the kernel is unavailable or in the other mode, it says so and shows the shim alone.
+    #[command(after_help = "\
+A script has one statement a line, and comments that start with #:
+  create msg|sem|shm [NAME]
+  remove NAME
+  repeat COUNT
+  end
+
+Examples:
+  sysvshim compare --svg ids.svg
+  sysvshim compare --history steady --population 500
+  sysvshim compare --history random --seed 7 --json
+  sysvshim compare --script history.txt")]
+    Compare(compare::Arguments),
+
+    /// Print the library's path, for LD_PRELOAD
+    #[command(after_help = "\
+Examples:
+  LD_PRELOAD=$(sysvshim library) ipcs")]
+    Library,
+
+    /// Print a shell's completion script
+    #[command(after_help = "\
+Examples:
+  source <(sysvshim completions bash)")]
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
+
+    /// Print the manual page
+    #[command(after_help = "\
+Examples:
+  sysvshim man | man -l -")]
+    Man,
+
+    /// Succeed only if this library is preloaded
+    #[command(hide = true)]
+    Probe { library: PathBuf },
+
+    /// Be one side of a comparison
+    #[command(hide = true, subcommand)]
+    Play(compare::Role),
+}

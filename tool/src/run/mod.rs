@@ -1,0 +1,120 @@
+//! `sysvshim run`.
+//!
+//! On a lasting namespace the launcher becomes the program, pid and all. On a private one it stays
+//! as the program's parent, to remove the namespace afterwards.
+
+mod inspect;
+mod signals;
+mod supervise;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::process::CommandExt;
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueHint};
+
+use crate::library::Library;
+use crate::namespace::{Namespace, Sharing};
+use crate::output;
+use crate::private::Private;
+
+// The statuses of env(1) and timeout(1).
+pub const LAUNCH_FAILED: u8 = 125;
+const CANNOT_START: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A name, or the absolute path of a directory; created if missing
+    /// [default: $SYSVSHIM_NAMESPACE, else "default"]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<OsString>,
+    /// Use a fresh namespace, and remove it afterwards
+    #[arg(short, long, conflicts_with_all = ["namespace", "group"])]
+    private: bool,
+    /// Use 24-bit indexes, like a kernel booted with ipcmni_extend
+    #[arg(long)]
+    extend: bool,
+    /// Set one of the namespace's limits, such as kernel.msgmax=65536; may be repeated
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
+    settings: Vec<(String, String)>,
+    #[command(flatten)]
+    sharing: Sharing,
+    /// Write a line for each System V call to standard error, or append it to FILE
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "-")]
+    trace: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    program: Vec<OsString>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let library = Library::find()?;
+    let program = &arguments.program[0];
+    let mut command = Command::new(program);
+    command.args(&arguments.program[1..]);
+    if let Some(file) = &arguments.trace {
+        command.env("SYSVSHIM_TRACE", trace_destination(file)?);
+    }
+
+    let private = arguments.private.then(Private::claim).transpose()?;
+    let settings: Vec<_> = arguments.settings.iter().map(|(n, v)| (&**n, &**v)).collect();
+    library.preload(&mut command, &arguments.namespace(private.as_ref())?, &settings)?;
+
+    if let Some(warning) = inspect::warning(program) {
+        output::complain(format_args!("warning: {warning}"));
+    }
+    signals::pass_on_ignored(&mut command);
+    let outcome = if arguments.private { supervise::run(command) } else { Err(command.exec()) };
+    drop(private);
+    Ok(outcome.map_or_else(|error| not_started(program, &error), supervise::end_likewise))
+}
+
+impl Arguments {
+    fn namespace(&self, private: Option<&Private>) -> Result<Namespace> {
+        let mut namespace = match private {
+            Some(private) => Namespace::at(private.directory().to_owned())?,
+            None => Namespace::choose(self.namespace.as_deref(), &self.sharing)?,
+        };
+        if self.private {
+            namespace.options.group = None;
+        }
+        if self.extend {
+            namespace.options.extended = Some(true);
+        }
+        Ok(namespace)
+    }
+}
+
+/// Takes a name as sysctl(8) spells it, or bare.
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it like kernel.msgmax=65536")?;
+    let name = name.trim();
+    let bare = name.strip_prefix("kernel.").or(name.strip_prefix("kernel/")).unwrap_or(name);
+    Ok((bare.to_owned(), value.to_owned()))
+}
+
+/// Creates the file now, while a mistake can still be reported.
+fn trace_destination(file: &Path) -> Result<PathBuf> {
+    if file == Path::new("-") {
+        return Ok(file.to_owned());
+    }
+    let opened = File::options().append(true).create(true).open(file);
+    opened.and_then(|_| path::absolute(file)).with_context(|| {
+        format!("cannot trace to {}, so choose another file for --trace", file.display())
+    })
+}
+
+fn not_started(program: &OsStr, error: &io::Error) -> ExitCode {
+    let (status, remedy) = match error.kind() {
+        ErrorKind::NotFound => (NOT_FOUND, "check its name, its interpreter and PATH"),
+        _ => (CANNOT_START, "check that it is an executable file"),
+    };
+    output::complain(format_args!("cannot run {}: {error}; {remedy}", program.display()));
+    ExitCode::from(status)
+}

@@ -1,0 +1,140 @@
+//! The signal calls that the standard library lacks.
+#![allow(unsafe_code)]
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{io, mem, ptr};
+
+use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGKILL, SIGPIPE, c_int, pid_t, sigset_t};
+
+/// Rust ignores SIGPIPE before `main` and resets it in children, so the caller's choice has to be
+/// noted earlier still.
+static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        SIGPIPE_WAS_IGNORED.store(is_ignored(SIGPIPE), Relaxed);
+    }
+    note
+};
+
+/// A signal that was sent to the launcher.
+pub struct Received(libc::siginfo_t);
+
+/// Proof that signals wait to be taken with `next`, instead of acting.
+pub struct Blocked {
+    all: sigset_t,
+}
+
+/// Makes the program ignore the signals that our caller ignored, as it would without us.
+pub fn pass_on_ignored(command: &mut Command) {
+    let ignored = [(SIGPIPE, SIGPIPE_WAS_IGNORED.load(Relaxed)), (SIGCHLD, is_ignored(SIGCHLD))];
+    let restore = move || {
+        for (signal, _) in ignored.into_iter().filter(|&(_, ignored)| ignored) {
+            // SAFETY: ignoring a signal installs no code.
+            unsafe { libc::signal(signal, SIG_IGN) };
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only async-signal-safe calls.
+    unsafe { command.pre_exec(restore) };
+}
+
+/// Blocks every signal here, but not in the command. SIGKILL cannot be forwarded, so the kernel is
+/// asked to kill the command if we die.
+pub fn block_for(command: &mut Command) -> Blocked {
+    // SAFETY: the sets are plain data that the calls fill, and the closure makes only
+    // async-signal-safe calls.
+    unsafe {
+        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&raw mut all);
+        libc::sigprocmask(libc::SIG_BLOCK, &raw const all, &raw mut before);
+        // An ignored SIGCHLD would discard the exit status.
+        libc::signal(SIGCHLD, SIG_DFL);
+        let launcher = libc::getpid();
+        command.pre_exec(move || {
+            libc::prctl(libc::PR_SET_PDEATHSIG, SIGKILL);
+            if libc::getppid() != launcher {
+                libc::raise(SIGKILL);
+            }
+            libc::sigprocmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut());
+            Ok(())
+        });
+        Blocked { all }
+    }
+}
+
+impl Blocked {
+    pub fn next(&self) -> io::Result<Received> {
+        loop {
+            // SAFETY: `siginfo_t` is plain data, and both pointers are to live values.
+            unsafe {
+                let mut details = mem::zeroed();
+                if libc::sigwaitinfo(&raw const self.all, &raw mut details) > 0 {
+                    return Ok(Received(details));
+                }
+            }
+            let error = io::Error::last_os_error();
+            if error.kind() != io::ErrorKind::Interrupted {
+                return Err(error);
+            }
+        }
+    }
+}
+
+impl Received {
+    pub fn number(&self) -> c_int {
+        self.0.si_signo
+    }
+
+    /// The process that sent it, or `None` for the kernel.
+    pub fn sender(&self) -> Option<pid_t> {
+        // SAFETY: the codes up to SI_USER are those of signals from processes, which carry a pid.
+        (self.0.si_code <= libc::SI_USER).then(|| unsafe { self.0.si_pid() })
+    }
+
+    pub fn forward(&self, to: pid_t) {
+        // SAFETY: a signal sent with sigqueue carries a value, and neither call touches memory.
+        unsafe {
+            match self.0.si_code {
+                libc::SI_QUEUE => libc::sigqueue(to, self.number(), self.0.si_value()),
+                _ => libc::kill(to, self.number()),
+            };
+        }
+    }
+}
+
+/// Lets a blocked signal stop or end this process. Returns once continued.
+pub fn suffer(signal: c_int) {
+    // SAFETY: the set is plain data that the calls fill, and the default action installs no code.
+    unsafe {
+        let mut only = mem::zeroed();
+        libc::sigemptyset(&raw mut only);
+        libc::sigaddset(&raw mut only, signal);
+        libc::signal(signal, SIG_DFL);
+        libc::raise(signal);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &raw const only, ptr::null_mut());
+        libc::sigprocmask(libc::SIG_BLOCK, &raw const only, ptr::null_mut());
+    }
+}
+
+pub fn is_pending(signal: c_int) -> bool {
+    // SAFETY: the set is plain data that the first call fills.
+    unsafe {
+        let mut pending = mem::zeroed();
+        libc::sigpending(&raw mut pending);
+        libc::sigismember(&raw const pending, signal) == 1
+    }
+}
+
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: `sigaction` is plain data, and a null new action changes nothing.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &raw mut action);
+        action.sa_sigaction == SIG_IGN
+    }
+}

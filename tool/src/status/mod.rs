@@ -1,0 +1,65 @@
+//! `sysvshim status`.
+
+mod text;
+mod view;
+
+use std::io::{self, IsTerminal};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use sysvshim_core::admin;
+
+use crate::namespace::Choice;
+use crate::output;
+use view::View;
+pub use view::footprint;
+
+const REFRESH: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    choice: Choice,
+    /// Look again every second, until interrupted
+    #[arg(short, long)]
+    watch: bool,
+    /// Print JSON, one line for each look
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn status(arguments: &Arguments) -> Result<()> {
+    let namespace = arguments.choice.existing()?;
+    loop {
+        let snapshot = admin::snapshot(&namespace.directory, &namespace.options)?;
+        let view = View::of(&namespace.directory, snapshot);
+        if arguments.json {
+            output::print_json(&view)?;
+        } else if arguments.watch {
+            output::print(frame(&text::render(&view)))?;
+        } else {
+            output::print(text::render(&view))?;
+        }
+        if !arguments.watch {
+            return Ok(());
+        }
+        thread::sleep(REFRESH);
+    }
+}
+
+/// On a terminal, each look replaces the last, and is cut short so that its top stays in view.
+fn frame(text: &str) -> String {
+    if !io::stdout().is_terminal() {
+        return format!("{text}\n");
+    }
+    let height = rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| size.ws_row.into());
+    let lines: Vec<_> = text.lines().collect();
+    if height < 3 || lines.len() < height {
+        return format!("{CLEAR_SCREEN}{text}");
+    }
+    let (shown, hidden) = lines.split_at(height - 2);
+    format!("{CLEAR_SCREEN}{}\n... and {} more lines\n", shown.join("\n"), hidden.len())
+}

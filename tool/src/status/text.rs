@@ -1,0 +1,109 @@
+//! A namespace as tables: one for each kind of object, and one of what each process is doing.
+
+use super::view::{Object, Process, Queue, Segment, Set, View, Wish};
+use crate::output::{count, escape, size, table};
+
+const VALUES_SHOWN: usize = 12;
+
+pub fn render(view: &View) -> String {
+    let summary = format!(
+        "{}: {}, {}, {}; {} of memory; {}-bit indexes\n",
+        escape(&view.directory),
+        count(view.queues.len() as u64, "queue"),
+        count(view.sets.len() as u64, "semaphore set"),
+        count(view.segments.len() as u64, "segment"),
+        size(view.bytes),
+        if view.extended { 24 } else { 15 },
+    );
+    let mut parts = vec![
+        summary,
+        table("QUEUE\tKEY\tOWNER\tMODE\tMESSAGES\tBYTES\tLIMIT", view.queues.iter().map(queue)),
+        table("SET\tKEY\tOWNER\tMODE\tVALUES", view.sets.iter().map(set)),
+        table(
+            "SEGMENT\tKEY\tOWNER\tMODE\tSIZE\tRESIDENT\tATTACHED",
+            view.segments.iter().map(segment),
+        ),
+        table("PID\tCOMMAND\tACTIVITY", activities(view).into_iter().map(activity)),
+    ];
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+fn object(Object { id, key, uid, gid, mode }: &Object) -> String {
+    format!("{id}\t{key:#010x}\t{uid}:{gid}\t{:03o}", mode & 0o777)
+}
+
+fn queue(queue: &Queue) -> String {
+    format!("{}\t{}\t{}\t{}", object(&queue.object), queue.messages, queue.bytes, queue.limit)
+}
+
+fn set(set: &Set) -> String {
+    let mut values: Vec<_> = set.values.iter().take(VALUES_SHOWN).map(u16::to_string).collect();
+    if set.values.len() > VALUES_SHOWN {
+        values.push(format!("... ({} in all)", set.values.len()));
+    }
+    format!("{}\t{}", object(&set.object), values.join(" "))
+}
+
+fn segment(segment: &Segment) -> String {
+    format!(
+        "{}\t{}\t{}\t{}{}",
+        object(&segment.object),
+        size(segment.size),
+        size(segment.resident),
+        segment.attached.len(),
+        if segment.removed { " (removed)" } else { "" }
+    )
+}
+
+fn activity((process, doing): (&Process, String)) -> String {
+    format!("{}\t{}\t{doing}", process.pid, escape(process.command.as_deref().unwrap_or("?")))
+}
+
+fn activities(view: &View) -> Vec<(&Process, String)> {
+    let mut all = Vec::new();
+    // A running process holds a lock for nanoseconds, which is no news.
+    for lock in view.locks.iter().filter(|lock| lock.stopped) {
+        let doing = format!("is STOPPED holding the lock on {}", escape(&lock.guards));
+        all.push((&lock.process, doing + "; continue or kill it"));
+    }
+    for Queue { object, sleepers, .. } in &view.queues {
+        all.extend(sleepers.iter().map(|it| (&it.process, waiting(&it.wish, object.id))));
+    }
+    for Set { object: Object { id, .. }, sleepers, adjustments, .. } in &view.sets {
+        all.extend(sleepers.iter().map(|it| (&it.process, waiting(&it.wish, *id))));
+        all.extend(adjustments.iter().map(|it| {
+            let (amount, semaphore) = (it.amount, it.semaphore);
+            (
+                &it.process,
+                format!("holds an undo of {amount:+} on semaphore {semaphore} of set {id}"),
+            )
+        }));
+    }
+    for Segment { object, attached, .. } in &view.segments {
+        all.extend(attached.iter().map(|it| (it, format!("is attached to segment {}", object.id))));
+    }
+    all.sort_by_key(|(process, _)| process.pid);
+    all
+}
+
+fn waiting(wish: &Wish, id: i32) -> String {
+    match *wish {
+        Wish::Message { r#type, except } => {
+            let message = match r#type {
+                0 => "any message".to_owned(),
+                ..0 => format!("a message of type {} or lower", r#type.unsigned_abs()),
+                _ if except => format!("a message of any type but {type}"),
+                _ => format!("a message of type {type}"),
+            };
+            format!("waits for {message} on queue {id}")
+        }
+        Wish::Room { size } => format!("waits to send {} to queue {id}", count(size, "byte")),
+        Wish::Increase { semaphore } => {
+            format!("waits for semaphore {semaphore} of set {id} to rise")
+        }
+        Wish::Zero { semaphore } => {
+            format!("waits for semaphore {semaphore} of set {id} to be zero")
+        }
+    }
+}
