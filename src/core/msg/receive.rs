@@ -35,7 +35,7 @@ enum Attempt {
     Nothing(Position),
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn receive(
     caller: &Caller,
     id: Id,
@@ -99,7 +99,7 @@ impl Queue {
     ) -> Result<Attempt> {
         let head = self.enter(caller, &self.head, id, Access::READ)?;
         let ring = self.ring(caller)?;
-        let Some(message) = self.select(caller, &head, ring, wish.selector())? else {
+        let Some(message) = self.select(caller, &head, ring, wish)? else {
             return Ok(Attempt::Nothing(head.known_end.get()));
         };
         if message.text.len() > wish.longest {
@@ -122,7 +122,7 @@ impl Queue {
     #[inline(always)]
     fn take(&self, caller: &Caller, head: &Head, ring: Ring, message: Message) -> Result<()> {
         let (mut start, end) = (head.start.get(), head.known_end.get());
-        if ring.read(start)?.at == message.at {
+        if start == message.at || ring.read(start)?.at == message.at {
             start = message.end();
             if start != end && ring.read(start)?.is_taken() {
                 start = skip_taken(ring, start, end)?;
@@ -179,7 +179,7 @@ impl Queue {
 
     fn sleep_as_receiver(&self, caller: &Caller, id: Id, wish: Wish) -> Result<Verdict> {
         let whole = self.lock(caller, id, Access::READ)?;
-        if self.select(caller, &whole.head, self.ring(caller)?, wish.selector())?.is_some() {
+        if self.select(caller, &whole.head, self.ring(caller)?, wish)?.is_some() {
             return Ok(Verdict::Retry);
         }
         self.wake_senders(caller, &whole.head)?;

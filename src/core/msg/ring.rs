@@ -95,16 +95,14 @@ impl<'n> Ring<'n> {
 
     /// The record at `at`, or after the marker there.
     #[inline(always)]
-    pub fn read(self, at: Position) -> Result<Message<'n>> {
-        let record: &Record = cast(self.0, at as usize)?;
-        let (at, record) =
-            if record.kind.get() == WRAP { (0, cast(self.0, 0)?) } else { (at, record) };
-        Ok(Message {
-            record,
-            kind: record.kind.get(),
-            text: self.text(at, record.size.get() as usize)?,
-            at,
-        })
+    pub fn read(self, mut at: Position) -> Result<Message<'n>> {
+        let mut record: &Record = cast(self.0, at as usize)?;
+        let mut kind = record.kind.get();
+        if kind == WRAP {
+            (at, record) = (0, cast(self.0, 0)?);
+            kind = record.kind.get();
+        }
+        Ok(Message { record, kind, text: self.text(at, record.size.get() as usize)?, at })
     }
 
     /// The records in `start..end`, taken ones included.

@@ -1,7 +1,7 @@
 //! Choosing the message that a receiver asks for.
 
 use super::queue::{Head, Queue};
-use super::ring::{Message, Ring};
+use super::ring::{Message, Position, Ring};
 use crate::namespace::{Caller, Field};
 use crate::{Errno, Result};
 
@@ -76,32 +76,32 @@ impl Queue {
         caller: &Caller,
         head: &Head,
         ring: Ring<'n>,
-        selector: Selector,
+        wish: Wish,
     ) -> Result<Option<Message<'n>>> {
         let start = head.start.get();
         if start == head.known_end.get() {
-            head.known_end.put(self.end.get());
-            if start == head.known_end.get() {
+            let end = self.end.get();
+            if start == end {
                 return Ok(None);
             }
+            head.known_end.put(end);
         }
         let oldest = ring.read(start)?;
-        let is_best = selector.accepts(oldest.kind) && !matches!(selector, Selector::Lowest(_));
-        if is_best && !head.by_type.is_active() {
-            Ok(Some(oldest))
-        } else {
-            self.search(caller, head, ring, selector)
+        let is_wanted = wish.kind == 0 || (wish.kind == oldest.kind && !wish.except);
+        if is_wanted && !head.by_type.is_active() {
+            return Ok(Some(oldest));
         }
+        self.search(caller, head, ring, wish.selector())?.map(|at| ring.read(at)).transpose()
     }
 
     #[inline(never)]
-    fn search<'n>(
+    fn search(
         &self,
         caller: &Caller,
         head: &Head,
-        ring: Ring<'n>,
+        ring: Ring,
         selector: Selector,
-    ) -> Result<Option<Message<'n>>> {
+    ) -> Result<Option<Position>> {
         let (start, end, index) = (head.start.get(), self.end.get(), &head.by_type);
         head.known_end.put(end);
         let can_use_index = matches!(selector, Selector::Kind(_) | Selector::Lowest(_));
@@ -123,24 +123,23 @@ impl Queue {
             }
             result => result?,
         }
-        let position = match selector {
-            Selector::Kind(kind) if index.is_active() => index.oldest_of(caller, kind)?,
+        match selector {
+            Selector::Kind(kind) if index.is_active() => index.oldest_of(caller, kind),
             Selector::Lowest(highest) if index.is_active() => {
-                index.oldest_of_lowest(caller, highest)?
+                index.oldest_of_lowest(caller, highest)
             }
-            _ => return Ok(scan(ring, head, selector, usize::MAX)?.flatten()),
-        };
-        position.map(|at| ring.read(at)).transpose()
+            _ => scan(ring, head, selector, usize::MAX).map(Option::flatten),
+        }
     }
 }
 
 /// The answer of a plain search, or `None` if it would pass more than `limit` records.
-fn scan<'n>(
-    ring: Ring<'n>,
+fn scan(
+    ring: Ring,
     head: &Head,
     mut selector: Selector,
     limit: usize,
-) -> Result<Option<Option<Message<'n>>>> {
+) -> Result<Option<Option<Position>>> {
     let mut best = None;
     for (passed, message) in ring.records(head.start.get(), head.known_end.get()).enumerate() {
         let message = message?;
@@ -148,7 +147,7 @@ fn scan<'n>(
             return Ok(None);
         }
         if !message.is_taken() && selector.accepts(message.kind) {
-            best = Some(message);
+            best = Some(message.at);
             match selector {
                 Selector::Lowest(_) if message.kind > 1 => {
                     selector = Selector::Lowest(message.kind - 1)

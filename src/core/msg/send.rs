@@ -19,7 +19,7 @@ struct Outgoing {
     size: usize,
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn send(caller: &Caller, id: Id, buffer: User, size: usize, flags: i32) -> Result<()> {
     let message = Outgoing { kind: buffer.read()?, text: buffer.skip(size_of::<i64>()), size };
     if size as u64 > root(caller).limits.get(Limit::MsgMax) as u64 || id.0 < 0 || message.kind < 1 {
@@ -37,7 +37,7 @@ pub fn send(caller: &Caller, id: Id, buffer: User, size: usize, flags: i32) -> R
         }
     });
     // Linux copies the text before it looks at the queue, so a fault outranks every later error.
-    result.or_else(|errno| message.text.probe(size).and(Err(errno)))
+    result.map_err(|errno| message.text.probe(size).err().unwrap_or(errno))
 }
 
 impl Queue {
@@ -75,7 +75,7 @@ impl Queue {
         let Some(at) = place().or_else(look_again) else { return Ok(false) };
         let stored = ring.begin(end, at, message.kind, message.size)?;
         message.text.read_bytes(stored.text)?;
-        tail.sent.set(caller, tail.sent.get().with(message.size));
+        tail.sent.update(caller, |sent| sent.with(message.size));
         tail.stamp.set(caller, caller.pid, timestamp());
         Totals { messages: 1, bytes: message.size as i64 }.add(caller);
         self.end.publish(caller, stored.end());

@@ -171,6 +171,14 @@ impl<T: Word> Field<T> {
         }
     }
 
+    /// Like [`Field::set`], for a value that nearly always differs.
+    #[inline(always)]
+    pub fn update(&self, caller: &Caller, change: impl FnOnce(T) -> T) {
+        let old = self.0.read();
+        caller.record(&self.0, old);
+        self.0.write(change(T::unpack(old)).pack());
+    }
+
     /// Changes the value and, by that same store, commits the transaction. This is for fields that
     /// are read without their lock, and so cannot be taken back. The value must be a new one.
     #[inline(always)]

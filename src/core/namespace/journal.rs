@@ -14,7 +14,7 @@
 
 use super::field::Storage;
 use super::thread::Thread;
-use super::{Caller, Field, Link, Offset, View, shared};
+use super::{Caller, Field, Link, Offset, Shared, View, shared};
 use crate::{DAMAGED, Result};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -63,14 +63,21 @@ impl Journal {
         self.length.get() == 0
     }
 
-    #[inline(always)]
     fn entry<'a>(&'a self, view: &View<'a>, at: u32) -> Result<&'a Entry> {
-        self.entries.get(at as usize).map_or_else(|| self.spilled(view, at - INLINE), Ok)
+        let spilled = || {
+            view.array(&self.spill, self.spill_length.get())?
+                .get((at - INLINE) as usize)
+                .ok_or(DAMAGED)
+        };
+        self.entries.get(at as usize).map_or_else(spilled, Ok)
     }
 
-    #[cold]
-    fn spilled<'a>(&self, view: &View<'a>, at: u32) -> Result<&'a Entry> {
-        view.array(&self.spill, self.spill_length.get())?.get(at as usize).ok_or(DAMAGED)
+    /// Writes the entry that follows the first `length`, and only then counts it.
+    #[inline(always)]
+    fn fill(&self, entry: &Entry, length: u32, place: u64, old: u64) {
+        entry.place.put(place);
+        entry.old.put(old);
+        self.length.put(length + 1);
     }
 
     #[inline(never)]
@@ -113,23 +120,33 @@ impl Journal {
 
 impl Caller<'_> {
     #[inline(always)]
-    fn append<S: Storage + super::Shared>(&self, field: &S, old: u64, flags: u64) {
-        let journal = &self.thread.journal;
-        let length = journal.length.get();
+    fn append<S: Storage + Shared>(&self, field: &S, old: u64, flags: u64) {
+        let (journal, address) = (&self.thread.journal, &raw const *field as usize);
+        let (length, flags) =
+            (journal.length.get(), flags | if size_of::<S>() == 8 { WIDE } else { 0 });
+        match (journal.entries.get(length as usize), self.position_in_window(address)) {
+            (Some(entry), Some(position)) => {
+                journal.fill(entry, length, position as u64 | flags, old)
+            }
+            _ => self.append_slowly(address, old, flags),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_slowly(&self, address: usize, old: u64, flags: u64) {
+        let (journal, length) = (&self.thread.journal, self.thread.journal.length.get());
         let entry = journal.entry(self, length).expect("a transaction within its reservation");
-        let width = if size_of::<S>() == 8 { WIDE } else { 0 };
-        entry.place.put(self.position(field) as u64 | width | flags);
-        entry.old.put(old);
-        journal.length.put(length + 1);
+        journal.fill(entry, length, self.position_in_any_window(address) as u64 | flags, old);
     }
 
     #[inline(always)]
-    pub(super) fn record<S: Storage + super::Shared>(&self, field: &S, old: u64) {
+    pub(super) fn record<S: Storage + Shared>(&self, field: &S, old: u64) {
         self.append(field, old, 0);
     }
 
     #[inline(always)]
-    pub(super) fn record_commit_point<S: Storage + super::Shared>(&self, field: &S, old: u64) {
+    pub(super) fn record_commit_point<S: Storage + Shared>(&self, field: &S, old: u64) {
         self.append(field, old, COMMIT_POINT);
     }
 
@@ -145,9 +162,15 @@ impl Caller<'_> {
     /// Takes back every change since the last commit.
     #[inline(always)]
     pub fn roll_back(&self) {
-        if !self.thread.journal.is_empty() {
-            self.thread.journal.roll_back(self).expect("entries that this thread wrote");
+        if !self.thread.journal.is_empty() || self.holds_heap.get() {
+            self.abort();
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn abort(&self) {
+        self.thread.journal.roll_back(self).expect("entries that this thread wrote");
         if self.holds_heap.get() {
             self.release_heap(false);
         }

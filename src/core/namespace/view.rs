@@ -138,7 +138,10 @@ impl<'n> View<'n> {
         let start = (self.base.get() + at) as *const T;
         // SAFETY: it is aligned, inside a window that lives as long as the namespace, and any
         // bytes are a `Shared` value.
-        let slice = || unsafe { core::slice::from_raw_parts(start, count) };
+        let slice = || unsafe {
+            core::hint::assert_unchecked(!start.is_null());
+            core::slice::from_raw_parts(start, count)
+        };
         if at.is_multiple_of(align_of::<T>()) { Ok(slice()) } else { Err(DAMAGED) }
     }
 
@@ -172,12 +175,16 @@ impl<'n> View<'n> {
     #[inline(always)]
     pub fn position<T: Shared>(&self, value: &T) -> usize {
         let address = &raw const *value as usize;
-        let position = address.wrapping_sub(self.base.get());
-        if position < self.limit.get() { position } else { self.position_in_alias(address) }
+        self.position_in_window(address).unwrap_or_else(|| self.position_in_any_window(address))
+    }
+
+    #[inline(always)]
+    pub(super) fn position_in_window(&self, address: usize) -> Option<usize> {
+        Some(address.wrapping_sub(self.base.get())).filter(|&position| position < self.limit.get())
     }
 
     #[cold]
-    fn position_in_alias(&self, address: usize) -> usize {
+    pub(super) fn position_in_any_window(&self, address: usize) -> usize {
         let inside = |(_, base, length)| Some(address.wrapping_sub(base)).filter(|&at| at < length);
         self.namespace.windows.all().find_map(inside).expect("a reference into the namespace")
     }

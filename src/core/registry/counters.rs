@@ -18,8 +18,8 @@ impl Totals {
     #[inline(always)]
     pub fn add(self, caller: &Caller) {
         let [messages, bytes] = &*caller.thread.shard;
-        messages.set(caller, messages.get() + self.messages);
-        bytes.set(caller, bytes.get() + self.bytes);
+        messages.update(caller, |sum| sum + self.messages);
+        bytes.update(caller, |sum| sum + self.bytes);
     }
 
     /// One shard for everybody, outside the transaction: neither scalable nor crash-safe.

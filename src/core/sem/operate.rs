@@ -48,7 +48,7 @@ pub struct Obstacle {
     value: i32,
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn operate(caller: &Caller, id: Id, array: User, count: u32, timeout: User) -> Result<()> {
     let timeout = (!timeout.is_null()).then(|| timeout.read::<Timespec>()).transpose()?;
     if count > root(caller).limits.get(Limit::SemOpm) as u32 {

@@ -61,16 +61,16 @@ global_asm!(
     "    cmp edx, 8",
     "    jb 2f",
     "    mov rcx, [rsi]",
-    "    mov r8, [rsi + rdx - 8]",
+    "    mov rsi, [rsi + rdx - 8]",
     "    mov [rdi], rcx",
-    "    mov [rdi + rdx - 8], r8",
+    "    mov [rdi + rdx - 8], rsi",
     "    ret",
     "2:  cmp edx, 4",
     "    jb 3f",
     "    mov ecx, [rsi]",
-    "    mov r8d, [rsi + rdx - 4]",
+    "    mov esi, [rsi + rdx - 4]",
     "    mov [rdi], ecx",
-    "    mov [rdi + rdx - 4], r8d",
+    "    mov [rdi + rdx - 4], esi",
     "    ret",
     "3:  sub edx, 1",
     "    jb 4f",
@@ -102,15 +102,33 @@ global_asm!(
 );
 
 unsafe extern "C" {
-    /// Copies `length` bytes. Returns false if a fault handler called [`abandon_copy`].
-    #[link_name = "sysvshim_copy"]
-    pub fn guarded_copy(to: *mut u8, from: *const u8, length: usize) -> bool;
+    fn sysvshim_copy();
     fn sysvshim_copy_failed();
 }
 
-/// If `context` stands inside [`guarded_copy`], makes that copy return false when it resumes.
+/// Copies `length` bytes. Returns false if a fault handler called [`abandon_copy`].
+///
+/// # Safety
+/// Whatever is mapped in the `length` bytes at `to` may be overwritten.
+#[inline(always)]
+pub unsafe fn guarded_copy(to: *mut u8, from: *const u8, length: usize) -> bool {
+    let copied: u32;
+    // SAFETY: these are all the registers that the routine changes. Naming them, rather than
+    // making a C call, lets the caller keep its own values in the others.
+    unsafe {
+        asm!(
+            "call sysvshim_copy",
+            inout("rdi") to => _, inout("rsi") from => _, inout("rdx") length => _,
+            out("eax") copied, out("rcx") _, out("xmm0") _,
+        );
+    }
+    copied != 0
+}
+
+/// If `context` stands inside a guarded copy, makes that copy return false when it resumes.
 pub fn abandon_copy(context: &mut ucontext_t) -> bool {
-    let (start, end) = (guarded_copy as *const () as i64, sysvshim_copy_failed as *const () as i64);
+    let (start, end) =
+        (sysvshim_copy as *const () as i64, sysvshim_copy_failed as *const () as i64);
     let counter = &mut context.uc_mcontext.gregs[libc::REG_RIP as usize];
     let inside = (start..end).contains(counter);
     if inside {

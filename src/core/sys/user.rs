@@ -92,6 +92,7 @@ impl User {
     }
 
     /// Fails if reading `length` bytes would.
+    #[inline(never)]
     pub fn probe(self, length: usize) -> Result<()> {
         let pages = (0..length).step_by(PAGE).chain(length.checked_sub(1));
         pages.into_iter().try_for_each(|at| self.skip(at).read::<u8>().map(drop))
