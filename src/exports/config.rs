@@ -50,8 +50,10 @@ fn capture() -> &'static Config {
     static ROOM: Room<Config> = Room::new();
     static IS_TAKEN: AtomicBool = AtomicBool::new(false);
     if !IS_TAKEN.swap(true, AcqRel) {
+        let list =
+            Some(environment()).filter(|list| !list.is_null()).unwrap_or_else(first_environment);
         // SAFETY: the C environment is a list of strings, and they are copied before we return.
-        let variable = |name: &str| unsafe { variable(environment(), name) };
+        let variable = |name: &str| unsafe { variable(list, name) };
         let mut config = Config::default();
         config.fault = config.request.read(variable).err();
         config.trace.push(variable("SYSVSHIM_TRACE").unwrap_or_default());
@@ -76,6 +78,16 @@ pub fn environment() -> Strings {
     }
     // SAFETY: reads libc's variable by value.
     unsafe { environ }
+}
+
+/// The environment that the kernel passed, for calls that come before libc has set its variable.
+fn first_environment() -> Strings {
+    unsafe extern "C" {
+        static __libc_stack_end: *const usize;
+    }
+    // SAFETY: the loader points this at the argument count, which the arguments, a null pointer
+    // and the environment follow.
+    unsafe { __libc_stack_end.add(*__libc_stack_end + 2).cast() }
 }
 
 /// # Safety

@@ -8,7 +8,7 @@ use libc::c_long;
 use rustix::fs::{Mode, OFlags};
 use sysvshim_core::Result;
 use sysvshim_core::sys::abi::{Sembuf, Timespec};
-use sysvshim_core::sys::file;
+use sysvshim_core::sys::file::{self, File};
 use sysvshim_core::sys::text::{Escaped, Text, warn};
 use sysvshim_core::sys::user::User;
 
@@ -223,7 +223,7 @@ fn emit(line: &[u8]) {
     }
     let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY;
     let file = rustix::fs::open(path.as_c_str(), flags, Mode::RUSR | Mode::WUSR);
-    if let Err(errno) = file.and_then(|file| file::write_all(file, line)) {
+    if let Err(errno) = file.and_then(|file| file::write_all(File::from(file), line)) {
         let errno = Shown::Choice(errno.raw_os_error() as usize, ERRNOS);
         warn(format_args!(
             "cannot trace to {} ({errno}); make it writable, or trace to stderr",

@@ -14,10 +14,9 @@
 use super::Cause;
 use super::cause::failed_to;
 use crate::Errno;
-use crate::sys::file::{self, Hold};
+use crate::sys::file::{self, File, Hold};
 use crate::sys::process::{is_in_user_namespace, outer_uid};
 use crate::sys::text::{Path, Text, parse};
-use rustix::fd::OwnedFd;
 use rustix::fs::{self, FileType, Gid, Mode, OFlags, Stat};
 
 const TICKET_LENGTH: usize = 32;
@@ -192,7 +191,7 @@ fn vet_ancestors(directory: &Path, group: Option<u32>, absence: Absence) -> Resu
 /// A namespace's `store` directory, checked and open.
 pub struct Store {
     pub path: Path,
-    directory: OwnedFd,
+    directory: File,
 }
 
 impl Store {

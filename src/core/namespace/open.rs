@@ -9,11 +9,10 @@ use super::location::{Absence, Request, STATE, Store};
 use super::view::Windows;
 use super::{Cause, GRANULE, View, digest};
 use crate::Errno;
-use crate::sys::file::{self, Hold};
+use crate::sys::file::{self, File, Hold};
 use crate::sys::process;
 use crate::sys::text::{Path, Text};
 use crate::sys::time::{self, MILLISECOND};
-use rustix::fd::OwnedFd;
 use rustix::fs::{self, FileType, OFlags, Stat};
 use rustix::mm::MapFlags;
 
@@ -30,7 +29,7 @@ pub struct Namespace {
 
 /// A namespace's state file, found and opened but not yet looked into.
 pub struct Found {
-    pub state: OwnedFd,
+    pub state: File,
     files: Path,
     directory_length: usize,
 }
@@ -226,7 +225,7 @@ impl Namespace {
         }
     }
 
-    pub(super) fn reopen(&self) -> crate::Result<OwnedFd> {
+    pub(super) fn reopen(&self) -> crate::Result<File> {
         let state = file::open(self.files.join(STATE).as_c_str(), OFlags::RDWR).and_then(|state| {
             if identity(&fs::fstat(&state)?) == self.identity {
                 Ok(state)

@@ -15,7 +15,8 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use rustix::fd::{AsRawFd, OwnedFd};
+
+use crate::sys::file::File;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 #[derive(Default)]
@@ -38,7 +39,7 @@ fn lengths(size: usize) -> [usize; 2] {
 
 impl Windows {
     /// Maps `size` bytes. A private mapping keeps all changes in this process.
-    pub fn map(file: &OwnedFd, size: usize, sharing: MapFlags) -> Result<Self> {
+    pub fn map(file: &File, size: usize, sharing: MapFlags) -> Result<Self> {
         const ELBOW_ROOM: usize = 128 << 30;
         let far = (Self::map as *const () as usize).saturating_sub(ELBOW_ROOM) & !(PAGE - 1);
         let (protection, flags) =
@@ -70,7 +71,7 @@ impl Windows {
     }
 
     /// The base and length of a window that shows at least `size` bytes.
-    fn cover(&self, size: usize, reopen: impl Fn() -> Result<OwnedFd>) -> Option<(usize, usize)> {
+    fn cover(&self, size: usize, reopen: impl Fn() -> Result<File>) -> Option<(usize, usize)> {
         let (window, base, length) = self.all().max_by_key(|&(_, _, length)| length)?;
         if length >= size {
             return Some((base, length));
@@ -83,7 +84,7 @@ impl Windows {
             }
         }
         let file = reopen().ok()?;
-        let map = |&length| memmap2::MmapOptions::new().len(length).map_raw(file.as_raw_fd()).ok();
+        let map = |&length| memmap2::MmapOptions::new().len(length).map_raw(file.raw()).ok();
         let alias = lengths(size).iter().find_map(map)?;
         let window = self.add(alias.as_ptr() as usize, alias.len())?;
         core::mem::forget(alias);

@@ -7,10 +7,10 @@
 use super::Setting;
 use crate::namespace::{Caller, Field, View, digest, shared};
 use crate::root::root;
-use crate::sys::file::{self, Hold};
+use crate::sys::file::{self, File, Hold};
 use crate::sys::text::{Escaped, warn};
 use crate::{Errno, Result};
-use rustix::fd::{AsFd, OwnedFd};
+use rustix::fd::AsFd;
 use rustix::fs::{self, OFlags, SeekFrom};
 
 shared! {
@@ -32,6 +32,19 @@ shared! {
 }
 
 impl Drafts {
+    /// Empties a draft, and gives it the present value if `file` can read. Keeps the position.
+    fn reset(&self, caller: &Caller, setting: Setting, file: impl AsFd) -> Result<()> {
+        let (draft, position, mut text) =
+            (&self.drafts[setting as usize], fs::tell(&file)?, setting.text(caller)?);
+        if !is_readable(&file)? || file::may_reach(text.len() as u64).is_err() {
+            text.truncate(0);
+        }
+        file::resize(&file, 0)?;
+        draft.applied.put(text.len() as u64);
+        draft.file.put(identity(&file)?);
+        file::write_all(&file, &text)?;
+        fs::seek(&file, SeekFrom::Start(position)).map(drop)
+    }
     fn open_ones(&self) -> impl Iterator<Item = (Setting, &Draft)> {
         let open = self.open.get();
         Setting::ALL
@@ -62,30 +75,31 @@ pub fn draft_behind(view: &View, file: impl AsFd) -> Option<Setting> {
 }
 
 /// Opens a setting for writing. If `readable`, the file starts with the present value.
-pub fn open_draft(caller: &Caller, setting: Setting, readable: bool) -> Result<OwnedFd> {
+pub fn open_draft(caller: &Caller, setting: Setting, readable: bool) -> Result<File> {
     let drafts = root(caller).settings.lock(caller)?;
-    let (path, draft) =
-        (caller.namespace.file("draft", setting as u64), &drafts.drafts[setting as usize]);
+    let path = caller.namespace.file("draft", setting as u64);
     let flags = OFlags::APPEND | if readable { OFlags::RDWR } else { OFlags::WRONLY };
     let file =
         file::open(path.as_c_str(), flags).or_else(|_| file::create(path.as_c_str(), flags))?;
-    let is_in_use = drafts.open_ones().any(|(open, _)| open == setting);
-    if !is_in_use {
-        let mut text = setting.text(caller)?;
-        text.truncate(if readable && file::may_reach(text.len() as u64).is_ok() {
-            text.len()
-        } else {
-            0
-        });
-        file::resize(&file, 0)?;
-        file::write_all(&file, &text)?;
-        fs::seek(&file, SeekFrom::Start(0))?;
-        draft.applied.put(text.len() as u64);
-        draft.file.put(identity(&file)?);
+    if readable || !drafts.open_ones().any(|(open, _)| open == setting) {
+        drafts.reset(caller, setting, &file)?;
     }
     file::try_lock(&file, Hold::Shared)?;
     drafts.open.put(drafts.open.get() | 1 << setting as u32);
     Ok(file)
+}
+
+/// Puts the present value into an open draft, if it can be read.
+pub fn refill_draft(caller: &Caller, setting: Setting, file: impl AsFd) -> Result<()> {
+    if is_readable(&file)? {
+        root(caller).settings.lock(caller)?.reset(caller, setting, file)
+    } else {
+        Ok(())
+    }
+}
+
+fn is_readable(file: impl AsFd) -> Result<bool> {
+    Ok(fs::fcntl_getfl(file)?.contains(OFlags::RDWR))
 }
 
 #[cold]
@@ -107,7 +121,7 @@ pub fn apply_drafts(caller: &Caller) -> Result<()> {
 }
 
 /// Returns whether the draft has no writers left.
-fn apply(caller: &Caller, setting: Setting, draft: &Draft, file: &OwnedFd) -> Result<bool> {
+fn apply(caller: &Caller, setting: Setting, draft: &Draft, file: &File) -> Result<bool> {
     let is_finished = file::try_lock(file, Hold::Exclusive)?;
     file::unlock(file);
     let mut buffer = [0; 512];

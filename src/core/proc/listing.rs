@@ -9,8 +9,8 @@ use crate::registry::{Access, Id};
 use crate::root::root;
 use crate::shm::Table;
 use crate::sys::abi::IpcPerm;
+use crate::sys::file::File;
 use crate::{Errno, Result};
-use rustix::fd::OwnedFd;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Listing {
@@ -35,7 +35,7 @@ impl Listing {
     }
 
     #[inline(never)]
-    pub fn open(self, caller: &Caller) -> Result<OwnedFd> {
+    pub fn open(self, caller: &Caller) -> Result<File> {
         let mut page = Page { snapshot: Snapshot::new()?, text: [b' '; _], length: 0 };
         page.snapshot.append(self.heading())?;
         match self {

@@ -7,10 +7,10 @@ use crate::registry::{Id, Limit, Numbering};
 use crate::root::root;
 use crate::shm::Table;
 use crate::sys::arch::PAGE;
+use crate::sys::file::File;
 use crate::sys::text::Text;
 use crate::{Errno, Result};
 use core::fmt::Write;
-use rustix::fd::OwnedFd;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Setting {
@@ -115,7 +115,7 @@ impl Setting {
         Ok(text)
     }
 
-    pub fn open(self, caller: &Caller) -> Result<OwnedFd> {
+    pub fn open(self, caller: &Caller) -> Result<File> {
         let text = root(caller).settings.lock(caller).and_then(|_settings| self.text(caller))?;
         let mut snapshot = Snapshot::new()?;
         snapshot.append(&text)?;

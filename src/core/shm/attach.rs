@@ -7,12 +7,11 @@ use crate::namespace::{Caller, Offset, Thread, View};
 use crate::registry::{Access, Id, Object};
 use crate::root::root;
 use crate::sys::arch::PAGE;
-use crate::sys::file;
+use crate::sys::file::{self, File};
 use crate::{DAMAGED, Errno, Result};
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::sync::atomic::{AtomicI32, AtomicU32};
-use rustix::fd::OwnedFd;
 use rustix::fs::OFlags;
 use rustix::mm::ProtFlags;
 
@@ -27,7 +26,7 @@ pub struct OwnSpace {
 /// The record and token that await a child about to be forked.
 pub struct Legacy {
     space: Offset<Space>,
-    token: OwnedFd,
+    token: File,
 }
 
 /// What a call like `munmap` or `mremap` did.
@@ -63,7 +62,7 @@ impl OwnSpace {
         offset.and_then(|_| spaces.find(|space| space.map_or(true, is_ours))).transpose()
     }
 
-    fn adopt(&self, caller: &Caller, space: &Space, token: OwnedFd) -> Result<()> {
+    fn adopt(&self, caller: &Caller, space: &Space, token: File) -> Result<()> {
         space::pin(caller, token)?;
         let is_leader = |thread: &Thread| thread.tid.get() == caller.pid;
         space.pid.put(caller.pid);

@@ -9,12 +9,11 @@
 use super::segment::Segment;
 use crate::namespace::{Field, Link, Offset, Token, View, shared};
 use crate::sys::arch::PAGE;
-use crate::sys::file::{self, Hold};
+use crate::sys::file::{self, File, Hold};
 use crate::sys::text::Path;
 use crate::sys::time::{self, MICROSECOND};
 use crate::{Errno, Result};
 use core::ops::Range;
-use rustix::fd::OwnedFd;
 use rustix::fs::OFlags;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
@@ -63,7 +62,7 @@ impl Space {
         view.namespace.file("token", view.link(self).map_or(0, Offset::granules).into())
     }
 
-    pub fn take_token(&self, view: &View) -> Result<OwnedFd> {
+    pub fn take_token(&self, view: &View) -> Result<File> {
         let token =
             file::create(self.token_file(view).as_c_str(), OFlags::RDONLY).and_then(|token| {
                 file::try_lock(&token, Hold::Exclusive)?.then_some(token).ok_or(Errno::AGAIN)
@@ -104,7 +103,7 @@ impl Space {
 }
 
 /// Keeps the token for the life of this address space, with no descriptor.
-pub fn pin(view: &View, token: OwnedFd) -> Result<()> {
+pub fn pin(view: &View, token: File) -> Result<()> {
     // Beside the namespace's own mapping, it takes no address that the program means to attach at.
     let hint = (&raw const *view.header() as usize).saturating_sub(2 * PAGE);
     // SAFETY: the address is only a hint, and the page is never touched.
@@ -116,7 +115,7 @@ pub fn pin(view: &View, token: OwnedFd) -> Result<()> {
 
 /// Maps a segment's file as `shmat` asks.
 pub fn map(
-    file: OwnedFd,
+    file: File,
     address: Option<usize>,
     length: usize,
     protection: ProtFlags,

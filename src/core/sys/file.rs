@@ -1,23 +1,72 @@
 //! Files, by raw system calls. No descriptor outlives the call that opened it.
+#![allow(unsafe_code)]
 
 use crate::{Errno, Result};
 use core::ffi::CStr;
-use core::mem::MaybeUninit;
-use rustix::fd::{AsFd, OwnedFd};
+use core::mem::{ManuallyDrop, MaybeUninit};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use rustix::fs::{self, FlockOperation, Mode, OFlags, RawDir};
+use rustix::io::DupFlags;
 use rustix::process::{Resource, getrlimit};
 
+/// An open file. `OwnedFd` would close it through libc, where a pending cancellation would strike.
+pub struct File(RawFd);
+
+impl File {
+    pub fn raw(&self) -> RawFd {
+        self.0
+    }
+
+    /// Makes the descriptor `target` show this file instead of its own.
+    pub fn copy_onto(&self, target: impl AsFd, close_on_exec: bool) -> Result<()> {
+        // SAFETY: it is never dropped, and `dup3` leaves the number open.
+        let mut target =
+            ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(target.as_fd().as_raw_fd()) });
+        rustix::io::dup3(
+            self,
+            &mut target,
+            if close_on_exec { DupFlags::CLOEXEC } else { DupFlags::empty() },
+        )
+    }
+
+    /// Hands the descriptor over to the program.
+    pub fn into_raw(self) -> RawFd {
+        ManuallyDrop::new(self).0
+    }
+}
+
+impl From<OwnedFd> for File {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self(descriptor.into_raw_fd())
+    }
+}
+
+impl AsFd for File {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open for as long as `self` exists.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours, and is not used again.
+        unsafe { rustix::io::close(self.0) }
+    }
+}
+
 /// Opens `path`, which must not end in a symbolic link.
-pub fn open(path: &CStr, flags: OFlags) -> Result<OwnedFd> {
+pub fn open(path: &CStr, flags: OFlags) -> Result<File> {
     fs::open(
         path,
         flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK,
         Mode::RUSR | Mode::WUSR,
     )
+    .map(File::from)
 }
 
 /// Creates a file that any uid may use. The directory around it decides who can reach it.
-pub fn create(path: &CStr, flags: OFlags) -> Result<OwnedFd> {
+pub fn create(path: &CStr, flags: OFlags) -> Result<File> {
     let file = open(path, flags | OFlags::CREATE | OFlags::EXCL)?;
     fs::fchmod(&file, Mode::from_raw_mode(0o666))?;
     Ok(file)

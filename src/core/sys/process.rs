@@ -1,11 +1,10 @@
 //! Asking the kernel about processes. Unsure means alive.
 
-use super::file;
+use super::file::{self, File};
 use super::text::{Text, parse};
 use crate::Errno;
 use core::ffi::CStr;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fd::OwnedFd;
 use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, test_kill_process};
 
 /// What tells a process from a later one with the same pid. It survives exec. Zero means unknown.
@@ -21,7 +20,7 @@ impl Birth {
     /// The calling process's, or `None` if the kernel offers no way to follow a process.
     pub fn own() -> Option<Self> {
         let pid = getpid();
-        let inode = pidfd_open(pid, PidfdFlags::empty()).map_or(0, |pidfd| unique_inode(&pidfd));
+        let inode = open_pidfd(pid).map_or(0, |pidfd| unique_inode(&pidfd));
         let status = Status::read(c"/proc/self/stat").filter(|own| own.pid == pid.as_raw_pid());
         let birth = Self { inode, tick: status.map_or(0, |own| own.tick) };
         (birth != Self::default()).then_some(birth)
@@ -34,7 +33,11 @@ impl Birth {
     }
 }
 
-fn unique_inode(pidfd: &OwnedFd) -> u64 {
+fn open_pidfd(pid: Pid) -> crate::Result<File> {
+    pidfd_open(pid, PidfdFlags::empty()).map(File::from)
+}
+
+fn unique_inode(pidfd: &File) -> u64 {
     const PIDFS_MAGIC: i64 = 0x5049_4446;
     let is_unique = rustix::fs::fstatfs(pidfd).is_ok_and(|system| system.f_type == PIDFS_MAGIC);
     rustix::fs::fstat(pidfd).map_or(0, |status| if is_unique { status.st_ino } else { 0 })
@@ -44,7 +47,7 @@ fn unique_inode(pidfd: &OwnedFd) -> u64 {
 pub fn is_alive(pid: i32, birth: Birth) -> bool {
     let Some(process) = checked(pid) else { return false };
     let mut present = Birth::default();
-    match pidfd_open(process, PidfdFlags::empty()) {
+    match open_pidfd(process) {
         Ok(pidfd) if has_exited(&pidfd) => return false,
         Ok(pidfd) => present.inode = unique_inode(&pidfd),
         // The last two mean that the number now belongs to a thread.
@@ -60,7 +63,7 @@ pub fn is_alive(pid: i32, birth: Birth) -> bool {
     }
 }
 
-fn has_exited(pidfd: &OwnedFd) -> bool {
+fn has_exited(pidfd: &File) -> bool {
     poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 

@@ -7,11 +7,12 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use libc::{FILE, c_char, c_int, c_long, c_void, off_t, size_t, ssize_t};
-use rustix::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
+use rustix::fd::BorrowedFd;
 use rustix::fs::{self, SeekFrom};
 use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
 use sysvshim_core::namespace::{Phase, View};
 use sysvshim_core::proc::{self, Setting};
+use sysvshim_core::sys::file::File;
 use sysvshim_core::sys::user::User;
 use sysvshim_core::{Errno, Result};
 
@@ -61,7 +62,7 @@ fn borrow<'a>(descriptor: c_int) -> Option<BorrowedFd<'a>> {
     (descriptor >= 0).then(|| unsafe { BorrowedFd::borrow_raw(descriptor) })
 }
 
-pub fn open_file(file: ProcFile, flags: c_int) -> Result<OwnedFd> {
+pub fn open_file(file: ProcFile, flags: c_int) -> Result<File> {
     let (access, mut opened) = (flags & libc::O_ACCMODE, None);
     call(Cancellation::NoPoint, |caller| {
         opened = Some(match (file, access) {
@@ -80,7 +81,7 @@ pub fn open_file(file: ProcFile, flags: c_int) -> Result<OwnedFd> {
         fcntl_setfd(&opened, FdFlags::empty())?;
     }
     if access == libc::O_RDONLY {
-        let descriptor = opened.as_raw_fd();
+        let descriptor = opened.raw();
         let known = SNAPSHOTS
             .iter()
             .find(|it| it.descriptor.load(Relaxed) == descriptor && it.inode.load(Relaxed) != 0);
@@ -96,15 +97,21 @@ pub fn open_file(file: ProcFile, flags: c_int) -> Result<OwnedFd> {
     Ok(opened)
 }
 
-/// Linux shows current contents to a reader that starts again, so the snapshot is swapped for one.
+/// Linux shows current contents to a reader that starts again, so these are brought up to date.
 #[inline]
 fn refresh_if(starts_again: bool, descriptor: impl FnOnce() -> c_int) {
-    if starts_again && SNAPSHOTS_OPENED.load(Relaxed) != 0 {
-        refresh(descriptor());
+    if starts_again && (SNAPSHOTS_OPENED.load(Relaxed) != 0 || HAS_DRAFTS.load(Relaxed)) {
+        let descriptor = descriptor();
+        refresh_snapshot(descriptor).or_else(|| refresh_draft(descriptor));
     }
 }
 
-fn refresh(descriptor: c_int) -> Option<()> {
+fn refresh_draft(descriptor: c_int) -> Option<()> {
+    let (setting, file) = (setting_behind(descriptor)?, borrow(descriptor)?);
+    call(Cancellation::NoPoint, |caller| proc::refill_draft(caller, setting, file)).ok()
+}
+
+fn refresh_snapshot(descriptor: c_int) -> Option<()> {
     let is_it =
         |it: &&Snapshot| it.descriptor.load(Relaxed) == descriptor && it.inode.load(Relaxed) != 0;
     let (snapshot, old) = (SNAPSHOTS.iter().find(is_it)?, borrow(descriptor)?);
@@ -115,12 +122,9 @@ fn refresh(descriptor: c_int) -> Option<()> {
     }
     let new = open_file(ProcFile::all().nth(snapshot.file.load(Relaxed))?, libc::O_CLOEXEC).ok()?;
     fs::seek(&new, SeekFrom::Start(fs::tell(old).ok()?)).ok()?;
-    let flags = if fcntl_getfd(old).ok()?.contains(FdFlags::CLOEXEC) { libc::O_CLOEXEC } else { 0 };
     snapshot.descriptor.store(descriptor, Relaxed);
     snapshot.inode.store(fs::fstat(&new).ok()?.st_ino, Relaxed);
-    // SAFETY: the descriptor stays open, and still shows the same /proc file.
-    unsafe { libc::dup3(new.as_raw_fd(), descriptor, flags) };
-    Some(())
+    new.copy_onto(old, fcntl_getfd(old).ok()?.contains(FdFlags::CLOEXEC)).ok()
 }
 
 #[inline]
@@ -206,7 +210,7 @@ pub unsafe fn open_stream(file: ProcFile, flags: c_int, mode: *const c_char) -> 
         fn fopencookie(cookie: usize, mode: *const c_char, functions: Cookie) -> *mut FILE;
     }
     let opened = open_file(file, flags).inspect_err(|errno| set_errno(errno.raw_os_error()));
-    let Ok(descriptor) = opened.map(IntoRawFd::into_raw_fd) else { return null_mut() };
+    let Ok(descriptor) = opened.map(File::into_raw) else { return null_mut() };
     let functions = Cookie {
         read: Cookie::read,
         write: Cookie::write,

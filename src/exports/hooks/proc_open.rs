@@ -9,8 +9,8 @@ use super::proc_paths::ProcFile;
 use crate::thread::{errno, for_c, set_errno};
 use core::ffi::CStr;
 use libc::{AT_FDCWD, FILE, c_char, c_int, c_uint, c_void, mode_t};
-use rustix::fd::IntoRawFd;
 use sysvshim_core::Errno;
+use sysvshim_core::sys::file::File;
 
 type Path = *const c_char;
 
@@ -44,7 +44,7 @@ hooks! {
         let opened = open_file(file, flags);
         let stream = next(if opened.is_ok() { c"/dev/null" } else { c"" }.as_ptr(), mode, stream);
         match opened {
-            Ok(file) if !stream.is_null() => _ = libc::dup3(rustix::fd::AsRawFd::as_raw_fd(&file), libc::fileno(stream), flags & libc::O_CLOEXEC),
+            Ok(file) if !stream.is_null() => _ = libc::dup3(file.raw(), libc::fileno(stream), flags & libc::O_CLOEXEC),
             Ok(_) => {}
             Err(errno) => set_errno(errno.raw_os_error()),
         }
@@ -91,7 +91,7 @@ pub unsafe fn opened(result: c_int, directory: c_int, path: Path, flags: c_int) 
         if result >= 0 {
             rustix::io::close(result);
         }
-        for_c(open_file(file, flags).map(IntoRawFd::into_raw_fd))
+        for_c(open_file(file, flags).map(File::into_raw))
     }
 }
 

@@ -5,6 +5,7 @@ use libc::c_int;
 use rustix::fd::BorrowedFd;
 use rustix::fs::{self, Mode, OFlags};
 use sysvshim_core::proc::{Listing, Setting};
+use sysvshim_core::sys::file::File;
 use sysvshim_core::sys::text::{Path, Text};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,6 +60,7 @@ impl ProcFile {
         // Where the kernel has the file, that settles it, whatever links or mounts lead there.
         if let Ok(file) =
             fs::openat(descriptor, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+                .map(File::from)
             && fs::fstatfs(&file).is_ok_and(|system| system.f_type == fs::PROC_SUPER_MAGIC)
         {
             let is_writable = fs::fstat(&file).ok()?.st_mode & 0o200 != 0;

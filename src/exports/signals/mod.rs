@@ -124,6 +124,19 @@ pub fn catch_faults() {
     }
 }
 
+/// Leaves a one-shot handler's action as Linux does: the default, with the program's own flags.
+fn use_up(signal: c_int, handler: Handler) {
+    let mut action = blank_action();
+    next_sigaction(signal, None, Some(&mut action));
+    let is_still_ours = Handler::behind(action.sa_sigaction).is_some_and(|it| it.0 == handler.0);
+    let has_our_flag = action.sa_sigaction == SIG_DFL && handler.flags() & libc::SA_SIGINFO == 0;
+    if is_still_ours || has_our_flag {
+        action.sa_sigaction = SIG_DFL;
+        action.sa_flags = action.sa_flags & !libc::SA_SIGINFO | handler.flags();
+        next_sigaction(signal, Some(&wrap(signal, action)), None);
+    }
+}
+
 unsafe extern "C" fn dispatch(
     signal: c_int,
     info: *mut siginfo_t,
@@ -151,9 +164,9 @@ unsafe extern "C" fn dispatch(
         if handler.address() == SIG_IGN {
             return;
         }
-        if handler.flags() & libc::SA_RESETHAND != 0 {
-            next_sigaction(signal, Some(&wrap(signal, blank_action())), None);
-        }
+    }
+    if handler.flags() & libc::SA_RESETHAND != 0 {
+        use_up(signal, handler);
     }
     let local = Local::own();
     if is_synchronous || local.gate.phase() == Phase::Outside {
