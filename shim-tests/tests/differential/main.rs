@@ -77,14 +77,13 @@ fn compare_kernel_with(subject: &Platform, default_calls: u64) {
         match compare(subject, &steps, HANG_TIMEOUT) {
             Ok(script) => coverage.add(&script),
             Err(difference) => {
+                announce(&format!("case {} differs, and is being shrunk", coverage.cases()));
                 let report = shrink_and_save(subject, case().collect(), &difference);
                 panic!("seed {seed}, after {} equal calls:\n\n{report}", coverage.calls());
             }
         }
     }
-    // Cargo would capture `eprintln!`.
-    let summary = format!("\nkernel and {subject} agree, seed {seed}: {coverage}\n");
-    io::stderr().write_all(summary.as_bytes()).unwrap();
+    announce(&format!("kernel and {subject} agree, seed {seed}: {coverage}"));
     if calls >= QUICK_CALLS {
         assert_eq!(coverage.gaps(), [""; 0], "the cases never reached these");
     }
@@ -132,6 +131,11 @@ fn stay_on_this_cpu() {
     let mut cpus = CpuSet::new();
     cpus.set(sched_getcpu());
     sched_setaffinity(None, &cpus).unwrap();
+}
+
+/// Unlike `eprintln!`, this is seen while Cargo captures the test's output.
+fn announce(line: &str) {
+    io::stderr().write_all(format!("\n{line}\n").as_bytes()).unwrap();
 }
 
 fn setting(name: &str) -> Option<u64> {
