@@ -95,8 +95,12 @@ fn compare(subject: &Platform, steps: &[Step], patience: Duration) -> Result<Scr
 }
 
 fn shrink_and_save(subject: &Platform, case: Vec<Tree>, original: &Difference) -> String {
-    let steps =
-        shrink::shrink(case, |steps| compare(subject, steps, PATIENCE_WHILE_SHRINKING).is_err());
+    let fails = |steps: &[Step]| compare(subject, steps, PATIENCE_WHILE_SHRINKING).is_err();
+    let mut steps: Vec<_> = case.iter().map(|step| step.current()).collect();
+    // A race would defeat shrinking, and only after a long time.
+    if fails(&steps) && fails(&steps) {
+        steps = shrink::shrink(case, fails);
+    }
     let path = save(subject, &steps);
     let shown = match compare(subject, &steps, HANG_TIMEOUT) {
         Err(shrunk) => shrunk.to_string(),
