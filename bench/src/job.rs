@@ -6,6 +6,10 @@ use anyhow::{Context, Result, ensure};
 
 pub const WORKLOADS: &str = "target/bench/workloads";
 
+/// stress-ng kills its own workers when time is up, and exits with this if one was just counting
+/// an operation. The faster the calls, the likelier that is. The count is then one short at most.
+const KILLED_WHILE_COUNTING: i32 = 7;
+
 pub type Metrics = BTreeMap<String, f64>;
 
 #[derive(Clone)]
@@ -17,6 +21,8 @@ pub struct Job {
     pub extended: bool,
     /// `kernel.NAME=VALUE` limits for the shim.
     pub shim_limits: Vec<String>,
+    /// The exit codes that mean success.
+    pub good_codes: &'static [i32],
     parser: fn(&str) -> Result<Metrics>,
 }
 
@@ -24,7 +30,14 @@ impl Job {
     /// `line` is split at spaces.
     fn new(line: &str, parser: fn(&str) -> Result<Metrics>) -> Self {
         let command = line.split(' ').map(String::from).collect();
-        Self { command, open_ended: false, extended: false, shim_limits: Vec::new(), parser }
+        Self {
+            command,
+            open_ended: false,
+            extended: false,
+            shim_limits: Vec::new(),
+            good_codes: &[0],
+            parser,
+        }
     }
 
     /// One of the workloads in `bench/workloads/main.c`.
@@ -38,7 +51,8 @@ impl Job {
 
     pub fn stress_ng(arguments: &str, seconds: u64) -> Self {
         let common = "--verify --metrics-brief --stdout --temp-path target/bench";
-        Self::new(&format!("stress-ng {arguments} -t {seconds} {common}"), parse_stress_ng)
+        let line = format!("stress-ng {arguments} -t {seconds} {common}");
+        Self { good_codes: &[0, KILLED_WHILE_COUNTING], ..Self::new(&line, parse_stress_ng) }
     }
 
     pub fn under(mut self, wrapper: &str) -> Self {

@@ -8,7 +8,7 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{getegid, geteuid};
+use rustix::process::geteuid;
 use serde::Serialize;
 
 use crate::job::{Job, Metrics};
@@ -86,12 +86,6 @@ fn fresh_ipc_namespace() -> Command {
 fn closed_ipc_namespace() -> Command {
     let mut command = fresh_ipc_namespace();
     command.args(["sh", "-ec", CLOSE_KERNEL, "sh"]);
-    if !geteuid().is_root() {
-        // Back to the user's own IDs, or the shim would look for root's directory of namespaces.
-        command.arg("unshare");
-        command.arg(format!("--map-user={}", geteuid().as_raw()));
-        command.arg(format!("--map-group={}", getegid().as_raw()));
-    }
     command
 }
 
@@ -113,6 +107,7 @@ fn execute(mut command: Command, job: &Job) -> Result<String> {
         .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     let output = command.stderr(Stdio::inherit()).output().context("cannot start `timeout`")?;
     let text = String::from_utf8_lossy(&output.stdout).into_owned();
-    ensure!(output.status.success(), "`{}`: {}\n{text}", job.command.join(" "), output.status);
+    let succeeded = output.status.code().is_some_and(|code| job.good_codes.contains(&code));
+    ensure!(succeeded, "`{}`: {}\n{text}", job.command.join(" "), output.status);
     Ok(text)
 }

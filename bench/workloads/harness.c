@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/msg.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -67,6 +68,8 @@ struct cost stop_clocks(struct cost start) {
     return (struct cost){.wall = wall, .cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID) - start.cpu};
 }
 
+void make_first_call(void) { CHECK(msgget(1, 0) == -1 && errno == ENOENT); }
+
 static struct crew {
     pthread_barrier_t barrier;
     struct shift {
@@ -85,6 +88,7 @@ static void start_worker(int worker, work_function *work, void *context) {
     if (child > 0) return;
     /* When one worker fails the parent exits, and the others must not wait for it forever. */
     CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
+    make_first_call();
     meet_other_workers();
     struct cost start = start_clocks();
     work(worker, context);

@@ -38,8 +38,12 @@ long now(void);
 struct cost start_clocks(void);
 struct cost stop_clocks(struct cost start);
 
+/* A process's first call joins the namespace. That cost has a workload of its own, so the others
+ * pay it before their clocks start. */
+void make_first_call(void);
+
 /* Runs `work` in `count` processes that start together. The cost runs from the first one's start
- * to the last one's end and sums their CPU time; it leaves out fork and exit. */
+ * to the last one's end and sums their CPU time; it leaves out fork, first call and exit. */
 typedef void work_function(int worker, void *context);
 struct cost run_workers(int count, work_function *work, void *context);
 

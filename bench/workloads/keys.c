@@ -34,10 +34,9 @@ static void allocate_ids(long keys) {
     ids = memset(shared_memory(keys * sizeof *ids), -1, keys * sizeof *ids);
 }
 
-/* Makes the process's first call, which `key_first_call` times, before any clock starts. */
 static void prepare(long keys) {
     allocate_ids(keys);
-    CHECK(semget(key_at(0), 1, LOOK_UP) == -1 && errno == ENOENT);
+    make_first_call();
 }
 
 static void create(long position) {
