@@ -67,14 +67,14 @@ pub fn speed_ups(title: &str, rows: &[Measurement]) -> Result<String> {
     let height = rows.len() as f64;
 
     canvas(title, rows, BAR_HEIGHT * rows.len() as u32 + AXIS_HEIGHT + 10, |area| {
-        let span = (least / 1.2..most * 1.7).log_scale();
+        let span = (least / 1.2..most * 2.2).log_scale();
         let mut chart = ChartBuilder::on(area)
             .margin_left(350)
             .margin_right(20)
             .margin_bottom(10)
             .x_label_area_size(AXIS_HEIGHT)
             .build_cartesian_2d(
-                span.with_key_points(ticks(least / 1.2, most * 1.7)),
+                span.with_key_points(ticks(least / 1.2, most * 2.2)),
                 0.0..height,
             )?;
         chart

@@ -117,7 +117,7 @@ static double time_batch(int other) {
  * both, in random order, so drift cancels in their ratio and the median drops interruptions. */
 void semop_depth(char **arguments) {
     int ids[2] = {NEIGHBOUR_ID, number(arguments[0])};
-    long rounds = divide_up(number(arguments[1]), BATCH);
+    long rounds = divide_up(number(arguments[1]), 2 * BATCH);
     double *times = shared_memory(rounds * sizeof *times);
     double *losses = shared_memory(rounds * sizeof *losses);
     create_set_with_id(FIRST_ID);
@@ -130,7 +130,7 @@ void semop_depth(char **arguments) {
         times[round] = pair[1];
         losses[round] = 100 * (pair[1] / pair[0] - 1);
     }
-    report("operations", rounds * BATCH);
+    report("operations", rounds * 2 * BATCH);
     report("ns", percentile(times, rounds, 50));
     report("loss_percent", percentile(losses, rounds, 50));
 }

@@ -39,22 +39,24 @@ pub fn cache_lines(bench: &mut Bench<'_>) -> Result<Figures> {
     if !cfg!(target_arch = "x86_64") {
         return Ok(Figures::table("Not run: stores are traced on x86-64 only.".into()));
     }
+    // These are counts, not times.
+    bench.runs = 1;
     let mut rows = Vec::new();
     // A queue holds 256 of these messages. Tracing is slow, so more workers send fewer.
     for (workers, messages) in [(2, 256), (16, 16), (160, 2)] {
         let job = Job::workload(&format!("stored-lines {workers} {}", bench.scaled(messages)));
         let row = bench.measure(&count(workers), &job, &[Side::Shim, Side::SingleCounter])?;
-        let control = row.of(Side::SingleCounter, "common_lines").min();
+        let control = row.of(Side::SingleCounter, "common_lines").median();
         ensure!(control > 0.0, "the trace missed the single counter, or ran the wrong library");
         rows.push(row);
     }
     Ok(Figures::table(table("Workers", &rows, |row| {
-        let most = |side, metric| count(row.of(side, metric).max() as u64);
+        let counted = |side, metric| count(row.of(side, metric).median() as u64);
         vec![
-            cell("Stores traced", most(Side::Shim, "stores")),
-            cell("Lines stored to", most(Side::Shim, "lines")),
-            cell("By several workers", most(Side::Shim, "common_lines")),
-            cell("The same, single counter", most(Side::SingleCounter, "common_lines")),
+            cell("Stores traced", counted(Side::Shim, "stores")),
+            cell("Lines stored to", counted(Side::Shim, "lines")),
+            cell("By several workers", counted(Side::Shim, "common_lines")),
+            cell("The same, single counter", counted(Side::SingleCounter, "common_lines")),
         ]
     })))
 }

@@ -41,7 +41,7 @@ pub enum Section {
     Counters,
     /// The cache lines that independent queues store to
     CacheLines,
-    /// 16,777,216 keyed sets; needs some 6 GiB in /dev/shm
+    /// 16,777,216 keyed sets; needs a few GiB in /dev/shm
     Scale,
 }
 
