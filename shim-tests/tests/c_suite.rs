@@ -51,6 +51,8 @@ fn without_kernel_files(namespace: &Namespace, program: &Path) -> Command {
         mount -t tmpfs none /proc/sys/kernel
         mkdir /proc/sys/kernel/random
         echo "$boot" >/proc/sys/kernel/random/boot_id
+        mount -o remount,ro /proc/sysvipc
+        mount -o remount,ro /proc/sys/kernel
         exec "$@""#;
     let mut command = namespace.preload("unshare");
     command.args(["--mount", "sh", "-ec", HIDE, "sh"]).arg(program);
@@ -71,7 +73,10 @@ fn sysctls_work_where_the_kernel_has_no_such_files() {
 fn msg_info_clamps_its_byte_total_past_2_gib() {
     let store = rustix::fs::statvfs(Namespace::new().path().parent().unwrap()).unwrap();
     skip_unless!(store.f_bavail * store.f_frsize > 6 << 30, "needs 6 GiB free in /dev/shm");
-    CProgram::new("msg").assert_match_linux(&["msg_info_clamps_its_byte_total"], preloaded);
+    // On the shim alone: Linux 7.3 lets the total wrap to a negative number.
+    let namespace = Namespace::new();
+    let mut command = namespace.preload(CProgram::new("msg").path());
+    assert_eq!(command.arg("msg_info_clamps_its_byte_total").finish().success(), "194 checks\n");
 }
 
 /// The kernel's mode is fixed at boot, so these cases hold Linux's figures themselves.
