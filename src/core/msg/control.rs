@@ -88,11 +88,10 @@ fn set(caller: &Caller, id: Id, new: &MsqidDs) -> Result<()> {
     let queue = root(caller).queues.find(caller, id)?;
     let (whole, identity) = (queue.lock(caller, id, Access::NONE)?, &queue.common.identity);
     identity.check_control(caller)?;
-    // Linux narrows the new limit to an `int`, and widens it again.
+    // Linux checks the low half of the new limit, and stores it sign-extended.
     let limit = i64::from(new.qbytes as i32);
-    if limit > root(caller).limits.get(Limit::MsgMnb)
-        && !caller.credentials.has(Capability::SYS_RESOURCE)
-    {
+    let is_raised = i64::from(new.qbytes as u32) > root(caller).limits.get(Limit::MsgMnb);
+    if is_raised && !caller.credentials.has(Capability::SYS_RESOURCE) {
         return Err(Errno::PERM);
     }
     let before = identity.describe(caller);

@@ -147,8 +147,7 @@ impl Seat {
     pub fn clear(&self, caller: &Caller) -> Result<()> {
         if let parcel @ Some(_) = self.parcel() {
             caller.free(parcel)?;
-            self.state.set(caller, State::Empty);
-            caller.commit();
+            self.state.publish(caller, State::Empty);
         }
         Ok(())
     }

@@ -39,9 +39,13 @@ impl Caller<'_> {
 
     /// Runs `chore`, which fails with `EBUSY` rather than wait long for a lock.
     pub fn briefly<R>(&self, chore: impl FnOnce() -> Result<R>) -> Result<R> {
-        let patience = self.patience.replace(Patience::Brief);
+        self.with_patience(Patience::Brief, chore)
+    }
+
+    pub fn with_patience<R>(&self, patience: Patience, chore: impl FnOnce() -> R) -> R {
+        let own = self.patience.replace(patience);
         let result = chore();
-        self.patience.set(patience);
+        self.patience.set(own);
         result
     }
 

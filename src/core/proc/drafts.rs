@@ -5,13 +5,17 @@
 //! appended to it. Once its last writer has closed it, calls stop looking.
 
 use super::Setting;
-use crate::namespace::{Caller, Field, View, digest, shared};
+use crate::namespace::{Caller, Field, Patience, View, digest, shared};
 use crate::root::root;
 use crate::sys::file::{self, File, Hold};
 use crate::sys::text::{Escaped, warn};
 use crate::{Errno, Result};
 use rustix::fd::AsFd;
 use rustix::fs::{self, OFlags, SeekFrom};
+
+/// Set while the limits are being changed. Calls read them without the lock, and this sends them
+/// through it first, so that none acts on what a killed writer left half done.
+const CHANGING: u32 = 1 << 31;
 
 shared! {
     struct Draft {
@@ -25,13 +29,19 @@ shared! {
 shared! {
     /// None of this is journalled: at worst a kill has a write applied twice.
     pub struct Drafts {
-        /// One bit for each setting whose draft may be open or unapplied.
+        /// One bit for each setting whose draft may be open or unapplied, and [`CHANGING`].
         open: Field<u32>,
         drafts: [Draft; Setting::ALL.len()],
     }
 }
 
 impl Drafts {
+    /// Runs a transaction on the limits.
+    pub(super) fn changing(&self, change: impl FnOnce()) {
+        self.open.put(self.open.get() | CHANGING);
+        change();
+        self.open.put(self.open.get() & !CHANGING);
+    }
     /// Empties a draft, and gives it the present value if `file` can read. Keeps the position.
     fn reset(&self, caller: &Caller, setting: Setting, file: impl AsFd) -> Result<()> {
         let (draft, position, mut text) =
@@ -78,7 +88,7 @@ pub fn draft_behind(view: &View, file: impl AsFd) -> Option<Setting> {
 pub fn open_draft(caller: &Caller, setting: Setting, readable: bool) -> Result<File> {
     let drafts = root(caller).settings.lock(caller)?;
     let path = caller.namespace.file("draft", setting as u64);
-    let flags = OFlags::APPEND | if readable { OFlags::RDWR } else { OFlags::WRONLY };
+    let flags = if readable { OFlags::RDWR } else { OFlags::WRONLY };
     let file =
         file::open(path.as_c_str(), flags).or_else(|_| file::create(path.as_c_str(), flags))?;
     if readable || !drafts.open_ones().any(|(open, _)| open == setting) {
@@ -102,9 +112,18 @@ fn is_readable(file: impl AsFd) -> Result<bool> {
     Ok(fs::fcntl_getfl(file)?.contains(OFlags::RDWR))
 }
 
+/// Every call may come through here, so a stopped holder of the lock is not waited for.
 #[cold]
 pub fn apply_drafts(caller: &Caller) -> Result<()> {
+    match caller.with_patience(Patience::For(0), || apply_all(caller)) {
+        Err(Errno::AGAIN | Errno::INTR) => Ok(()),
+        result => result,
+    }
+}
+
+fn apply_all(caller: &Caller) -> Result<()> {
     let drafts = root(caller).settings.lock(caller)?;
+    drafts.open.put(drafts.open.get() & !CHANGING);
     for (setting, draft) in drafts.open_ones() {
         let is_finished = match file::open(
             caller.namespace.file("draft", setting as u64).as_c_str(),

@@ -64,6 +64,7 @@ impl Page {
     const LONGEST_ROW: usize = 400;
 
     fn queues(&mut self, caller: &Caller) -> Result<()> {
+        root(caller).queues.repair(caller)?;
         for found in root(caller).queues.iter(caller) {
             let (queue, id) = found?;
             let Some(it) = unless_removed(queue.status(caller, id, Access::NONE))? else {
@@ -77,6 +78,7 @@ impl Page {
     }
 
     fn sets(&mut self, caller: &Caller) -> Result<()> {
+        root(caller).sets.repair(caller)?;
         for found in root(caller).sets.iter(caller) {
             let (set, id) = found?;
             let Some(it) = unless_removed(set.status(caller, id, Access::NONE))? else { continue };

@@ -146,10 +146,12 @@ impl Setting {
         }
         // Deaths so far must be judged by the old rule, and orphans go at once under the new one.
         let segments = (self == Self::ShmRmidForced).then(|| Table::lock(caller)).transpose()?;
-        for (&limit, &value) in self.limits().iter().zip(&values[..count]) {
-            root(caller).limits.set(caller, limit, value);
-        }
-        caller.commit();
+        root(caller).settings.peek().changing(|| {
+            for (&limit, &value) in self.limits().iter().zip(&values[..count]) {
+                root(caller).limits.set(caller, limit, value);
+            }
+            caller.commit();
+        });
         segments.map_or(Ok(()), |segments| segments.settle()).map(|()| rest.len())
     }
 

@@ -103,18 +103,25 @@ impl IndexSet {
         Ok(())
     }
 
-    /// Whether every summary agrees with the level below it.
+    /// Whether every summary agrees with the levels next to it.
     pub fn is_sound(&self, view: &View) -> Result<bool> {
-        for level in 1..LEVELS {
-            for bit in 0..1 << (SHIFT * (LEVELS - level)) {
-                let (any, all) = self.read(view, level, bit)?;
-                let (any_below, all_below) = self.read(view, level - 1, bit << SHIFT)?;
-                let claims = (any >> (bit % 64) & 1 == 1, all >> (bit % 64) & 1 == 1);
-                if claims != (any_below != 0, all_below == u64::MAX)
-                    || (level == 1 && any_below != all_below)
-                {
-                    return Ok(false);
-                }
+        let level_start = SHIFT * (LEVELS - 1);
+        for place in self.summaries.indexes(view)? {
+            let (level, first) = (place >> level_start, (place % (1 << level_start)) << SHIFT);
+            let (any, all) = self.read(view, level, first)?;
+            let mut is_sound = if level == 0 { any == all } else { all & !any == 0 };
+            if level + 1 < LEVELS {
+                let bit = first >> SHIFT;
+                let (any_above, all_above) = self.read(view, level + 1, bit)?;
+                let claims = [any_above, all_above].map(|bits| bits >> (bit % 64) & 1 == 1);
+                is_sound &= claims == [any != 0, all == u64::MAX];
+            }
+            // A summary that has no page is not visited, so what its parent claims is checked here.
+            for bit in (0..64).filter(|bit| level > 0 && any >> bit & 1 == 1) {
+                is_sound &= self.read(view, level - 1, (first + bit).wrapping_shl(SHIFT))?.0 != 0;
+            }
+            if !is_sound {
+                return Ok(false);
             }
         }
         Ok(true)

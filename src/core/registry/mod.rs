@@ -140,6 +140,11 @@ impl<T: Object> Registry<T> {
         before.is_multiple_of(2).then(read).filter(|_| version.get() == before)
     }
 
+    /// Takes back what a killed creator or remover left, which [`Registry::iter`] would show.
+    pub fn repair(&self, caller: &Caller) -> Result<()> {
+        self.without_lock(|| Ok(())).unwrap_or_else(|| self.lock(caller).map(drop))
+    }
+
     pub fn census(&self, caller: &Caller) -> Result<Census> {
         self.without_lock(|| self.count(caller)).unwrap_or_else(|| self.lock(caller)?.census())
     }

@@ -105,6 +105,9 @@ impl OwnSpace {
         let table = Table::lock(caller)?;
         let segment: &Segment = root(caller).segments.find(caller, id)?;
         segment.identity.check(caller, access)?;
+        if segment.is_abandoned.get() {
+            return Err(Errno::IDRM);
+        }
         let length = segment.weight() as usize * PAGE;
         let space = self.get(caller)?.map_or_else(|| self.create(&table), Ok)?;
         let file = file::open(segment::file(caller, segment.serial.get()).as_c_str(), mode);
@@ -200,6 +203,22 @@ impl OwnSpace {
             caller.commit();
         }
         Ok(caller.link(heir).map(|space| Legacy { space, token }))
+    }
+
+    /// Lets the memory of removed segments go with this process, rather than at someone's next
+    /// call. The attachments stay, since other threads and destructors may still use them.
+    pub fn announce_exit(&self, caller: &Caller) -> Result<()> {
+        let table = Table::lock(caller)?;
+        let Some(own) = self.get(caller)? else { return Ok(()) };
+        own.is_exiting.put(true);
+        let mut attachments = caller.walk(&own.attachments, Attachment::next);
+        attachments
+            .try_for_each(|attachment| table.release_if_abandoned(table.segment_of(attachment?)?))
+    }
+
+    /// Whether the record is the calling process's own. A vfork child sees its parent's.
+    pub fn is_own(&self) -> bool {
+        self.exists() && self.pid.load(Acquire) == rustix::process::getpid().as_raw_pid()
     }
 
     /// Takes up, in the child, what its parent left for it.

@@ -122,6 +122,7 @@ impl Table<'_> {
             segment.serial.put(self.create_file(length)?);
             segment.size.put(size);
             segment.is_huge.put(is_huge);
+            segment.is_abandoned.put(false);
             segment.attachments.put(0);
             segment.attached_at.put(0);
             segment.detached_at.put(0);

@@ -64,7 +64,7 @@ pub(crate) fn audit(view: &View, audit: &mut Audit) -> Result<()> {
             let length = segment.weight().saturating_mul(PAGE as u64).min(i64::MAX as u64);
             let is_whole =
                 rustix::fs::stat(path.as_c_str()).is_ok_and(|it| it.st_size as u64 == length);
-            audit.expect(is_whole, || {
+            audit.expect(is_whole || segment.is_abandoned.get(), || {
                 format!("the file of {} is missing or has the wrong size", name())
             });
         }

@@ -21,6 +21,8 @@ shared! {
         /// Whose `RLIMIT_MEMLOCK` it counts against while it is locked.
         pub locked_by: Field<u32>,
         pub is_huge: Field<bool>,
+        /// Whether its file may be gone, because it is removed and all who have it are exiting.
+        pub is_abandoned: Field<bool>,
         pub creator: Owner,
     }
 }

@@ -50,6 +50,7 @@ shared! {
         /// Zero for a child that has not run yet.
         pub pid: Field<i32>,
         pub leader: Field<Token>,
+        pub is_exiting: Field<bool>,
     }
 }
 

@@ -3,7 +3,7 @@
 use super::segment::{self, Segment};
 use super::space::{Attachment, Space};
 use crate::namespace::{Caller, Field, Link, shared};
-use crate::registry::{Limit, Locked};
+use crate::registry::{Limit, Locked, Object};
 use crate::root::root;
 use crate::sys::abi::SHM_DEST;
 use crate::sys::time::timestamp;
@@ -133,12 +133,40 @@ impl<'a> Table<'a> {
         }
     }
 
+    fn is_doomed(&self, segment: &Segment) -> bool {
+        segment.identity.mode.get() & SHM_DEST != 0 || self.is_removal_forced()
+    }
+
     pub fn commit_or_remove(&self, segment: &Segment) -> Result<()> {
-        let is_doomed = segment.identity.mode.get() & SHM_DEST != 0 || self.is_removal_forced();
-        if is_doomed && segment.attachments.get() == 0 {
+        if self.is_doomed(segment) && segment.attachments.get() == 0 {
             return self.segments.remove(segment);
         }
         self.caller.commit();
+        Ok(())
+    }
+
+    /// Deletes the file of a doomed segment that only exiting processes have attached.
+    pub fn release_if_abandoned(&self, segment: &Segment) -> Result<()> {
+        let (caller, mut leaving) = (self.caller, 0);
+        if !self.is_doomed(segment) {
+            return Ok(());
+        }
+        for space in caller.walk(&self.common.spaces, Space::next) {
+            let space = space?;
+            if space.is_exiting.get() {
+                let attachments =
+                    caller.walk(&space.attachments, Attachment::next).map_while(Result::ok);
+                leaving +=
+                    attachments.filter(|it| it.segment.get() == caller.link(segment)).count();
+            }
+        }
+        if leaving == segment.attachments.get() as usize {
+            segment.identity.mode.set(caller, segment.identity.mode.get() | SHM_DEST);
+            segment.is_abandoned.set(caller, true);
+            self.segments.make_private(segment)?;
+            caller.commit();
+            segment.dismantle(caller)?;
+        }
         Ok(())
     }
 

@@ -55,11 +55,12 @@ impl Drop for File {
     }
 }
 
-/// Opens `path`, which must not end in a symbolic link.
+/// Opens `path`, which must not end in a symbolic link. Writes append, so that a thread printing
+/// to a descriptor that its daemon has closed cannot overwrite a file that we hold for a moment.
 pub fn open(path: &CStr, flags: OFlags) -> Result<File> {
     fs::open(
         path,
-        flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK,
+        flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::APPEND,
         Mode::RUSR | Mode::WUSR,
     )
     .map(File::from)

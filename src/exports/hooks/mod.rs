@@ -39,6 +39,7 @@ macro_rules! hooks {
 pub mod cancel;
 mod credentials;
 mod exec;
+mod exit;
 mod fork;
 mod libc_symbols;
 pub mod memory;
@@ -52,6 +53,7 @@ pub fn install() {
     cancel::resolve();
     credentials::resolve();
     exec::resolve();
+    exit::resolve();
     fork::resolve();
     memory::resolve();
     proc_descriptors::resolve();

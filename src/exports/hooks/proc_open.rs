@@ -17,16 +17,16 @@ type Path = *const c_char;
 hooks! {
     // The mode is variadic, and garbage unless the flags call for it.
     fn open | open64 | __open | __open64(path: Path, flags: c_int, mode: mode_t) -> c_int = |next| {
-        opened(next(path, flags, mode), AT_FDCWD, path, flags)
+        opened(|| next(path, flags, mode), AT_FDCWD, path, flags)
     };
     fn openat | openat64(directory: c_int, path: Path, flags: c_int, mode: mode_t) -> c_int = |next| {
-        opened(next(directory, path, flags, mode), directory, path, flags)
+        opened(|| next(directory, path, flags, mode), directory, path, flags)
     };
-    fn __open_2 | __open64_2(path: Path, flags: c_int) -> c_int = |next| opened(next(path, flags), AT_FDCWD, path, flags);
+    fn __open_2 | __open64_2(path: Path, flags: c_int) -> c_int = |next| opened(|| next(path, flags), AT_FDCWD, path, flags);
     fn __openat_2 | __openat64_2(directory: c_int, path: Path, flags: c_int) -> c_int = |next| {
-        opened(next(directory, path, flags), directory, path, flags)
+        opened(|| next(directory, path, flags), directory, path, flags)
     };
-    fn creat | creat64(path: Path, mode: mode_t) -> c_int = |next| opened(next(path, mode), AT_FDCWD, path, libc::O_WRONLY);
+    fn creat | creat64(path: Path, mode: mode_t) -> c_int = |next| opened(|| next(path, mode), AT_FDCWD, path, libc::O_WRONLY);
 
     fn fopen | fopen64(path: Path, mode: Path) -> *mut FILE = |next| {
         let (saved, stream) = (errno(), next(path, mode));
@@ -79,18 +79,25 @@ unsafe fn recognise(succeeded: bool, directory: c_int, path: Path) -> Option<Pro
         .flatten()
 }
 
-/// The result of an open, or a descriptor of ours in its place.
+/// The result of `open`, or a descriptor of ours in its place.
 ///
 /// # Safety
-/// As for [`recognise`].
+/// `open` must open `path`.
 #[inline]
-pub unsafe fn opened(result: c_int, directory: c_int, path: Path, flags: c_int) -> c_int {
+pub unsafe fn opened(
+    open: impl FnOnce() -> c_int,
+    directory: c_int,
+    path: Path,
+    flags: c_int,
+) -> c_int {
+    let (saved, result) = (errno(), open());
     // SAFETY: passed on to the caller. The descriptor is one that the program has not seen yet.
     unsafe {
         let Some(file) = recognise(result >= 0, directory, path) else { return result };
         if result >= 0 {
             rustix::io::close(result);
         }
+        set_errno(saved);
         for_c(open_file(file, flags).map(File::into_raw))
     }
 }

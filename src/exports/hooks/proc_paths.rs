@@ -30,12 +30,12 @@ impl ProcFile {
         if matches!(self, Self::Listing(_)) { b"/proc/sysvipc" } else { b"/proc/sys/kernel" }
     }
 
-    /// A file that every kernel has, with the same owner, mode and size.
+    /// A file that every kernel has, with the same mode and size.
     pub fn lookalike(self) -> &'static CStr {
         if matches!(self, Self::Listing(_)) {
-            c"/proc/version"
+            c"/proc/self/stat"
         } else {
-            c"/proc/sys/kernel/hostname"
+            c"/proc/self/oom_score_adj"
         }
     }
 

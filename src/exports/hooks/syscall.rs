@@ -19,7 +19,7 @@ hooks! {
 unsafe fn route(number: c_long, arguments: [usize; 6], pass_on: impl Fn() -> c_long) -> c_long {
     let opened = |directory, path: usize, flags: usize| {
         // SAFETY: the path is one that the kernel has just been given.
-        unsafe { proc_open::opened(pass_on() as c_int, directory, path as _, flags as c_int) }
+        unsafe { proc_open::opened(|| pass_on() as c_int, directory, path as _, flags as c_int) }
             .into()
     };
     // The kernel reads only the low half of the number.

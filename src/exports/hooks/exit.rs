@@ -1,0 +1,24 @@
+//! A process that exits in good order frees the memory of removed segments that only it has.
+//! Nothing depends on this: after a kill or an exec, the next shared memory call does the same.
+
+use super::memory::SPACE;
+use crate::thread::{Cancellation, call};
+use libc::c_int;
+
+hooks! {
+    fn _exit | _Exit(status: c_int) -> () = |next| {
+        announce();
+        next(status);
+    };
+}
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = announce;
+
+extern "C" fn announce() {
+    if SPACE.is_own() {
+        let _ =
+            call(Cancellation::NoPoint, |caller| caller.briefly(|| SPACE.announce_exit(caller)));
+    }
+}
