@@ -76,7 +76,7 @@ fn msg_info_clamps_its_byte_total_past_2_gib() {
     // On the shim alone: Linux 7.3 lets the total wrap to a negative number.
     let namespace = Namespace::new();
     let mut command = namespace.preload(CProgram::new("msg").path());
-    assert_eq!(command.arg("msg_info_clamps_its_byte_total").finish().success(), "194 checks\n");
+    assert_eq!(command.arg("msg_info_clamps_its_byte_total").finish().success(), "195 checks\n");
 }
 
 /// The kernel's mode is fixed at boot, so these cases hold Linux's figures themselves.
