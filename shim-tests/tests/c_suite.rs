@@ -51,8 +51,8 @@ fn without_kernel_files(namespace: &Namespace, program: &Path) -> Command {
         mount -t tmpfs none /proc/sys/kernel
         mkdir /proc/sys/kernel/random
         echo "$boot" >/proc/sys/kernel/random/boot_id
-        mount -o remount,ro /proc/sysvipc
-        mount -o remount,ro /proc/sys/kernel
+        mount -o remount,bind,ro /proc/sysvipc
+        mount -o remount,bind,ro /proc/sys/kernel
         exec "$@""#;
     let mut command = namespace.preload("unshare");
     command.args(["--mount", "sh", "-ec", HIDE, "sh"]).arg(program);
