@@ -11,7 +11,7 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let scratch = PathBuf::from(variable("OUT_DIR"));
     let carried = scratch.join("carried.so");
-    if option_env!("SYSVSHIM_CARRY_LIBRARY") == Some("0") {
+    if option_env!("LIBRARY_IS_BUILT_BESIDE") == Some(env!("CARGO_MANIFEST_DIR")) {
         fs::write(carried, []).expect("the build directory is writable");
     } else {
         fs::copy(build_library(&scratch), carried).expect("the nested build made the library");
