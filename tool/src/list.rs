@@ -45,7 +45,7 @@ pub fn list(json: bool) -> Result<()> {
 }
 
 impl Entry {
-    /// `None` for what is no namespace, or went while we looked.
+    /// `None` for what is no namespace, or is just coming or going.
     fn read(directory: &Path) -> Option<Self> {
         let options = Options::default();
         let contents = match admin::snapshot(directory, &options) {
@@ -56,7 +56,9 @@ impl Entry {
                 sets: snapshot.sets.len(),
                 segments: snapshot.segments.len(),
             },
-            Err(_) if !directory.is_dir() => return None,
+            Err(_) if !fs::read_dir(directory).is_ok_and(|mut it| it.next().is_some()) => {
+                return None;
+            }
             Err(error) => Contents::Unreadable { error: error.to_string() },
         };
         Some(Self {

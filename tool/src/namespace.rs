@@ -68,7 +68,7 @@ impl Namespace {
     fn expect_present(&self) -> Result<()> {
         ensure!(
             self.directory.try_exists().unwrap_or(true),
-            "there is no namespace at {}; `sysvshim list` shows yours, and `sysvshim run` creates one",
+            "there is no namespace at {}; `sysvshim list` shows yours",
             self.directory.display()
         );
         Ok(())

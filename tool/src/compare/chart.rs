@@ -235,6 +235,7 @@ fn tick(&value: &f64) -> String {
     match value {
         1e9.. => format!("{:.0} G", value / 1e9),
         1e6.. => format!("{:.0} M", value / 1e6),
+        1e5.. => format!("{:.0} k", value / 1e3),
         _ if (value - value.round()).abs() > 1e-6 => String::new(),
         _ => number(value.round() as u64),
     }

@@ -8,17 +8,21 @@ use std::{io, mem, ptr};
 
 use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGKILL, SIGPIPE, c_int, pid_t, sigset_t};
 
-/// Rust ignores SIGPIPE before `main` and resets it in children, so the caller's choice has to be
-/// noted earlier still.
-static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+/// The signals whose handling the tool changes, and whether its caller had them ignored.
+static INHERITED: [(c_int, AtomicBool); 2] =
+    [(SIGPIPE, AtomicBool::new(false)), (SIGCHLD, AtomicBool::new(false))];
 
+/// Runs before `main`, because by then Rust has ignored SIGPIPE.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static NOTE_SIGPIPE: extern "C" fn() = {
-    extern "C" fn note() {
-        SIGPIPE_WAS_IGNORED.store(is_ignored(SIGPIPE), Relaxed);
+static AT_START: extern "C" fn() = {
+    extern "C" fn take_over() {
+        for (signal, was_ignored) in &INHERITED {
+            // SAFETY: the default action installs no code. Children's exit statuses need it.
+            was_ignored.store(unsafe { libc::signal(*signal, SIG_DFL) } == SIG_IGN, Relaxed);
+        }
     }
-    note
+    take_over
 };
 
 /// A signal that was sent to the launcher.
@@ -31,11 +35,10 @@ pub struct Blocked {
 
 /// Makes the program ignore the signals that our caller ignored, as it would without us.
 pub fn pass_on_ignored(command: &mut Command) {
-    let ignored = [(SIGPIPE, SIGPIPE_WAS_IGNORED.load(Relaxed)), (SIGCHLD, is_ignored(SIGCHLD))];
-    let restore = move || {
-        for (signal, _) in ignored.into_iter().filter(|&(_, ignored)| ignored) {
+    let restore = || {
+        for (signal, _) in INHERITED.iter().filter(|(_, was_ignored)| was_ignored.load(Relaxed)) {
             // SAFETY: ignoring a signal installs no code.
-            unsafe { libc::signal(signal, SIG_IGN) };
+            unsafe { libc::signal(*signal, SIG_IGN) };
         }
         Ok(())
     };
@@ -52,8 +55,6 @@ pub fn block_for(command: &mut Command) -> Blocked {
         let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
         libc::sigfillset(&raw mut all);
         libc::sigprocmask(libc::SIG_BLOCK, &raw const all, &raw mut before);
-        // An ignored SIGCHLD would discard the exit status.
-        libc::signal(SIGCHLD, SIG_DFL);
         let launcher = libc::getpid();
         command.pre_exec(move || {
             libc::prctl(libc::PR_SET_PDEATHSIG, SIGKILL);
@@ -127,14 +128,5 @@ pub fn is_pending(signal: c_int) -> bool {
         let mut pending = mem::zeroed();
         libc::sigpending(&raw mut pending);
         libc::sigismember(&raw const pending, signal) == 1
-    }
-}
-
-fn is_ignored(signal: c_int) -> bool {
-    // SAFETY: `sigaction` is plain data, and a null new action changes nothing.
-    unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &raw mut action);
-        action.sa_sigaction == SIG_IGN
     }
 }
