@@ -1,0 +1,124 @@
+//! Each way to install runs the main job from outside the checkout.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use shim_tests::{Confine, Supervise, on_kernel, project_path, public_directory, require};
+
+const MESSAGES: &str = "20000";
+const BUILD_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Runs the job, and returns the path of the library that served it.
+fn run_main_job(tool: &Path) -> PathBuf {
+    let elsewhere = public_directory();
+    let mut job = on_kernel(tool);
+    job.forbid_kernel_ipc().current_dir(&elsewhere).args(["run", "--private", "--"]);
+    job.arg(require("stress-ng", "stress-ng"));
+    let outcome =
+        job.args(["--msg", "2", "--verify", "--metrics-brief", "--msg-ops", MESSAGES]).finish();
+    let log = outcome.success() + &outcome.stderr;
+    let words: Vec<_> = log.split_whitespace().collect();
+    assert!(words.windows(2).any(|pair| pair == ["msg", MESSAGES]), "{outcome}");
+    on_kernel(tool).arg("library").finish().success().trim().into()
+}
+
+/// Without rebuilding what the other tests are running.
+fn make(arguments: &[&str]) {
+    let mut make = Command::new("make");
+    make.current_dir(project_path("")).arg("--old-file=all").args(arguments).finish().success();
+}
+
+fn files_under(directory: &Path) -> Vec<String> {
+    let found =
+        Command::new("find").arg(directory).args(["-type", "f", "-printf", "%m %P\n"]).finish();
+    let mut files: Vec<_> = found.success().lines().map(str::to_owned).collect();
+    files.sort();
+    files
+}
+
+#[test]
+fn make_install_gives_a_working_tool_and_uninstall_takes_it_all_away() {
+    let prefix = public_directory();
+    let setting = format!("PREFIX={}", prefix.path().display());
+    make(&["install", &setting]);
+    let library = run_main_job(&prefix.path().join("bin/sysvshim"));
+    assert_eq!(library, prefix.path().join("lib/sysvshim/libsysvshim.so"));
+    make(&["uninstall", &setting]);
+    assert_eq!(files_under(prefix.path()), [""; 0]);
+}
+
+#[test]
+fn make_install_stages_everything_under_destdir() {
+    let stage = public_directory();
+    make(&["install", "PREFIX=/opt/my tools", &format!("DESTDIR={}", stage.path().display())]);
+    let expected = [
+        "644 lib/sysvshim/libsysvshim.so",
+        "644 share/bash-completion/completions/sysvshim",
+        "644 share/fish/vendor_completions.d/sysvshim.fish",
+        "644 share/man/man1/sysvshim.1",
+        "644 share/zsh/site-functions/_sysvshim",
+        "755 bin/sysvshim",
+    ];
+    assert_eq!(files_under(&stage.path().join("opt/my tools")), expected);
+}
+
+#[test]
+fn the_debian_package_holds_a_working_tool() {
+    make(&["deb"]);
+    let architecture = Command::new("dpkg").arg("--print-architecture").finish().success();
+    let name = format!("sysvshim_{}_{}.deb", env!("CARGO_PKG_VERSION"), architecture.trim());
+    let (package, root) = (project_path("target").join(name), public_directory());
+    let depends = Command::new("dpkg-deb").arg("--field").arg(&package).arg("Depends").finish();
+    assert!(depends.success().contains("libc6 (>= "));
+    Command::new("dpkg-deb").arg("--extract").arg(package).arg(root.path()).finish().success();
+    assert!(run_main_job(&root.path().join("usr/bin/sysvshim")).starts_with(&root));
+}
+
+#[test]
+fn cargo_install_from_git_gives_a_tool_that_carries_its_library() {
+    let scratch = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cargo-install");
+    let (repository, root) = (public_directory(), public_directory());
+    commit_working_tree(repository.path());
+
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args([
+        "install",
+        "--locked",
+        "--git",
+        &format!("file://{}", repository.path().display()),
+    ]);
+    cargo.arg("--root").arg(root.path()).arg("--target-dir").arg(scratch.join("target"));
+    cargo.arg("sysvshim").current_dir(&root).env("CARGO_HOME", cargo_home(&scratch));
+    cargo.start().finish_within(BUILD_TIMEOUT).success();
+
+    let library = run_main_job(&root.path().join("bin/sysvshim"));
+    assert!(library.to_str().unwrap().contains("/sysvshim-library-"), "{library:?}");
+}
+
+fn commit_working_tree(repository: &Path) {
+    let git = |arguments: &[&str]| {
+        let mut git = Command::new(require("git", "git"));
+        git.current_dir(project_path("")).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        git.env("GIT_DIR", repository.join(".git")).args(arguments).finish().success();
+    };
+    git(&["init"]);
+    git(&["add", "--all"]);
+    git(&["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "Snapshot"]);
+}
+
+/// Shares the user's registry and settings, but keeps our clone out of their home.
+fn cargo_home(scratch: &Path) -> PathBuf {
+    let real = env::var_os("CARGO_HOME")
+        .map_or_else(|| env::home_dir().unwrap().join(".cargo"), PathBuf::from);
+    let home = scratch.join("home");
+    let _ = fs::remove_dir_all(&home);
+    fs::create_dir_all(&home).unwrap();
+    for shared in
+        ["registry", "config.toml", "config"].into_iter().filter(|it| real.join(it).exists())
+    {
+        std::os::unix::fs::symlink(real.join(shared), home.join(shared)).unwrap();
+    }
+    home
+}

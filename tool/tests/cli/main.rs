@@ -1,0 +1,13 @@
+//! The release build of the tool, driven as a user would drive it.
+
+mod compare;
+mod conventions;
+mod install;
+mod library;
+mod linkage;
+mod namespaces;
+mod run;
+mod signals;
+mod status;
+mod support;
+mod warnings;
