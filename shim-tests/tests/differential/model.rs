@@ -86,7 +86,9 @@ impl Model {
                     }
                 }
             }
-            Call::Attach { place, .. } if size > SLOT_BYTES => place.base = Base::Null,
+            Call::Attach { place, .. } if size > SLOT_BYTES => {
+                *place = Place { base: Base::Null, offset: 0 }
+            }
             // Replacing part of an attachment splits it, which Linux counts as attaching.
             Call::Attach { place, flags, .. } if self.attached(actor, place.base) > size => {
                 *flags &= !SHM_REMAP;

@@ -172,12 +172,13 @@ impl World {
     fn come_to_rest(&self, actor: Actor) -> Result<Option<Outcome>, Silence> {
         let process = &self.processes[actor];
         let deadline = Instant::now() + self.patience;
-        let mut wait = Duration::ZERO;
         loop {
-            match process.answer(wait) {
+            // In this order, since it may answer and go idle while it is being looked at.
+            let is_blocked = process.is_blocked();
+            match process.answer(if is_blocked { Duration::ZERO } else { GLANCE }) {
                 Ok(mut outcomes) => return Ok(outcomes.pop()),
-                Err(Silence::Hung) if process.is_blocked() => return Ok(None),
-                Err(Silence::Hung) if Instant::now() < deadline => wait = GLANCE,
+                Err(Silence::Hung) if is_blocked => return Ok(None),
+                Err(Silence::Hung) if Instant::now() < deadline => {}
                 Err(silence) => return Err(silence),
             }
         }
