@@ -87,6 +87,10 @@ impl Process {
             && read_again(&self.proc_stat).contains(") S ")
     }
 
+    pub fn is_running(&self) -> bool {
+        read_again(&self.proc_stat).contains(") R ")
+    }
+
     /// Does nothing if the process has ended.
     pub fn signal(&self, signal: i32) {
         _ = pidfd_send_signal(&self.handle, Signal::from_named_raw(signal).unwrap());

@@ -2,7 +2,7 @@
 //!
 //! One process acts at a time, and a turn ends only when every other is at rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::rc::Rc;
@@ -75,6 +75,7 @@ pub struct World {
     first: Child,
     /// Indexed by `Actor`. The dead stay, since objects remember their pids.
     processes: Vec<Process>,
+    living: BTreeSet<Actor>,
     spare_channels: Vec<Rc<Channel>>,
     /// How long a process may be silent before it counts as hung.
     patience: Duration,
@@ -88,7 +89,13 @@ impl World {
         let first =
             platform.fresh_agent().args(channel.far_ends().map(|end| end.to_string())).spawn();
         let first = first.expect("cannot start an agent in a fresh IPC namespace");
-        let mut world = Self { first, processes: Vec::new(), spare_channels, patience };
+        let mut world = Self {
+            first,
+            processes: Vec::new(),
+            living: BTreeSet::from([0]),
+            spare_channels,
+            patience,
+        };
         world.processes.push(Process::greet(channel, patience).expect("the agent did not start"));
         world
     }
@@ -119,7 +126,12 @@ impl World {
             Action::MayBlock(ref call) => {
                 process.request(&Request::Calls(vec![call.clone()]));
                 thread::yield_now();
-                let outcome = self.come_to_rest(actor)?;
+                let mut outcome = self.come_to_rest(actor)?;
+                if outcome.is_none() {
+                    // It may only be waiting for a lock that a polling sleeper holds.
+                    self.wait_for_quiet()?;
+                    outcome = self.come_to_rest(actor)?;
+                }
                 events.push(outcome.map_or(Event::Sleeps, Event::Returned));
             }
             Action::Fork => {
@@ -127,6 +139,7 @@ impl World {
                 process.request(&Request::Fork { channel: channel.far_ends() });
                 process.answer(self.patience)?;
                 self.processes.push(Process::greet(channel, self.patience)?);
+                self.living.insert(self.processes.len() - 1);
             }
             Action::Exec { bare } => {
                 process.request(&Request::Exec { bare });
@@ -165,6 +178,7 @@ impl World {
         let last_words = process.answer(Duration::ZERO).unwrap_or_default();
         events.extend(last_words.into_iter().map(|outcome| Event::Woke(actor, outcome)));
         self.spare_channels.push(Rc::clone(&process.channel));
+        self.living.remove(&actor);
         Ok(())
     }
 
@@ -182,6 +196,17 @@ impl World {
                 Err(silence) => return Err(silence),
             }
         }
+    }
+
+    fn wait_for_quiet(&self) -> Result<(), Silence> {
+        let deadline = Instant::now() + self.patience;
+        while self.living.iter().any(|&actor| self.processes[actor].is_running()) {
+            if Instant::now() > deadline {
+                return Err(Silence::Hung);
+            }
+            thread::sleep(GLANCE);
+        }
+        Ok(())
     }
 
     /// Collects the outcomes of the sleepers that have been woken, in the order of their actors.
