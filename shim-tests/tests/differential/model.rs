@@ -24,6 +24,8 @@ pub struct Model {
     tables: [Table; 3],
     /// The sets that have seen `SEM_UNDO`.
     pub undone_sets: BTreeSet<i32>,
+    /// The sets that have seen a successful operation.
+    operated_sets: BTreeSet<i32>,
     /// The live processes.
     pub actors: BTreeMap<Actor, Person>,
 }
@@ -81,6 +83,10 @@ impl Model {
             Call::Operate { operations, .. } => {
                 for operation in operations {
                     operation.member = fold(operation.member.into()) as u16;
+                    // Linux stamps `sem_otime` at a death even if every call with undo failed.
+                    if !self.operated_sets.contains(&chosen) {
+                        operation.flags &= !SEM_UNDO as i16;
+                    }
                     if i32::from(operation.flags) & SEM_UNDO != 0 {
                         self.undone_sets.insert(chosen);
                     }
@@ -187,8 +193,10 @@ impl Model {
                 table.removed.extend(table.live.extract_if(.., |live| *live == id));
                 if kind == Kind::Sem {
                     self.undone_sets.remove(&id);
+                    self.operated_sets.remove(&id);
                 }
             }
+            (&Call::Operate { id, .. }, 0) => _ = self.operated_sets.insert(id),
             (&Call::Attach { id, place, .. }, 0) => {
                 let base = match place.base {
                     Base::Null => Base::Chosen(outcome.value as usize),
