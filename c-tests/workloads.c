@@ -25,14 +25,18 @@ ROLE(lock_and_unlock) {
     REPEAT(i, arguments[0]) EQUAL(change(set, 0, -1, SEM_UNDO) + change(set, 0, 1, SEM_UNDO), 0);
 }
 
-/* Touches some mebibytes of an 8 GiB segment, removes it, and holds it until input ends. */
+/* Touches some mebibytes of an 8 GiB segment, removes it, and holds it until its input ends.
+ * The input names the call by which to let go. */
 ROLE(hold_a_removed_segment) {
     int segment = OK(shmget(IPC_PRIVATE, 8192 * MIB, 0600 | SHM_NORESERVE));
     char *memory = memset(attach(segment), 1, arguments[0] * MIB);
     OK(shmctl(segment, IPC_RMID, NULL));
     puts("holding");
-    read_rest(STDIN_FILENO, 1);
-    OK(shmdt(memory));
+    const char *call = read_rest(STDIN_FILENO, 16);
+    if (!strcmp(call, "exit")) exit(0);
+    if (!strcmp(call, "_exit")) _exit(0);
+    OK(strcmp(call, "munmap") ? shmdt(memory) : munmap(memory, 8192 * MIB));
+    raise(SIGKILL); /* So that only the call can have freed it. */
 }
 
 ROLE(look_up_a_segment) { FAILS(shmget(KEY, 0, 0), ENOENT); }

@@ -1,5 +1,6 @@
 //! What a namespace costs in memory, and a call in system calls.
 
+use std::io::Write;
 use std::process::{Command, Stdio};
 
 use shim_tests::{CProgram, Namespace, Running, Supervise, require, wait_until};
@@ -56,10 +57,14 @@ fn hold_a_removed_segment(namespace: &Namespace) -> Running {
 }
 
 #[test]
-fn a_removed_segments_memory_returns_at_its_last_detach() {
-    let namespace = Namespace::new();
-    hold_a_removed_segment(&namespace).finish().success();
-    assert!(footprint(&namespace) < MIB);
+fn a_removed_segments_memory_returns_when_its_last_holder_lets_go() {
+    for call in ["shmdt", "munmap", "exit", "_exit"] {
+        let namespace = Namespace::new();
+        let mut holder = hold_a_removed_segment(&namespace);
+        holder.child.stdin.as_mut().unwrap().write_all(call.as_bytes()).unwrap();
+        assert_eq!(holder.finish().stderr, "");
+        assert!(footprint(&namespace) < MIB, "still held after {call}");
+    }
 }
 
 #[test]
