@@ -79,16 +79,12 @@ fn the_debian_package_holds_a_working_tool() {
 #[test]
 fn cargo_install_from_git_gives_a_tool_that_carries_its_library() {
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cargo-install");
-    let (repository, root) = (public_directory(), public_directory());
-    commit_working_tree(repository.path());
+    // Under a new address each time, the builds would pile up in the target directory.
+    let (repository, root) = (emptied(scratch.join("repository")), public_directory());
+    commit_working_tree(&repository);
 
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args([
-        "install",
-        "--locked",
-        "--git",
-        &format!("file://{}", repository.path().display()),
-    ]);
+    cargo.args(["install", "--locked", "--git", &format!("file://{}", repository.display())]);
     cargo.arg("--root").arg(root.path()).arg("--target-dir").arg(scratch.join("target"));
     cargo.arg("sysvshim").current_dir(&root).env("CARGO_HOME", cargo_home(&scratch));
     cargo.start().finish_within(BUILD_TIMEOUT).success();
@@ -112,13 +108,17 @@ fn commit_working_tree(repository: &Path) {
 fn cargo_home(scratch: &Path) -> PathBuf {
     let real = env::var_os("CARGO_HOME")
         .map_or_else(|| env::home_dir().unwrap().join(".cargo"), PathBuf::from);
-    let home = scratch.join("home");
-    let _ = fs::remove_dir_all(&home);
-    fs::create_dir_all(&home).unwrap();
+    let home = emptied(scratch.join("home"));
     for shared in
         ["registry", "config.toml", "config"].into_iter().filter(|it| real.join(it).exists())
     {
         std::os::unix::fs::symlink(real.join(shared), home.join(shared)).unwrap();
     }
     home
+}
+
+fn emptied(directory: PathBuf) -> PathBuf {
+    let _ = fs::remove_dir_all(&directory);
+    fs::create_dir_all(&directory).unwrap();
+    directory
 }
