@@ -29,5 +29,8 @@ pub type Result<T> = core::result::Result<T, Errno>;
 /// The call did nothing. It should be made again once pending signal handlers have run.
 pub const RESTART: Errno = Errno::RESTART;
 
+/// `ENOMEM` that [`reclaim`] cannot cure, so that the call must not be made again.
+pub const NO_ADDRESS_SPACE: Errno = Errno::NOBUFS;
+
 /// The namespace holds something that no sound one can.
 pub const DAMAGED: Errno = Errno::UCLEAN;

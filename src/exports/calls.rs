@@ -38,7 +38,7 @@ macro_rules! exports {
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> $result {
                 let (arguments, cancellation) = ([$($argument as usize),*], Cancellation::$cancellation);
-                export(libc::$number, arguments, cancellation, #[inline(always)] |$caller| $body) as $result
+                export(libc::$number, arguments, cancellation, #[inline(always)] move |$caller| $body) as $result
             }
         )*
 

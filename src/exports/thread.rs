@@ -13,7 +13,7 @@ use core::mem::MaybeUninit;
 use sysvshim_core::namespace::{Caller, Cause, Gate, Phase};
 use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
 use sysvshim_core::sys::credentials::Credentials;
-use sysvshim_core::{DAMAGED, Errno, RESTART, Result, proc};
+use sysvshim_core::{DAMAGED, Errno, NO_ADDRESS_SPACE, RESTART, Result, proc};
 
 /// One thread's state. All zeroes is a thread that has made no call.
 #[repr(C)]
@@ -39,28 +39,23 @@ pub fn call<R: Copy>(
     cancellation: Cancellation,
     mut body: impl FnMut(&Caller) -> Result<R>,
 ) -> Result<R> {
-    let (local, mut has_reclaimed) = (Local::own(), false);
+    let local = Local::own();
     if local.gate.phase() != Phase::Outside {
-        local.reenter()?;
+        return local.reenter().and_then(|()| local.persist(cancellation, None, body));
     }
-    loop {
-        if cancellation == Cancellation::Point {
-            crate::hooks::cancel::act_on_request(&local.gate);
+    local.enter(cancellation);
+    let Some(caller) = local.ready_caller() else { return local.persist(cancellation, None, body) };
+    let result = caller.run(
+        #[inline(always)]
+        || body(caller),
+    );
+    match result {
+        Err(errno @ (RESTART | DAMAGED | NO_ADDRESS_SPACE | Errno::NOMEM)) => {
+            local.persist(cancellation, Some(errno), body)
         }
-        local.gate.move_to(Phase::Inside);
-        let result = local.caller().and_then(|caller| caller.run(|| body(caller)));
-        let result = match result {
-            Err(errno @ (RESTART | DAMAGED | Errno::NOMEM)) => {
-                local.handle(errno, &mut has_reclaimed).map(Err)
-            }
-            result => Some(result),
-        };
-        local.gate.move_to(Phase::Outside);
-        if local.gate.is_signalled() {
-            local.deferred.deliver(&local.gate);
-        }
-        if let Some(result) = result {
-            return result;
+        _ => {
+            local.leave();
+            result
         }
     }
 }
@@ -74,16 +69,79 @@ impl Local {
     }
 
     #[inline(always)]
-    fn caller(&'static self) -> Result<&'static Caller<'static>> {
-        if self.stamp.get() != Epoch::current().0 + 1 {
-            self.refresh()?;
+    fn enter(&self, cancellation: Cancellation) {
+        if cancellation == Cancellation::Point {
+            crate::hooks::cancel::act_on_request(&self.gate);
         }
+        self.gate.move_to(Phase::Inside);
+    }
+
+    #[inline(always)]
+    fn leave(&self) {
+        self.gate.move_to(Phase::Outside);
+        if self.gate.is_signalled() {
+            self.deferred.deliver(&self.gate);
+        }
+    }
+
+    /// Carries on a call that could not start at once, or whose first attempt ended in `failure`.
+    #[cold]
+    #[inline(never)]
+    fn persist<R: Copy>(
+        &'static self,
+        cancellation: Cancellation,
+        failure: Option<Errno>,
+        mut body: impl FnMut(&Caller) -> Result<R>,
+    ) -> Result<R> {
+        let mut attempt = || self.caller().and_then(|caller| caller.run(|| body(caller)));
+        let (mut result, mut has_reclaimed) = (failure.map_or_else(&mut attempt, Err), false);
+        loop {
+            match (result, self.current_caller()) {
+                (Err(RESTART), _) => {
+                    self.leave();
+                    self.enter(cancellation);
+                }
+                (Err(Errno::NOMEM), Some(caller)) if !has_reclaimed => {
+                    caller.run(|| sysvshim_core::reclaim(caller));
+                    has_reclaimed = true;
+                }
+                _ => break,
+            }
+            result = attempt();
+        }
+        let result = result.map_err(|errno| match (errno, process::open_namespace()) {
+            (DAMAGED, Some(namespace)) => namespace.report(Cause::INCONSISTENT),
+            (NO_ADDRESS_SPACE, _) => Errno::NOMEM,
+            _ => errno,
+        });
+        self.leave();
+        result
+    }
+
+    #[inline(always)]
+    fn current_caller(&'static self) -> Option<&'static Caller<'static>> {
         // SAFETY: a current stamp means that `refresh` has filled it.
-        let caller = unsafe { (*self.caller.get()).assume_init_ref() };
-        if proc::has_drafts(caller) {
-            caller.run(|| proc::apply_drafts(caller))?;
+        (self.stamp.get() == Epoch::current().0 + 1)
+            .then(|| unsafe { (*self.caller.get()).assume_init_ref() })
+    }
+
+    /// The caller, if nothing has to be done before it is used.
+    #[inline(always)]
+    fn ready_caller(&'static self) -> Option<&'static Caller<'static>> {
+        self.current_caller().filter(|caller| !proc::has_drafts(caller))
+    }
+
+    #[cold]
+    fn caller(&'static self) -> Result<&'static Caller<'static>> {
+        loop {
+            match self.current_caller() {
+                Some(caller) if proc::has_drafts(caller) => {
+                    return caller.run(|| proc::apply_drafts(caller)).map(|()| caller);
+                }
+                Some(caller) => return Ok(caller),
+                None => self.refresh()?,
+            }
         }
-        Ok(caller)
     }
 
     #[cold]
@@ -103,21 +161,6 @@ impl Local {
         Ok(())
     }
 
-    /// The errno to report, or none to make the call again.
-    #[cold]
-    fn handle(&'static self, errno: Errno, has_reclaimed: &mut bool) -> Option<Errno> {
-        match (errno, process::open_namespace()) {
-            (RESTART, _) => None,
-            (DAMAGED, Some(namespace)) => Some(namespace.report(Cause::INCONSISTENT)),
-            (_, Some(_)) if !core::mem::replace(has_reclaimed, true) => self
-                .caller()
-                .map(|caller| caller.run(|| sysvshim_core::reclaim(caller)))
-                .err()
-                .map(|_| errno),
-            _ => Some(errno),
-        }
-    }
-
     /// A call from a handler that was installed behind our back. If the interrupted call may hold
     /// a lock, this one cannot be served.
     #[cold]
@@ -125,7 +168,8 @@ impl Local {
         if self.gate.phase() == Phase::Inside {
             return Err(Errno::INTR);
         }
-        self.caller()?.abandon_wait()
+        self.gate.move_to(Phase::Inside);
+        self.current_caller().map_or(Ok(()), Caller::abandon_wait).inspect_err(|_| self.leave())
     }
 }
 

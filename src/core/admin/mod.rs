@@ -161,6 +161,11 @@ pub fn remove(directory: &Path, options: &Options, force: bool) -> Result<()> {
     options.with(directory, |request| {
         let directory = request.directory(Absence::Refuse)?;
         let store = Store::enter(&directory, request, Absence::Refuse)?;
+        if rustix::fs::access(store.path.as_c_str(), rustix::fs::Access::WRITE_OK)
+            == Err(Errno::ACCESS)
+        {
+            return Err(Cause::NotCreator);
+        }
         store.exclusively(|| {
             // A namespace whose state file cannot be opened cannot gain users either.
             let found = Found::find(request, LAYOUT, Absence::Refuse).ok();

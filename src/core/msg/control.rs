@@ -112,7 +112,8 @@ fn remove(caller: &Caller, id: Id) -> Result<()> {
     let _whole = queue.lock(caller, id, Access::NONE)?;
     queue.common.identity.check_control(caller)?;
     let (queues, contents) = (queues.lock(caller)?, queue.contents());
-    Totals { messages: -i64::from(contents.messages), bytes: -i64::from(contents.bytes) }
-        .add(caller);
+    let removed =
+        Totals { messages: -i64::from(contents.messages), bytes: -i64::from(contents.bytes) };
+    removed.additions(caller).into_iter().for_each(|change| change.make(caller));
     queues.remove(queue)
 }

@@ -166,6 +166,7 @@ impl Queue {
     }
 
     /// Tells as many sleeping senders to retry as there is room for.
+    #[cold]
     #[inline(never)]
     pub fn wake_senders(&self, caller: &Caller, head: &Head) -> Result<()> {
         let (mut contents, limit) = (self.contents(), self.common.limit.get());

@@ -35,7 +35,7 @@ enum Attempt {
     Nothing(Position),
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn receive(
     caller: &Caller,
     id: Id,
@@ -72,6 +72,7 @@ pub fn receive(
 }
 
 /// `MSG_COPY`, where the type is a position in the queue.
+#[cold]
 #[inline(never)]
 fn copy(caller: &Caller, id: Id, incoming: Incoming, wish: Wish) -> Result<usize> {
     let room = incoming.room.min(root(caller).limits.get(Limit::MsgMax) as usize);
@@ -121,26 +122,18 @@ impl Queue {
     /// Removes the message. Publishing the new tally commits.
     #[inline(always)]
     fn take(&self, caller: &Caller, head: &Head, ring: Ring, message: Message) -> Result<()> {
-        let (mut start, end) = (head.start.get(), head.known_end.get());
-        if start == message.at || ring.read(start)?.at == message.at {
-            start = message.end();
-            if start != end && ring.read(start)?.is_taken() {
-                start = skip_taken(ring, start, end)?;
-            }
-            head.start.set(caller, start);
-        } else {
-            message.mark_taken(caller);
-        }
-        if head.by_type.is_active() {
-            head.by_type.remove(caller, message)?;
-            if start == end {
-                head.by_type.deactivate(caller);
-            }
+        let (size, end) = (message.text.len(), head.known_end.get());
+        let mut start = message.end();
+        let is_plain = head.start.get() == message.at
+            && !head.by_type.is_active()
+            && (start == end || !ring.read(start)?.is_taken());
+        if !is_plain {
+            start = take_with_care(caller, head, ring, message.at)?;
         }
         head.stamp.set(caller, caller.pid, timestamp());
-        Totals { messages: -1, bytes: -(message.text.len() as i64) }.add(caller);
-        let received = &self.progress.received;
-        received.publish(caller, received.get().with(message.text.len()));
+        let [messages, bytes] = Totals { messages: -1, bytes: -(size as i64) }.additions(caller);
+        let received = self.progress.received.change(|received| received.with(size));
+        caller.publish([messages, bytes, head.start.change(|_| start), received]);
         self.progress.start.put(start);
         Ok(())
     }
@@ -151,6 +144,7 @@ impl Queue {
             caller.briefly(|| self.lock(caller, id, Access::NONE)?.release_ring_if_empty(caller));
     }
 
+    #[cold]
     #[inline(never)]
     fn receive_when_sent(
         &self,
@@ -189,14 +183,23 @@ impl Queue {
     }
 }
 
+/// Takes a message that is out of turn, indexed, or next to a gap. Returns the ring's new start.
 #[inline(never)]
-fn skip_taken(ring: Ring, mut start: Position, end: Position) -> Result<Position> {
-    for message in ring.records(start, end) {
-        let message = message?;
-        if !message.is_taken() {
+fn take_with_care(caller: &Caller, head: &Head, ring: Ring, at: Position) -> Result<Position> {
+    let (message, mut start, end) = (ring.read(at)?, head.start.get(), head.known_end.get());
+    message.mark_taken(caller);
+    for record in ring.records(start, end) {
+        let record = record?;
+        if !record.is_taken() {
             break;
         }
-        start = message.end();
+        start = record.end();
+    }
+    if head.by_type.is_active() {
+        head.by_type.remove(caller, message)?;
+        if start == end {
+            head.by_type.deactivate(caller);
+        }
     }
     Ok(start)
 }

@@ -19,7 +19,7 @@ struct Outgoing {
     size: usize,
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn send(caller: &Caller, id: Id, buffer: User, size: usize, flags: i32) -> Result<()> {
     let message = Outgoing { kind: buffer.read()?, text: buffer.skip(size_of::<i64>()), size };
     if size as u64 > root(caller).limits.get(Limit::MsgMax) as u64 || id.0 < 0 || message.kind < 1 {
@@ -75,13 +75,15 @@ impl Queue {
         let Some(at) = place().or_else(look_again) else { return Ok(false) };
         let stored = ring.begin(end, at, message.kind, message.size)?;
         message.text.read_bytes(stored.text)?;
-        tail.sent.update(caller, |sent| sent.with(message.size));
         tail.stamp.set(caller, caller.pid, timestamp());
-        Totals { messages: 1, bytes: message.size as i64 }.add(caller);
-        self.end.publish(caller, stored.end());
+        let [messages, bytes] =
+            Totals { messages: 1, bytes: message.size as i64 }.additions(caller);
+        let sent = tail.sent.change(|sent| sent.with(message.size));
+        caller.publish([messages, bytes, sent, self.end.change(|_| stored.end())]);
         Ok(true)
     }
 
+    #[cold]
     #[inline(never)]
     fn send_with_both_locks<'a>(
         &'a self,
@@ -104,6 +106,7 @@ impl Queue {
         if self.append(caller, &whole.tail, message)? { Ok(()) } else { Err(DAMAGED) }
     }
 
+    #[cold]
     #[inline(never)]
     fn send_when_room(
         &self,

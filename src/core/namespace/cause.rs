@@ -23,6 +23,7 @@ pub enum Cause {
     OtherPidNamespace,
     Deleted,
     InUse,
+    NotCreator,
     /// Another process is creating or inspecting it. The library simply tries again.
     Busy,
     NoRobustFutex,
@@ -114,6 +115,7 @@ impl fmt::Display for Cause {
             Self::InUse => {
                 f.write_str("it is in use; end the processes that have it open, or use --force")
             }
+            Self::NotCreator => f.write_str("another user created it; ask that user to remove it"),
             Self::Busy => {
                 f.write_str("another process keeps it locked; continue or end that process")
             }

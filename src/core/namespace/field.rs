@@ -94,10 +94,58 @@ pub trait Storage {
     fn read(&self) -> u64;
     fn write(&self, bits: u64);
     fn replace(&self, old: u64, new: u64) -> bool;
+    fn place(&self) -> Place<'_>;
+}
+
+/// A field whose type no longer matters.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    Narrow(&'a AtomicU32),
+    Wide(&'a AtomicU64),
+}
+
+impl Place<'_> {
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        match self {
+            Self::Narrow(field) => field.as_ptr() as usize,
+            Self::Wide(field) => field.as_ptr() as usize,
+        }
+    }
+
+    #[inline(always)]
+    pub fn read(self) -> u64 {
+        match self {
+            Self::Narrow(field) => field.read(),
+            Self::Wide(field) => field.read(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn write(self, bits: u64) {
+        match self {
+            Self::Narrow(field) => field.write(bits),
+            Self::Wide(field) => field.write(bits),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Change<'a> {
+    pub(super) place: Place<'a>,
+    pub(super) old: u64,
+    pub(super) new: u64,
+}
+
+impl Change<'_> {
+    /// Makes it within the caller's transaction, as [`Field::set`] would.
+    pub fn make(self, caller: &Caller) {
+        caller.apply(self.place, self.new, false);
+    }
 }
 
 macro_rules! storage {
-    ($($atomic:ty: $integer:ty),*) => {$(
+    ($($variant:ident($atomic:ty): $integer:ty),*) => {$(
         impl Storage for $atomic {
             #[inline(always)]
             fn read(&self) -> u64 {
@@ -111,10 +159,14 @@ macro_rules! storage {
             fn replace(&self, old: u64, new: u64) -> bool {
                 self.compare_exchange(old as $integer, new as $integer, SeqCst, SeqCst).is_ok()
             }
+            #[inline(always)]
+            fn place(&self) -> Place<'_> {
+                Place::$variant(self)
+            }
         }
     )*};
 }
-storage!(AtomicU32: u32, AtomicU64: u64);
+storage!(Narrow(AtomicU32): u32, Wide(AtomicU64): u64);
 
 /// A value that fits one atomic integer.
 pub trait Word: Copy {
@@ -164,28 +216,23 @@ impl<T: Word> Field<T> {
     /// Changes the value within the caller's transaction. The field's lock must be held.
     #[inline(always)]
     pub fn set(&self, caller: &Caller, value: T) {
-        let (old, new) = (self.0.read(), value.pack());
-        if old != new {
-            caller.record(&self.0, old);
-            self.0.write(new);
+        if self.0.read() != value.pack() {
+            caller.apply(self.0.place(), value.pack(), false);
         }
     }
 
-    /// Like [`Field::set`], for a value that nearly always differs.
-    #[inline(always)]
-    pub fn update(&self, caller: &Caller, change: impl FnOnce(T) -> T) {
-        let old = self.0.read();
-        caller.record(&self.0, old);
-        self.0.write(change(T::unpack(old)).pack());
+    /// Changes the value and, by that same store, commits the transaction. This is for fields that
+    /// are read without their lock, and so cannot be taken back.
+    pub fn publish(&self, caller: &Caller, value: T) {
+        caller.apply(self.0.place(), value.pack(), true);
+        caller.commit();
     }
 
-    /// Changes the value and, by that same store, commits the transaction. This is for fields that
-    /// are read without their lock, and so cannot be taken back. The value must be a new one.
+    /// A change for [`Caller::publish`] to make.
     #[inline(always)]
-    pub fn publish(&self, caller: &Caller, value: T) {
-        caller.record_commit_point(&self.0, self.0.read());
-        self.0.write(value.pack());
-        caller.commit();
+    pub fn change(&self, change: impl FnOnce(T) -> T) -> Change<'_> {
+        let old = self.0.read();
+        Change { place: self.0.place(), old, new: change(T::unpack(old)).pack() }
     }
 
     /// Changes the value outside any transaction: for memory that nobody can reach yet, and hints.

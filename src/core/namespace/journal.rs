@@ -12,16 +12,15 @@
 //! - The verdict given to a sleeper. The survivor sees it in the sleeper's seat or, if the sleeper
 //!   has moved on, in the receipt that it left in [`Journal::offer`].
 
-use super::field::Storage;
+use super::field::{Change, Place};
 use super::thread::Thread;
-use super::{Caller, Field, Link, Offset, Shared, View, shared};
+use super::{Caller, Field, Link, Offset, View, shared};
 use crate::{DAMAGED, Result};
-use core::sync::atomic::{AtomicU32, AtomicU64};
 
 /// Room for the largest transaction whose size does not depend on its arguments.
 pub const INLINE: u32 = 64;
 
-/// Flags in the low bits of [`Entry::place`].
+/// Flags in the low bits of [`Entry::position`].
 const WIDE: u64 = 1;
 const COMMIT_POINT: u64 = 2;
 
@@ -30,7 +29,7 @@ pub(super) const RECEIPT: u32 = u32::MAX;
 
 shared! {
     pub struct Entry {
-        place: Field<u64>,
+        position: Field<u64>,
         old: Field<u64>,
     }
 }
@@ -48,12 +47,20 @@ shared! {
 }
 
 impl Entry {
-    fn with_field<R>(&self, view: &View, f: impl FnOnce(&dyn Storage) -> R) -> Result<R> {
-        let at = (self.place.get() & 0xffff_ffff_fffc) as usize;
-        Ok(match self.place.get() & WIDE {
-            0 => f(view.at::<AtomicU32>(at)?),
-            _ => f(view.at::<AtomicU64>(at)?),
-        })
+    #[inline(always)]
+    fn record(&self, place: Place, position: usize, old: u64, is_commit_point: bool) {
+        let width = if matches!(place, Place::Wide(_)) { WIDE } else { 0 };
+        self.position.put(position as u64 + width + if is_commit_point { COMMIT_POINT } else { 0 });
+        self.old.put(old);
+    }
+
+    fn place<'n>(&self, view: &View<'n>) -> Result<Place<'n>> {
+        let at = (self.position.get() & 0xffff_ffff_fffc) as usize;
+        if self.position.get() & WIDE == 0 {
+            view.at(at).map(Place::Narrow)
+        } else {
+            view.at(at).map(Place::Wide)
+        }
     }
 }
 
@@ -72,19 +79,11 @@ impl Journal {
         self.entries.get(at as usize).map_or_else(spilled, Ok)
     }
 
-    /// Writes the entry that follows the first `length`, and only then counts it.
-    #[inline(always)]
-    fn fill(&self, entry: &Entry, length: u32, place: u64, old: u64) {
-        entry.place.put(place);
-        entry.old.put(old);
-        self.length.put(length + 1);
-    }
-
     #[inline(never)]
     fn roll_back(&self, view: &View) -> Result<()> {
         for at in (0..self.length.get()).rev() {
             let entry = self.entry(view, at)?;
-            entry.with_field(view, |field| field.write(entry.old.get()))?;
+            entry.place(view)?.write(entry.old.get());
             self.length.put(at);
         }
         Ok(())
@@ -102,8 +101,7 @@ impl Journal {
     fn was_published(&self, view: &View) -> Result<bool> {
         let Some(last) = self.length.get().checked_sub(1) else { return Ok(false) };
         let entry = self.entry(view, last)?;
-        Ok(entry.place.get() & COMMIT_POINT != 0
-            && entry.with_field(view, |field| field.read() != entry.old.get())?)
+        Ok(entry.position.get() & COMMIT_POINT != 0 && entry.place(view)?.read() != entry.old.get())
     }
 
     /// The sleeper leaves its receipt before it reuses its seat, so the seat is read first.
@@ -119,35 +117,40 @@ impl Journal {
 }
 
 impl Caller<'_> {
-    #[inline(always)]
-    fn append<S: Storage + Shared>(&self, field: &S, old: u64, flags: u64) {
-        let (journal, address) = (&self.thread.journal, &raw const *field as usize);
-        let (length, flags) =
-            (journal.length.get(), flags | if size_of::<S>() == 8 { WIDE } else { 0 });
-        match (journal.entries.get(length as usize), self.position_in_window(address)) {
-            (Some(entry), Some(position)) => {
-                journal.fill(entry, length, position as u64 | flags, old)
-            }
-            _ => self.append_slowly(address, old, flags),
-        }
-    }
-
-    #[cold]
+    /// Writes an entry, only then counts it, and only then changes the field.
     #[inline(never)]
-    fn append_slowly(&self, address: usize, old: u64, flags: u64) {
+    pub(super) fn apply(&self, place: Place, new: u64, is_commit_point: bool) {
         let (journal, length) = (&self.thread.journal, self.thread.journal.length.get());
         let entry = journal.entry(self, length).expect("a transaction within its reservation");
-        journal.fill(entry, length, self.position_in_any_window(address) as u64 | flags, old);
+        entry.record(place, self.position_of(place.address()), place.read(), is_commit_point);
+        journal.length.put(length + 1);
+        place.write(new);
     }
 
+    /// Makes the changes in order, and commits by the last. It does what a [`Field::set`] for each
+    /// and a final [`Field::publish`] would, in far fewer instructions.
     #[inline(always)]
-    pub(super) fn record<S: Storage + Shared>(&self, field: &S, old: u64) {
-        self.append(field, old, 0);
-    }
-
-    #[inline(always)]
-    pub(super) fn record_commit_point<S: Storage + Shared>(&self, field: &S, old: u64) {
-        self.append(field, old, COMMIT_POINT);
+    pub fn publish<const N: usize>(&self, changes: [Change; N]) {
+        let (journal, reach) = (&self.thread.journal, self.reach());
+        let is_plain =
+            journal.is_empty() && changes.iter().all(|it| reach.shows(it.place.address()));
+        if !is_plain {
+            for (at, change) in changes.into_iter().enumerate() {
+                self.apply(change.place, change.new, at == N - 1);
+            }
+            return self.commit();
+        }
+        for (at, change) in changes.iter().enumerate() {
+            journal.entries[at].record(
+                change.place,
+                reach.position(change.place.address()),
+                change.old,
+                at == N - 1,
+            );
+        }
+        journal.length.put(N as u32);
+        changes.iter().for_each(|change| change.place.write(change.new));
+        self.commit();
     }
 
     /// Makes every change since the last commit permanent.
@@ -162,7 +165,7 @@ impl Caller<'_> {
     /// Takes back every change since the last commit.
     #[inline(always)]
     pub fn roll_back(&self) {
-        if !self.thread.journal.is_empty() || self.holds_heap.get() {
+        if !self.thread.journal.is_empty() | self.holds_heap.get() {
             self.abort();
         }
     }

@@ -38,12 +38,13 @@ impl RawLock {
     }
 
     #[inline(always)]
+    fn try_acquire(&self, caller: &Caller) -> bool {
+        self.holder.compare_and_put(Token::NOBODY, caller.token)
+    }
+
+    #[inline(always)]
     pub(super) fn acquire(&self, caller: &Caller) -> Result<()> {
-        if self.holder.compare_and_put(Token::NOBODY, caller.token) {
-            Ok(())
-        } else {
-            self.contend(caller)
-        }
+        if self.try_acquire(caller) { Ok(()) } else { self.contend(caller) }
     }
 
     #[cold]
@@ -102,6 +103,11 @@ impl<T> Lock<T> {
     pub fn lock<'a>(&'a self, caller: &'a Caller<'a>) -> Result<Guard<'a, T>> {
         self.raw.acquire(caller)?;
         Ok(Guard { lock: self, caller })
+    }
+
+    #[inline(always)]
+    pub fn try_lock<'a>(&'a self, caller: &'a Caller<'a>) -> Option<Guard<'a, T>> {
+        self.raw.try_acquire(caller).then(|| Guard { lock: self, caller })
     }
 
     /// The guarded value without the lock. What it shows may be half changed, or later taken back.

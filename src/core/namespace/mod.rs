@@ -25,10 +25,13 @@ mod wait;
 
 pub use caller::Caller;
 pub use cause::Cause;
-pub(crate) use field::{Field, GRANULE, Link, Offset, Shared, Word, cast, digest, shared, word};
+pub(crate) use field::{
+    Change, Field, GRANULE, Link, Offset, Shared, Word, cast, digest, shared, word,
+};
 pub use gate::{Gate, Phase};
 pub(crate) use header::FORMAT;
 pub(crate) use heap::TAG;
+
 pub(crate) use lock::{Guard, Lock, RawLock};
 pub(crate) use open::Found;
 pub use open::Namespace;

@@ -94,7 +94,9 @@ impl Found {
         if size < size_of::<Label>() {
             return Err(TRUNCATED);
         }
-        let windows = Windows::map(&self.state, size.max(FIXED_SIZE), sharing);
+        // A shared mapping grows on demand. A private one could not, since an alias would be shared.
+        let wanted = if sharing == MapFlags::PRIVATE { size.max(FIXED_SIZE) } else { FIXED_SIZE };
+        let windows = Windows::map(&self.state, wanted, sharing);
         let namespace = Namespace {
             windows: windows.map_err(failed_to("map it"))?,
             files: self.files.clone(),

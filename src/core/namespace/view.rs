@@ -101,6 +101,25 @@ impl Drop for Windows {
     }
 }
 
+/// The addresses through which a view reaches the file at present.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    base: usize,
+    limit: usize,
+}
+
+impl Reach {
+    #[inline(always)]
+    pub fn position(self, address: usize) -> usize {
+        address.wrapping_sub(self.base)
+    }
+
+    #[inline(always)]
+    pub fn shows(self, address: usize) -> bool {
+        self.position(address) < self.limit
+    }
+}
+
 /// One thread's way into a namespace. Every offset is checked, so damage gives an error.
 pub struct View<'n> {
     base: Cell<usize>,
@@ -175,17 +194,22 @@ impl<'n> View<'n> {
     /// How far into the file `value` lies.
     #[inline(always)]
     pub fn position<T: Shared>(&self, value: &T) -> usize {
-        let address = &raw const *value as usize;
-        self.position_in_window(address).unwrap_or_else(|| self.position_in_any_window(address))
+        self.position_of(&raw const *value as usize)
     }
 
     #[inline(always)]
-    pub(super) fn position_in_window(&self, address: usize) -> Option<usize> {
-        Some(address.wrapping_sub(self.base.get())).filter(|&position| position < self.limit.get())
+    pub(super) fn position_of(&self, address: usize) -> usize {
+        let reach = self.reach();
+        if reach.shows(address) { reach.position(address) } else { self.position_in_alias(address) }
+    }
+
+    #[inline(always)]
+    pub(super) fn reach(&self) -> Reach {
+        Reach { base: self.base.get(), limit: self.limit.get() }
     }
 
     #[cold]
-    pub(super) fn position_in_any_window(&self, address: usize) -> usize {
+    fn position_in_alias(&self, address: usize) -> usize {
         let inside = |(_, base, length)| Some(address.wrapping_sub(base)).filter(|&at| at < length);
         self.namespace.windows.all().find_map(inside).expect("a reference into the namespace")
     }
@@ -207,7 +231,7 @@ impl<'n> View<'n> {
         if needed > size {
             return Err(DAMAGED);
         }
-        self.cover(size)
+        self.cover(size).or_else(|_| self.cover(needed))
     }
 
     /// Makes the first `size` bytes reachable. The file must have them.

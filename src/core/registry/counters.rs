@@ -5,7 +5,7 @@
 //! cannot separate it from the send or receive that it counts.
 
 use crate::Result;
-use crate::namespace::{Caller, View};
+use crate::namespace::{Caller, Change, View};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub struct Totals {
@@ -14,22 +14,23 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// The changes that add these amounts to the caller's shard.
     #[cfg(not(feature = "single-counter"))]
     #[inline(always)]
-    pub fn add(self, caller: &Caller) {
+    pub fn additions<'n>(self, caller: &Caller<'n>) -> [Change<'n>; 2] {
         let [messages, bytes] = &*caller.thread.shard;
-        messages.update(caller, |sum| sum + self.messages);
-        bytes.update(caller, |sum| sum + self.bytes);
+        [messages.change(|sum| sum + self.messages), bytes.change(|sum| sum + self.bytes)]
     }
 
     /// One shard for everybody, outside the transaction: neither scalable nor crash-safe.
     #[cfg(feature = "single-counter")]
     #[inline(always)]
-    pub fn add(self, caller: &Caller) {
+    pub fn additions<'n>(self, caller: &Caller<'n>) -> [Change<'n>; 2] {
         if let Some(Ok(first)) = caller.threads().next() {
             first.shard[0].add_atomically(self.messages);
             first.shard[1].add_atomically(self.bytes);
         }
+        caller.thread.shard.each_ref().map(|own| own.change(|sum| sum))
     }
 
     /// Exact once calls have ceased. While they go on it may be off by those in flight.

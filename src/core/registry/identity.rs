@@ -83,6 +83,7 @@ impl Identity {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn shift_for_others(&self, caller: &Caller) -> u32 {
         let is_member = |gid: &Field<u32>| caller.credentials.is_in_group(gid.get());

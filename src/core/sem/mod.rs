@@ -56,9 +56,8 @@ pub(crate) fn audit(view: &View, audit: &mut Audit) -> Result<()> {
             if let (Some(only), None) = (operations.next(), operations.next()) {
                 let value =
                     semaphores.get(usize::from(only.num)).ok_or(crate::DAMAGED)?.value.get();
-                let could_proceed =
-                    if only.alters() { value >= -i32::from(only.op) } else { value == 0 };
-                let is_stranded = could_proceed && body.news.get() == News::Nothing;
+                let is_stranded =
+                    only.applied_to(value).is_some() && body.news.get() == News::Nothing;
                 audit.expect(!is_stranded, || {
                     format!("{} has a sleeper that could proceed", name())
                 });

@@ -1,7 +1,7 @@
 //! `semop` and `semtimedop`.
 
 use super::set::{News, Open, SEMVMX, Set};
-use super::undo::Actor;
+use super::undo::{Actor, Adjustment};
 use crate::namespace::{Caller, Linger, Patience, Verdict, Word, word};
 use crate::registry::{Access, Id, Limit};
 use crate::root::root;
@@ -31,6 +31,24 @@ impl Sembuf {
     }
 
     #[inline(always)]
+    fn access(self) -> Access {
+        if self.alters() { Access::WRITE } else { Access::READ }
+    }
+
+    /// The value after the operation, or `None` if it has to wait.
+    #[inline(always)]
+    pub(super) fn applied_to(self, value: i32) -> Option<i32> {
+        Some(value.wrapping_add(self.op.into()))
+            .filter(|&new| if self.alters() { new >= 0 } else { new == 0 })
+    }
+
+    /// The adjustment after the operation.
+    #[inline(always)]
+    fn undone_with(self, amount: i32) -> Result<i32> {
+        i16::try_from(amount.wrapping_sub(self.op.into())).map(i32::from).or(Err(Errno::RANGE))
+    }
+
+    #[inline(always)]
     fn may_block(self) -> bool {
         i32::from(self.flags) & libc::IPC_NOWAIT == 0 && self.op <= 0
     }
@@ -48,7 +66,7 @@ pub struct Obstacle {
     value: i32,
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn operate(caller: &Caller, id: Id, array: User, count: u32, timeout: User) -> Result<()> {
     let timeout = (!timeout.is_null()).then(|| timeout.read::<Timespec>()).transpose()?;
     if count > root(caller).limits.get(Limit::SemOpm) as u32 {
@@ -56,7 +74,15 @@ pub fn operate(caller: &Caller, id: Id, array: User, count: u32, timeout: User) 
     }
     match count {
         0 => Err(Errno::INVAL),
-        1 => run(caller, id, core::iter::once(array.read()?), timeout),
+        1 => {
+            let operation = array.read()?;
+            let is_valid = timeout.is_none_or(|timeout| duration(timeout).is_ok());
+            let set = root(caller).sets.find(caller, id);
+            if is_valid && set.is_ok_and(|set| set.try_shortcut(caller, id, operation)) {
+                return Ok(());
+            }
+            run(caller, id, &[operation], timeout)
+        }
         _ => run_many(caller, id, array, count as usize, timeout),
     }
 }
@@ -69,7 +95,7 @@ fn run_many(
     count: usize,
     timeout: Option<Timespec>,
 ) -> Result<()> {
-    let run = |operations: &[Sembuf]| run(caller, id, operations.iter().copied(), timeout);
+    let run = |operations: &[Sembuf]| run(caller, id, operations, timeout);
     match [MaybeUninit::uninit(); Limit::SemOpm.default() as usize].get_mut(..count) {
         Some(room) => run(array.read_slice(room)?),
         None => array.with_copy(count, run),
@@ -84,13 +110,10 @@ fn duration(timeout: Timespec) -> Result<Nanoseconds> {
     }
 }
 
-#[inline(always)]
-fn run(
-    caller: &Caller,
-    id: Id,
-    operations: impl Operations,
-    timeout: Option<Timespec>,
-) -> Result<()> {
+#[cold]
+#[inline(never)]
+fn run(caller: &Caller, id: Id, operations: &[Sembuf], timeout: Option<Timespec>) -> Result<()> {
+    let operations = operations.iter().copied();
     let timeout = timeout.map_or(Ok(Nanoseconds::MAX), duration)?;
     if timeout != Nanoseconds::MAX || operations.clone().any(Sembuf::may_block) {
         caller.be_patient(Patience::For(timeout));
@@ -104,8 +127,38 @@ fn run(
 }
 
 impl Set {
-    /// Performs the operations if they can all proceed. Returns with the lock still held.
+    /// Performs one operation in the commonest case: it can proceed, nobody sleeps, and no other
+    /// thread's adjustment is involved. In any other, changes nothing and returns false.
     #[inline(always)]
+    fn try_shortcut(&self, caller: &Caller, id: Id, operation: Sembuf) -> bool {
+        let now = timestamp();
+        let shortcut = || {
+            let body = self.body.try_lock(caller)?;
+            self.identity.confirm(id).ok()?;
+            self.identity.check(caller, operation.access()).ok()?;
+            let semaphore = body.semaphores(caller).ok()?.get(usize::from(operation.num))?;
+            let value =
+                operation.applied_to(semaphore.value.get()).filter(|&value| value <= SEMVMX)?;
+            let adjustment = caller.follow(&semaphore.adjustments).ok()?;
+            let is_own = |it: &Adjustment| {
+                it.owner.is_witnessed_by(caller.token) && it.next().get().is_none()
+            };
+            (body.sleepers.is_empty() && adjustment.is_none_or(is_own)).then_some(())?;
+            semaphore.pid.set(caller, caller.pid);
+            body.operated.set(caller, now);
+            let value = semaphore.value.change(|_| value);
+            if operation.is_undone() {
+                let amount = operation.undone_with(adjustment?.amount.get()).ok()?;
+                caller.publish([adjustment?.amount.change(|_| amount), value]);
+            } else {
+                caller.publish([value]);
+            }
+            Some(())
+        };
+        shortcut().is_some()
+    }
+
+    /// Performs the operations if they can all proceed. Returns with the lock still held.
     fn attempt<'a>(
         &'a self,
         caller: &'a Caller<'a>,
@@ -166,7 +219,6 @@ impl Set {
 
 impl Open<'_> {
     /// Gets all the memory that [`Open::perform`] needs. Commits.
-    #[inline(always)]
     pub fn prepare(&self, actor: Actor, operations: impl Operations) -> Result<()> {
         self.caller.reserve(3 * operations.len() + 2)?;
         for operation in operations.filter(|operation| operation.is_undone()) {
@@ -178,7 +230,6 @@ impl Open<'_> {
     }
 
     /// Applies the operations in order and leaves them uncommitted, or applies none.
-    #[inline(always)]
     pub fn perform(&self, actor: Actor, operations: impl Operations) -> Result<Option<Obstacle>> {
         let caller = self.caller;
         for (position, operation) in (0..).zip(operations.clone()) {
@@ -202,20 +253,15 @@ impl Open<'_> {
     }
 
     /// Applies one operation, unless it has to wait.
-    #[inline(always)]
     fn step(&self, actor: Actor, operation: Sembuf) -> Result<bool> {
         let semaphore = self.semaphore(operation.num)?;
-        let value = semaphore.value.get().wrapping_add(operation.op.into());
-        if value < 0 || (value != 0 && !operation.alters()) {
-            return Ok(false);
-        }
+        let Some(value) = operation.applied_to(semaphore.value.get()) else { return Ok(false) };
         if value > SEMVMX {
             return Err(Errno::RANGE);
         }
         if operation.is_undone() {
             let adjustment = self.adjustment_of(actor, semaphore)?.ok_or(DAMAGED)?;
-            let amount = i16::try_from(adjustment.amount.get().wrapping_sub(operation.op.into()));
-            adjustment.amount.set(self.caller, amount.or(Err(Errno::RANGE))?.into());
+            adjustment.amount.set(self.caller, operation.undone_with(adjustment.amount.get())?);
         }
         semaphore.value.set(self.caller, value);
         semaphore.pid.set(self.caller, actor.thread.process.pid.get());

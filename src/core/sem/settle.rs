@@ -103,7 +103,7 @@ impl<'a> Open<'a> {
     fn try_serve(&self, sleeper: Waiting<'a>) -> bool {
         let (caller, operations) = (self.caller, operations(&sleeper));
         if let ([_], Some(only)) = (sleeper.words, operations.clone().next())
-            && self.semaphore(only.num).is_ok_and(|it| it.value.get() < -i32::from(only.op))
+            && self.semaphore(only.num).is_ok_and(|it| only.applied_to(it.value.get()).is_none())
         {
             return false;
         }

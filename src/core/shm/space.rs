@@ -12,7 +12,7 @@ use crate::sys::arch::PAGE;
 use crate::sys::file::{self, File, Hold};
 use crate::sys::text::Path;
 use crate::sys::time::{self, MICROSECOND};
-use crate::{Errno, Result};
+use crate::{Errno, NO_ADDRESS_SPACE, Result};
 use core::ops::Range;
 use rustix::fs::OFlags;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -137,6 +137,7 @@ pub fn map(
             Err(Errno::INVAL)
         }
         Err(Errno::EXIST) => Err(Errno::INVAL),
+        Err(Errno::NOMEM) => Err(NO_ADDRESS_SPACE),
         Err(errno) => Err(errno),
     }
 }
