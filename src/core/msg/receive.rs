@@ -112,8 +112,8 @@ impl Queue {
         if !head.senders.is_empty() {
             let _ = self.wake_senders(caller, &head);
         }
+        head.unlock();
         if ring.0.len() > LARGEST_KEPT_RING && self.contents().messages == 0 {
-            drop(head);
             self.release_ring(caller, id);
         }
         result.map(Attempt::Received)

@@ -29,15 +29,14 @@ pub fn send(caller: &Caller, id: Id, buffer: User, size: usize, flags: i32) -> R
     if may_wait {
         caller.be_patient(Patience::Cancellable);
     }
-    let result = root(caller).queues.find(caller, id).and_then(|queue| {
-        match queue.try_send(caller, id, message)? {
-            None => Ok(()),
-            Some(received) if may_wait => queue.send_when_room(caller, id, message, received),
-            Some(_) => Err(Errno::AGAIN),
-        }
-    });
     // Linux copies the text before it looks at the queue, so a fault outranks every later error.
-    result.map_err(|errno| message.text.probe(size).err().unwrap_or(errno))
+    let refusal = |errno| message.text.probe(size).err().unwrap_or(errno);
+    let queue = root(caller).queues.find(caller, id).map_err(refusal)?;
+    match queue.try_send(caller, id, message).map_err(refusal)? {
+        None => Ok(()),
+        Some(received) if may_wait => queue.send_when_room(caller, id, message, received),
+        Some(_) => Err(refusal(Errno::AGAIN)),
+    }
 }
 
 impl Queue {
@@ -57,7 +56,9 @@ impl Queue {
                 return Ok(Some(tail.known_received.get()));
             }
         }
-        if !(tail.receivers.is_empty() && self.append(caller, &tail, message)?) {
+        if tail.receivers.is_empty() && self.append(caller, &tail, message)? {
+            tail.unlock();
+        } else {
             self.send_with_both_locks(caller, tail, message)?;
         }
         Ok(None)

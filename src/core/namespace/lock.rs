@@ -123,6 +123,15 @@ pub struct Guard<'a, T> {
     caller: &'a Caller<'a>,
 }
 
+impl<T> Guard<'_, T> {
+    /// A cheaper drop, for just after a commit.
+    #[inline(always)]
+    pub fn unlock(self) {
+        debug_assert!(self.caller.thread.journal.is_empty());
+        core::mem::ManuallyDrop::new(self).lock.raw.release();
+    }
+}
+
 impl<T> core::ops::Deref for Guard<'_, T> {
     type Target = T;
 

@@ -77,8 +77,7 @@ pub fn operate(caller: &Caller, id: Id, array: User, count: u32, timeout: User) 
         1 => {
             let operation = array.read()?;
             let is_valid = timeout.is_none_or(|timeout| duration(timeout).is_ok());
-            let set = root(caller).sets.find(caller, id);
-            if is_valid && set.is_ok_and(|set| set.try_shortcut(caller, id, operation)) {
+            if is_valid && shortcut(caller, id, operation).is_some() {
                 return Ok(());
             }
             run(caller, id, &[operation], timeout)
@@ -126,38 +125,36 @@ fn run(caller: &Caller, id: Id, operations: &[Sembuf], timeout: Option<Timespec>
     obstacle.map_or(Ok(()), |obstacle| set.run_when_possible(caller, id, operations, obstacle))
 }
 
-impl Set {
-    /// Performs one operation in the commonest case: it can proceed, nobody sleeps, and no other
-    /// thread's adjustment is involved. In any other, changes nothing and returns false.
-    #[inline(always)]
-    fn try_shortcut(&self, caller: &Caller, id: Id, operation: Sembuf) -> bool {
-        let now = timestamp();
-        let shortcut = || {
-            let body = self.body.try_lock(caller)?;
-            self.identity.confirm(id).ok()?;
-            self.identity.check(caller, operation.access()).ok()?;
-            let semaphore = body.semaphores(caller).ok()?.get(usize::from(operation.num))?;
-            let value =
-                operation.applied_to(semaphore.value.get()).filter(|&value| value <= SEMVMX)?;
-            let adjustment = caller.follow(&semaphore.adjustments).ok()?;
-            let is_own = |it: &Adjustment| {
-                it.owner.is_witnessed_by(caller.token) && it.next().get().is_none()
-            };
-            (body.sleepers.is_empty() && adjustment.is_none_or(is_own)).then_some(())?;
-            semaphore.pid.set(caller, caller.pid);
-            body.operated.set(caller, now);
-            let value = semaphore.value.change(|_| value);
-            if operation.is_undone() {
-                let amount = operation.undone_with(adjustment?.amount.get()).ok()?;
-                caller.publish([adjustment?.amount.change(|_| amount), value]);
-            } else {
-                caller.publish([value]);
-            }
-            Some(())
-        };
-        shortcut().is_some()
-    }
+/// Performs one operation in the commonest case: it can proceed, nobody sleeps, and no other
+/// thread's adjustment is involved. In any other case it changes nothing.
+#[inline(always)]
+fn shortcut(caller: &Caller, id: Id, operation: Sembuf) -> Option<()> {
+    let now = timestamp();
+    let set = root(caller).sets.find(caller, id).ok()?;
+    let body = set.body.try_lock(caller)?;
+    set.identity.confirm(id).ok()?;
+    set.identity.check(caller, operation.access()).ok()?;
+    let semaphore = body.semaphores(caller).ok()?.get(usize::from(operation.num))?;
+    let value = operation.applied_to(semaphore.value.get()).filter(|&value| value <= SEMVMX)?;
+    let adjustment = caller.follow(&semaphore.adjustments).ok()?;
+    let is_own =
+        |it: &Adjustment| it.owner.is_witnessed_by(caller.token) && it.next().get().is_none();
+    (body.sleepers.is_empty() && adjustment.is_none_or(is_own)).then_some(())?;
 
+    semaphore.pid.set(caller, caller.pid);
+    body.operated.set(caller, now);
+    let value = semaphore.value.change(|_| value);
+    if operation.is_undone() {
+        let amount = operation.undone_with(adjustment?.amount.get()).ok()?;
+        caller.publish([adjustment?.amount.change(|_| amount), value]);
+    } else {
+        caller.publish([value]);
+    }
+    body.unlock();
+    Some(())
+}
+
+impl Set {
     /// Performs the operations if they can all proceed. Returns with the lock still held.
     fn attempt<'a>(
         &'a self,

@@ -65,6 +65,12 @@ hooks! {
     fn statx(directory: c_int, path: Path, flags: c_int, mask: c_uint, status: *mut c_void) -> c_int = |next| {
         described(directory, path, |path| next(directory, path, flags, mask, status))
     };
+    fn realpath(path: Path, buffer: *mut c_char) -> *mut c_char = |next| {
+        resolved(next(path, buffer), path, buffer)
+    };
+    fn __realpath_chk(path: Path, buffer: *mut c_char, room: usize) -> *mut c_char = |next| {
+        resolved(next(path, buffer, room), path, buffer)
+    };
 }
 
 /// # Safety
@@ -124,6 +130,21 @@ unsafe fn described(directory: c_int, path: Path, describe: impl Fn(Path) -> c_i
     // SAFETY: `describe` has just failed on this path.
     let file = (result != 0).then(|| unsafe { recognise(false, directory, path) }).flatten();
     file.map_or(result, |file| describe(file.lookalike().as_ptr()))
+}
+
+/// The same for `realpath`.
+///
+/// # Safety
+/// It must have just returned `result` for `path` and `buffer`.
+unsafe fn resolved(result: *mut c_char, path: Path, buffer: *mut c_char) -> *mut c_char {
+    // SAFETY: the buffer is null, which asks for an allocated result, or has room for any path.
+    unsafe {
+        let file = result.is_null().then(|| recognise(false, AT_FDCWD, path)).flatten();
+        file.map(ProcFile::path).map_or(result, |path| match buffer.is_null() {
+            true => libc::strdup(path.as_c_str().as_ptr()),
+            false => libc::strcpy(buffer, path.as_c_str().as_ptr()),
+        })
+    }
 }
 
 fn stream_flags(mode: &CStr) -> c_int {

@@ -26,8 +26,9 @@ impl ProcFile {
         }
     }
 
-    fn directory(self) -> &'static [u8] {
-        if matches!(self, Self::Listing(_)) { b"/proc/sysvipc" } else { b"/proc/sys/kernel" }
+    pub fn path(self) -> Text<64> {
+        let is_listing = matches!(self, Self::Listing(_));
+        Text::of(if is_listing { b"/proc/sysvipc" } else { b"/proc/sys/kernel" }).join(self.name())
     }
 
     /// A file that every kernel has, with the same mode and size.
@@ -77,11 +78,7 @@ impl ProcFile {
                 _ => _ = whole.push(b"/").push(component),
             }
         }
-        named.find(|file| {
-            whole
-                .strip_prefix(file.directory())
-                .is_some_and(|rest| rest.get(1..) == Some(name) && rest[0] == b'/')
-        })
+        named.find(|file| file.path()[..] == whole[..])
     }
 }
 
