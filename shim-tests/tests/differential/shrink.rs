@@ -3,11 +3,18 @@
 //! proptest drops a vector's elements one at a time, and each try here starts two namespaces. So
 //! steps go in halving chunks first, and proptest simplifies the arguments of those that are left.
 
+use std::time::{Duration, Instant};
+
 use crate::generate::{Step, Tree};
 
-pub fn shrink(mut trees: Vec<Tree>, mut fails: impl FnMut(&[Step]) -> bool) -> Vec<Step> {
+/// A fault that needs a hundred objects cannot be shown briefly, however long the search.
+const TIME_ALLOWED: Duration = Duration::from_secs(120);
+
+pub fn shrink(mut trees: Vec<Tree>, fails: impl Fn(&[Step]) -> bool) -> Vec<Step> {
+    let deadline = Instant::now() + TIME_ALLOWED;
+    let fails = |steps: &[Step]| Instant::now() < deadline && fails(steps);
     let mut steps: Vec<_> = trees.iter().map(|tree| tree.current()).collect();
-    drop_steps(&mut steps, &mut trees, &mut fails);
+    drop_steps(&mut steps, &mut trees, fails);
     for (position, tree) in trees.iter_mut().enumerate() {
         let mut changed = tree.simplify();
         while changed {
@@ -21,16 +28,12 @@ pub fn shrink(mut trees: Vec<Tree>, mut fails: impl FnMut(&[Step]) -> bool) -> V
             };
         }
     }
-    drop_steps(&mut steps, &mut trees, &mut fails);
+    drop_steps(&mut steps, &mut trees, fails);
     steps
 }
 
 /// Ends when no single step can go.
-fn drop_steps(
-    steps: &mut Vec<Step>,
-    trees: &mut Vec<Tree>,
-    fails: &mut impl FnMut(&[Step]) -> bool,
-) {
+fn drop_steps(steps: &mut Vec<Step>, trees: &mut Vec<Tree>, fails: impl Fn(&[Step]) -> bool) {
     let mut chunk = steps.len().div_ceil(2);
     while chunk > 0 {
         let before = steps.len();
