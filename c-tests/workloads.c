@@ -40,3 +40,32 @@ ROLE(hold_a_removed_segment) {
 }
 
 ROLE(look_up_a_segment) { FAILS(shmget(KEY, 0, 0), ENOENT); }
+
+/* Puts a page of its own right after each mapping of the file whose path ends in `suffix`. */
+static int fence_in(const char *suffix) {
+    int mappings = 0;
+    char *rest = read_file("/proc/self/maps");
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        if (strlen(line) < strlen(suffix) || strcmp(strchr(line, 0) - strlen(suffix), suffix)) continue;
+        void *end = (void *)strtoul(strchr(line, '-') + 1, NULL, 16);
+        mmap(end, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+        mappings++;
+    }
+    return mappings;
+}
+
+/* Grows the namespace while its mappings cannot, and prints how many there came to be. */
+ROLE(grow_with_no_room_to_spread) {
+    enum { QUEUES = 20000 };
+    int set = new_set(1);
+    OK(change(set, 0, 1, SEM_UNDO));
+    REPEAT(i, QUEUES) {
+        if (i % 100 == 0) fence_in("/state");
+        OK(send_text(new_queue(), 1, text("%ld", i), 0));
+        /* This one is rolled back, through whichever mapping it was made in. */
+        FAILS(SEMOP(set, {0, 1, SEM_UNDO}, {0, -5, IPC_NOWAIT}), EAGAIN);
+    }
+    REPEAT(i, QUEUES) RECEIVES(i, 0, IPC_NOWAIT, text("%ld", i));
+    EQUAL(value_of(set, 0), 1);
+    printf("%d\n", fence_in("/state"));
+}

@@ -95,3 +95,12 @@ fn a_million_uncontended_sends_and_receives_make_no_system_call() {
 fn a_million_uncontended_undo_operations_make_no_system_call() {
     assert_eq!(system_calls("lock_and_unlock", 1_000_001), system_calls("lock_and_unlock", 1));
 }
+
+#[test]
+fn a_mapping_that_cannot_grow_in_place_is_joined_by_a_few_more() {
+    let namespace = Namespace::new();
+    let output = workload(&namespace, &["grow_with_no_room_to_spread"]).finish().success();
+    let mappings: u32 = output.lines().next().unwrap().parse().unwrap();
+    assert!((3..10).contains(&mappings), "{mappings} mappings");
+    namespace.sysvshim(&["check", "--namespace"]).arg(namespace.path()).finish().success();
+}
