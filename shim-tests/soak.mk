@@ -1,0 +1,9 @@
+# The survival tests in full: every kill point, and the largest sizes. Needs 6 GiB of memory.
+
+SOAK_NEEDS = cc:gcc spin:spin qemu-x86_64:qemu-user runsc:runsc
+
+.PHONY: soak
+soak:
+	$(call require,$(SOAK_NEEDS))
+	$(MAKE) all
+	SOAK=1 $(CARGO) test --locked --package shim-tests --test survival

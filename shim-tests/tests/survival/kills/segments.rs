@@ -1,0 +1,68 @@
+use super::{leaves_no_trace, whole_or_not_at_all};
+use crate::rig::Step;
+use crate::rig::Step::*;
+
+const SEGMENT: Step = Victim("shmget 1 4096 IPC_CREAT");
+const ATTACH: Step = Victim("shmat 0");
+
+#[test]
+fn creating_a_segment() {
+    whole_or_not_at_all(&[SEGMENT, Call("shmget 2 10000 IPC_CREAT")]);
+}
+
+#[test]
+fn the_first_attachment() {
+    whole_or_not_at_all(&[SEGMENT, Call("shmat 0")]);
+}
+
+#[test]
+fn one_attachment_among_others() {
+    leaves_no_trace(&[SEGMENT, Holder("shmat 0"), Holder("poke 7"), ATTACH, Call("shmat 0")]);
+}
+
+#[test]
+fn detaching() {
+    leaves_no_trace(&[SEGMENT, Holder("shmat 0"), ATTACH, Victim("poke 7"), Call("shmdt")]);
+}
+
+#[test]
+fn unmapping() {
+    leaves_no_trace(&[SEGMENT, ATTACH, Victim("poke 7"), Call("munmap")]);
+}
+
+#[test]
+fn the_last_detachment_from_a_removed_segment() {
+    leaves_no_trace(&[SEGMENT, ATTACH, Given("shmrm 0"), Call("shmdt")]);
+}
+
+#[test]
+fn destroying_a_removed_segment_whose_last_user_died() {
+    let (attach, remove) = (Holder("shmat 0"), Given("shmrm 0"));
+    leaves_no_trace(&[SEGMENT, attach, remove, HolderDies, Call("shmget 1 0")]);
+}
+
+#[test]
+fn forking_with_attachments() {
+    let second = [Victim("shmget 2 4096 IPC_CREAT"), Victim("shmat 1")];
+    whole_or_not_at_all(&[SEGMENT, ATTACH, second[0], second[1], Call("beget")]);
+}
+
+#[test]
+fn changing_a_segments_mode() {
+    whole_or_not_at_all(&[SEGMENT, Call("shmset 0 0640")]);
+}
+
+#[test]
+fn locking_a_segment() {
+    whole_or_not_at_all(&[SEGMENT, Call("shmlock 0")]);
+}
+
+#[test]
+fn removing_a_segment() {
+    whole_or_not_at_all(&[SEGMENT, Call("shmrm 0")]);
+}
+
+#[test]
+fn removing_an_attached_segment() {
+    whole_or_not_at_all(&[SEGMENT, Holder("shmat 0"), Call("shmrm 0")]);
+}

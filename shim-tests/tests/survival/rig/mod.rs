@@ -1,0 +1,52 @@
+//! The machinery: processes that obey a test, a tracer, and scripted scenes to kill them in.
+
+mod actor;
+mod files;
+mod scene;
+mod stage;
+mod sweep;
+mod tracer;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::{env, thread};
+
+pub use actor::{Actor, PATIENCE};
+pub use files::{assert_sound, broken_invariants, contents, files_under, footprint, state_file};
+pub use scene::{Aftermath, Cast, Look, Step};
+pub use stage::{Stage, on_many_stages, unshared, with_tmpfs};
+pub use sweep::{Sweep, Verdict};
+pub use tracer::{Trace, Tracee};
+
+pub fn soaking() -> bool {
+    env::var_os("SOAK").is_some_and(|value| value == "1")
+}
+
+/// Chooses how much to do.
+pub fn effort<T>(sampled: T, soak: T) -> T {
+    if soaking() { soak } else { sampled }
+}
+
+/// At most `most` numbers below `bound`, evenly spread.
+pub fn spread(bound: usize, most: usize) -> Vec<usize> {
+    let count = bound.min(most);
+    (0..count).map(|nth| (2 * nth + 1) * bound / (2 * count)).collect()
+}
+
+/// Prints what a test measured, even while Cargo captures its output.
+pub fn report(figures: &str) {
+    let line = format!("FIGURES {}: {figures}\n", thread::current().name().unwrap());
+    io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// The number before `label` in a victim's output.
+pub fn figure(output: &str, label: &str) -> u64 {
+    let number = output.lines().find_map(|line| line.strip_suffix(label)?.trim().parse().ok());
+    number.unwrap_or_else(|| panic!("no count of {label} in:\n{output}"))
+}
+
+/// Compiles one of the programs in `victims/`.
+pub fn victim(name: &str) -> PathBuf {
+    // Lazy binding would put the loader's instructions into every trace.
+    shim_tests::compile_with(format!("shim-tests/tests/survival/victims/{name}.c"), &["-Wl,-z,now"])
+}

@@ -1,0 +1,185 @@
+//! Kills a victim at each point of a call, and judges what is left.
+//!
+//! Two runs set the standard: one kills the victim just before its call, the other just after. The
+//! kernel must agree with both. Every other kill must then leave exactly what one of them left.
+
+use std::collections::BTreeSet;
+use std::thread;
+
+use shim_tests::Namespace;
+
+use super::{Aftermath, Cast, Look, Stage, Step, Trace, effort, on_many_stages, report, spread};
+
+const SAMPLED_POINTS: usize = 80;
+/// A sleeper whose waker died may wait out a second, so many such trials run at once.
+const IDLE_STAGES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Undone,
+    Done,
+}
+
+pub struct Sweep<'a> {
+    pub namespace: Namespace,
+    pub script: &'a [Step<'a>],
+    pub trace: Trace,
+    pub undone: Aftermath,
+    pub done: Aftermath,
+    /// Another sequel that an undone call is allowed.
+    pub halfway: Option<String>,
+}
+
+impl<'a> Sweep<'a> {
+    pub fn learn(script: &'a [Step<'a>]) -> Self {
+        let namespace = Namespace::new();
+        let learnt = on_many_stages(&namespace, 1, &[()], |stage, ()| {
+            let undone = Cast::assemble(stage, script).aftermath(stage, Look::WakingNobody);
+            let mut cast = Cast::assemble(stage, script);
+            let trace = cast.victim.step(usize::MAX);
+            (undone, trace, cast.aftermath(stage, Look::AfterSleepers))
+        });
+        let (undone, trace, done) = learnt.into_iter().next().unwrap();
+        assert!(!done.waited_in_vain, "the whole call does not wake its sleepers");
+        Self { namespace, script, trace, undone, done, halfway: None }
+    }
+
+    pub fn has_an_effect(&self) -> bool {
+        self.undone.sequel != self.done.sequel
+    }
+
+    /// The tracer cannot stop a call that sleeps in the kernel, so such scripts are passed over.
+    pub fn assert_the_kernel_agrees(&self) {
+        if self.has(|step| matches!(step, Step::Asleep(_))) {
+            return;
+        }
+        let mut stage = Stage::on_kernel();
+        let undone =
+            Cast::assemble(&mut stage, self.script).aftermath(&mut stage, Look::WakingNobody);
+        assert_same(&self.undone.sequel, &undone.sequel, "the kernel, before the call");
+        if self.has(|step| matches!(step, Step::Call(_))) {
+            let mut stage = Stage::on_kernel();
+            let mut cast = Cast::assemble(&mut stage, self.script);
+            cast.victim.run_to_end();
+            let done = cast.aftermath(&mut stage, Look::AfterSleepers);
+            assert_same(&self.done.sequel, &done.sequel, "the kernel, after the call");
+        }
+    }
+
+    /// Returns how many kills left the call undone, and how many done.
+    pub fn kill_at_every_point(&self) -> [usize; 2] {
+        let points = effort(self.sample(), (0..self.trace.points()).collect());
+        let trials = self.at_each(&points, |stage, point| {
+            let (cast, stepped) = Cast::at(stage, self.script, &self.trace, point);
+            (point, self.judge(&cast.aftermath(stage, self.look_at_once())), stepped)
+        });
+        let stepped = trials.iter().filter(|trial| trial.2).count();
+        let done = trials.iter().filter(|trial| trial.1 == Verdict::Done);
+        let done: Vec<usize> = done.map(|trial| trial.0).collect();
+        let unattended = if self.wakes_sleepers() { self.kill_unattended(&done) } else { 0 };
+        let undone = points.len() - done.len();
+        report(&format!(
+            "{} points, {} kills: {undone} undone, {} done, {unattended} again with nobody \
+             calling in, {stepped} off the learnt path",
+            self.trace.points(),
+            points.len() + unattended,
+            done.len(),
+        ));
+        [undone, done.len()]
+    }
+
+    /// Half of the points come from the end of the call, where a long one commits.
+    fn sample(&self) -> Vec<usize> {
+        let all = self.trace.points();
+        let late = spread(all.min(500), SAMPLED_POINTS / 2).into_iter().map(|back| all - 1 - back);
+        BTreeSet::from_iter(late.chain(spread(all, SAMPLED_POINTS / 2))).into_iter().collect()
+    }
+
+    /// A survivor's look may be what repairs a wake-up. Sleepers must not depend on it.
+    fn kill_unattended(&self, points: &[usize]) -> usize {
+        let trials = self.at_each(points, |stage, point| {
+            let (cast, _) = Cast::at(stage, self.script, &self.trace, point);
+            let aftermath = cast.aftermath(stage, Look::AfterSleepers);
+            let is_undone = aftermath.first_look == self.undone.first_look;
+            assert!(!aftermath.waited_in_vain || is_undone, "a sleeper was stranded");
+            self.judge(&aftermath)
+        });
+        trials.len()
+    }
+
+    /// The first point at which a kill leaves the call done.
+    pub fn commit_point(&self) -> usize {
+        let points: Vec<_> = (0..self.trace.points()).collect();
+        let search = |stage: &mut Stage, (): &()| {
+            points.partition_point(|&point| {
+                let (cast, _) = Cast::at(stage, self.script, &self.trace, point);
+                self.judge(&cast.aftermath(stage, self.look_at_once())) == Verdict::Undone
+            })
+        };
+        on_many_stages(&self.namespace, 1, &[()], search)[0]
+    }
+
+    pub fn at_each<T: Send>(
+        &self,
+        points: &[usize],
+        trial: impl Fn(&mut Stage, usize) -> T + Sync,
+    ) -> Vec<T> {
+        let idles = self.has(|step| matches!(step, Step::Woken(_) | Step::Freed(_)));
+        let busy_stages = thread::available_parallelism().unwrap().get();
+        let stages = if idles { IDLE_STAGES } else { busy_stages };
+        on_many_stages(&self.namespace, stages, points, |stage, &point| {
+            let _context = Context(&self.trace, point);
+            trial(stage, point)
+        })
+    }
+
+    pub fn look_at_once(&self) -> Look<'_> {
+        Look::AtOnce { undone: &self.undone.first_look }
+    }
+
+    pub fn judge(&self, aftermath: &Aftermath) -> Verdict {
+        let looks_undone = aftermath.first_look == self.undone.first_look;
+        let (verdict, standard) = match looks_undone && aftermath.sequel != self.done.sequel {
+            true => (Verdict::Undone, &self.undone),
+            false => (Verdict::Done, &self.done),
+        };
+        if self.halfway.as_ref() != Some(&aftermath.sequel) {
+            assert_same(
+                &aftermath.sequel,
+                &standard.sequel,
+                &format!("a call that is {verdict:?}"),
+            );
+        }
+        // A woken sender sends by itself, as on Linux, and may do so during the first look.
+        if !self.has(|step| matches!(step, Step::Woken(call) if call.starts_with("msgsnd"))) {
+            assert_same(&aftermath.first_look, &standard.first_look, "the first look at it");
+        }
+        verdict
+    }
+
+    fn wakes_sleepers(&self) -> bool {
+        self.has(|step| matches!(step, Step::Woken(_)))
+    }
+
+    fn has(&self, wanted: impl Fn(&Step) -> bool) -> bool {
+        self.script.iter().any(wanted)
+    }
+}
+
+#[track_caller]
+fn assert_same(got: &str, expected: &str, standard: &str) {
+    let first = got.lines().zip(expected.lines()).find(|(got, expected)| got != expected);
+    assert!(got == expected, "differs from {standard}: (got, expected) = {first:#?} in\n{got}");
+}
+
+/// Names the point at which a trial failed.
+struct Context<'a>(&'a Trace, usize);
+
+impl Drop for Context<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let Self(trace, point) = *self;
+            eprintln!("at point {point} of {}, before {:#x}", trace.points(), trace.address(point));
+        }
+    }
+}

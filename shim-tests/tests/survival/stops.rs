@@ -1,0 +1,144 @@
+//! A process that is stopped inside a call delays others only on what it holds.
+
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use shim_tests::Namespace;
+
+use crate::rig::Step::*;
+use crate::rig::{Cast, Look, Stage, Step, Sweep, Verdict, effort, on_many_stages, report, spread};
+
+/// More than twice the longest that anybody sleeps before looking for the dead.
+const LONG_STOP: Duration = Duration::from_millis(2500);
+
+/// The victim uses queue 0 or set 0. The survivor's objects have the ID 1.
+const OBJECTS: [Step; 3] = [
+    Given("repeat 2 msgget # IPC_CREAT"),
+    Given("repeat 2 semget # 3 IPC_CREAT"),
+    Victim("msgget 1"),
+];
+const UNRELATED_WORK: [&str; 4] =
+    ["msgsnd 1 1 64", "msgrcv 1 0 100", "semop 1  0 1 SEM_UNDO", "semop 1  0 -1 SEM_UNDO"];
+
+/// `needy` is a call that changes nothing, but needs what the victim may hold.
+fn a_stop_harms_nobody(steps: &[Step], needy: &str) {
+    let script = [&OBJECTS, &UNRELATED_WORK.map(Given)[..], steps].concat();
+    let sweep = Sweep::learn(&script);
+    let points = spread(sweep.trace.points(), effort(40, usize::MAX));
+    let delays = sweep.at_each(&points, |stage, point| {
+        let ending = if point % 2 == 0 { Ending::Continues } else { Ending::Dies };
+        (point, stop_at(&sweep, stage, point, needy, Duration::ZERO, ending))
+    });
+
+    let holding: Vec<_> = delays.iter().filter(|delay| delay.1).map(|delay| delay.0).collect();
+    assert!(!holding.is_empty(), "{needy} never had to wait for the victim");
+    let long: Vec<_> = spread(holding.len(), effort(8, 32)).iter().map(|&at| holding[at]).collect();
+    on_many_stages(&sweep.namespace, long.len(), &long, |stage, &point| {
+        stop_at(&sweep, stage, point, needy, LONG_STOP, Ending::Continues)
+    });
+    let (stops, holding, long) = (points.len(), holding.len(), long.len());
+    report(&format!("{stops} stops, {holding} holding what another needed, {long} long stops"));
+}
+
+enum Ending {
+    Continues,
+    Dies,
+}
+
+/// Says whether the needy call had to wait.
+fn stop_at(
+    sweep: &Sweep,
+    stage: &mut Stage,
+    point: usize,
+    needy: &str,
+    length: Duration,
+    ending: Ending,
+) -> bool {
+    let (mut cast, _) = Cast::at(stage, sweep.script, &sweep.trace, point);
+    let mut waiter = stage.actor();
+    let had_to_wait = waiter.begin_and_settle(needy);
+
+    for command in UNRELATED_WORK {
+        cast.survivor.run(command);
+    }
+    let timed_out = cast.survivor.ask("semtimedop 0 2 -9999 1");
+    assert!(["EAGAIN", "EINVAL", "EIDRM"].contains(&&*timed_out), "{timed_out}");
+    for endless in ["msgrcv 0 9999 100", "semop 0  2 -9999 0"] {
+        if cast.survivor.begin_and_settle(endless) {
+            cast.survivor.signal(Signal::USR1);
+        }
+        let interrupted = cast.survivor.answer();
+        assert!(["EINTR", "EINVAL", "EIDRM"].contains(&&*interrupted), "{endless}: {interrupted}");
+    }
+    thread::sleep(length);
+
+    match ending {
+        Ending::Continues => {
+            cast.victim.run_to_end();
+            waiter.answer();
+            assert_eq!(sweep.judge(&cast.aftermath(stage, Look::AfterSleepers)), Verdict::Done);
+        }
+        Ending::Dies => {
+            cast.victim.kill();
+            waiter.answer();
+            sweep.judge(&cast.aftermath(stage, sweep.look_at_once()));
+        }
+    }
+    had_to_wait
+}
+
+#[test]
+fn in_a_send() {
+    a_stop_harms_nobody(&[Given("msgsnd 0 1 10"), Call("msgsnd 0 2 64")], "msgstat 0");
+}
+
+#[test]
+fn in_a_receive_by_type() {
+    a_stop_harms_nobody(&[Given("repeat 3 msgsnd 0 # 10"), Call("msgrcv 0 2 64")], "msgstat 0");
+}
+
+#[test]
+fn in_the_hand_off_of_a_post() {
+    a_stop_harms_nobody(&[Woken("semop 0  0 -1 0"), Call("semop 0  0 1 0")], "getval 0 0");
+}
+
+#[test]
+fn in_the_removal_of_a_queue() {
+    a_stop_harms_nobody(&[Woken("msgrcv 0 1 100"), Call("msgrm 0")], "msgstat 0");
+}
+
+#[test]
+fn in_a_creation() {
+    a_stop_harms_nobody(&[Call("semget 3 1 IPC_CREAT")], "semget 1 1 IPC_CREAT");
+}
+
+#[test]
+fn a_stopped_sleeper_is_passed_over_as_on_linux() {
+    let namespace = Namespace::new();
+    for mut stage in [Stage::on_kernel(), Stage::new(&namespace)] {
+        let mut giver = stage.actor();
+        giver.run("msgget 1 IPC_CREAT");
+        giver.run("semget 1 1 IPC_CREAT");
+        for (wait, give, gift) in [
+            ("msgrcv 0 0 100", "msgsnd 0 1 8", "8 bytes of type 1"),
+            ("semop 0  0 -1 0", "semop 0  0 1 0", "0"),
+        ] {
+            let [mut older, mut younger] = [stage.actor(), stage.actor()];
+            older.sleep_in(wait);
+            younger.sleep_in(wait);
+            older.stop();
+            giver.run(give);
+            assert_eq!(younger.answer(), gift);
+
+            giver.run(give);
+            older.signal(Signal::CONT);
+            // Linux interrupts a semop that was stopped.
+            let answer = match older.answer() {
+                error if error == "EINTR" && wait.starts_with("semop") => older.ask(wait),
+                answer => answer,
+            };
+            assert_eq!(answer, gift);
+        }
+    }
+}

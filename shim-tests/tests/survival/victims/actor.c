@@ -1,0 +1,325 @@
+/* A process that makes the calls that a test asks for.
+ *
+ *     actor SOCKET
+ *
+ * It connects to SOCKET and answers each line with one line: the result, or the name
+ * of the errno. A line is a command and its arguments, which are numbers or names of flags.
+ *
+ *     traced COMMAND    stops with SIGSTOP just before the call and just after it
+ *     repeat N COMMAND  runs it N times, or until it fails, with the argument # counting from 1
+ */
+#include "survey.h"
+
+#include <grp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+enum { MOST_WORDS = 64, MOST_OPERATIONS = 500, MODE = 0666, PAGE = 4096, HANG_SECONDS = 300 };
+
+static struct sockaddr_un test = {.sun_family = AF_UNIX};
+static pid_t self;
+static bool traced;
+static char *attachment;
+
+static char **word;
+static long argument[MOST_WORDS];
+static int arguments;
+
+static void mark(void)
+{
+    if (traced)
+        kill(self, SIGSTOP);
+}
+
+#define CALL(call) ({ mark(); long result = (long)(call); mark(); result; })
+
+static void connect_to_test(void)
+{
+    int channel = socket(AF_UNIX, SOCK_STREAM, 0);
+    REQUIRE(connect(channel, (void *)&test, sizeof test) == 0);
+    dup2(channel, STDIN_FILENO);
+    dup2(channel, STDOUT_FILENO);
+    close(channel);
+    self = getpid();
+}
+
+/* KEY FLAGS */
+static long do_msgget(void) { return CALL(msgget(argument[0], argument[1] | MODE)); }
+/* KEY COUNT FLAGS */
+static long do_semget(void) { return CALL(semget(argument[0], argument[1], argument[2] | MODE)); }
+/* KEY SIZE FLAGS */
+static long do_shmget(void) { return CALL(shmget(argument[0], argument[1], argument[2] | MODE)); }
+/* ID */
+static long do_msgrm(void) { return CALL(msgctl(argument[0], IPC_RMID, NULL)); }
+static long do_semrm(void) { return CALL(semctl(argument[0], 0, IPC_RMID)); }
+static long do_shmrm(void) { return CALL(shmctl(argument[0], IPC_RMID, NULL)); }
+static long do_shmlock(void) { return CALL(shmctl(argument[0], SHM_LOCK, NULL)); }
+
+/* ID TYPE SIZE FLAGS */
+static long do_msgsnd(void)
+{
+    compose(argument[1], argument[2]);
+    return CALL(msgsnd(argument[0], &message, argument[2], argument[3]));
+}
+
+/* ID TYPE SIZE FLAGS */
+static long do_msgrcv(void)
+{
+    return CALL(msgrcv(argument[0], &message, argument[2], argument[1], argument[3]));
+}
+
+/* ID: the number of messages */
+static long do_msgstat(void)
+{
+    struct msqid_ds queue;
+    return CALL(msgctl(argument[0], IPC_STAT, &queue)) < 0 ? -1 : (long)queue.msg_qnum;
+}
+
+static struct ipc_perm mine(mode_t mode)
+{
+    return (struct ipc_perm){.uid = geteuid(), .gid = getegid(), .mode = mode};
+}
+
+/* ID MODE BYTES */
+static long do_msgset(void)
+{
+    struct msqid_ds queue = {.msg_perm = mine(argument[1]), .msg_qbytes = argument[2]};
+    return CALL(msgctl(argument[0], IPC_SET, &queue));
+}
+
+/* ID MODE */
+static long do_semset(void)
+{
+    struct semid_ds set = {.sem_perm = mine(argument[1])};
+    return CALL(semctl(argument[0], 0, IPC_SET, &set));
+}
+
+/* ID MODE */
+static long do_shmset(void)
+{
+    struct shmid_ds segment = {.shm_perm = mine(argument[1])};
+    return CALL(shmctl(argument[0], IPC_SET, &segment));
+}
+
+/* ID, then NUMBER CHANGE FLAGS for each operation */
+static long do_semop(void)
+{
+    struct sembuf operations[MOST_WORDS];
+    size_t count = 0;
+    for (int at = 1; at < arguments; at += 3)
+        operations[count++] = (struct sembuf){argument[at], argument[at + 1], argument[at + 2]};
+    return CALL(semop(argument[0], operations, count));
+}
+
+/* ID COUNT CHANGE FLAGS: one array that changes each of the first COUNT semaphores */
+static long do_semspan(void)
+{
+    struct sembuf operations[MOST_OPERATIONS];
+    for (int number = 0; number < argument[1]; number++)
+        operations[number] = (struct sembuf){number, argument[2], argument[3]};
+    return CALL(semop(argument[0], operations, argument[1]));
+}
+
+/* ID NUMBER CHANGE MILLISECONDS */
+static long do_semtimedop(void)
+{
+    struct sembuf operation = {argument[1], argument[2], 0};
+    struct timespec timeout = {argument[3] / 1000, argument[3] % 1000 * 1000000};
+    return CALL(semtimedop(argument[0], &operation, 1, &timeout));
+}
+
+/* ID NUMBER */
+static long do_getval(void) { return CALL(semctl(argument[0], argument[1], GETVAL)); }
+/* ID NUMBER VALUE */
+static long do_setval(void)
+{
+    return CALL(semctl(argument[0], argument[1], SETVAL, (int)argument[2]));
+}
+
+/* ID VALUE */
+static long do_setall(void)
+{
+    static unsigned short values[MOST_OPERATIONS];
+    for (size_t number = 0; number < LENGTH(values); number++)
+        values[number] = argument[1];
+    return CALL(semctl(argument[0], 0, SETALL, values));
+}
+
+/* ID. The next four commands use the latest attachment. */
+static long do_shmat(void)
+{
+    attachment = (char *)CALL(shmat(argument[0], NULL, 0));
+    return attachment == (void *)-1 ? -1 : 0;
+}
+
+static long do_shmdt(void) { return CALL(shmdt(attachment)); }
+static long do_munmap(void) { return CALL(munmap(attachment, PAGE)); }
+static long do_peek(void) { return *attachment; }
+/* VALUE */
+static long do_poke(void) { return *attachment = argument[0]; }
+
+/* NAME VALUE... */
+static long do_sysctl(void)
+{
+    char text[256] = "";
+    for (int at = 1; at < arguments; at++)
+        sprintf(text + strlen(text), "%ld%c", argument[at], at + 1 < arguments ? ' ' : '\n');
+    return CALL(write_setting(word[0], text));
+}
+
+/* Makes another actor, which answers in place of this one, on a connection of its own. */
+static long do_fork(void)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        connect_to_test();
+    }
+    return child;
+}
+
+/* Makes a child that says that it lives, and then does so until the test hangs up. */
+static long do_beget(void)
+{
+    mark();
+    if (fork() == 0) {
+        char ignored;
+        REQUIRE(write(STDOUT_FILENO, "born\n", 5) == 5);
+        _exit(read(STDIN_FILENO, &ignored, 1));
+    }
+    mark();
+    return 0;
+}
+
+/* RESOURCE SOFT-LIMIT */
+static long do_rlimit(void)
+{
+    struct rlimit limit;
+    getrlimit(argument[0], &limit);
+    limit.rlim_cur = argument[1];
+    return setrlimit(argument[0], &limit);
+}
+
+/* UID SUPPLEMENTARY-GID: like fork, but the new actor keeps nothing of what root could reach. */
+static long do_login(void)
+{
+    gid_t extra = argument[1];
+    pid_t child = fork();
+    if (child == 0) {
+        REQUIRE(!setgroups(1, &extra) && !setgid(argument[0]) && !setuid(argument[0]));
+        REQUIRE(execl("/proc/self/exe", "actor", test.sun_path, NULL) == 0);
+    }
+    return child;
+}
+
+/* VICTIM-PID */
+static long do_survey(void)
+{
+    victim = argument[0];
+    survey();
+    return 0;
+}
+
+static long do_windup(void)
+{
+    wind_up();
+    return 0;
+}
+
+#define COMMAND(name) {#name, do_##name}
+static const struct command {
+    const char *name;
+    long (*run)(void);
+} commands[] = {
+    COMMAND(msgget), COMMAND(msgsnd),  COMMAND(msgrcv),  COMMAND(msgstat),    COMMAND(msgset),
+    COMMAND(msgrm),  COMMAND(semget),  COMMAND(semop),   COMMAND(semtimedop), COMMAND(semspan),
+    COMMAND(getval), COMMAND(setval),  COMMAND(setall),  COMMAND(semset),     COMMAND(semrm),
+    COMMAND(shmget), COMMAND(shmat),   COMMAND(shmdt),   COMMAND(munmap),     COMMAND(peek),
+    COMMAND(poke),   COMMAND(shmlock), COMMAND(shmset),  COMMAND(shmrm),      COMMAND(sysctl),
+    COMMAND(fork),   COMMAND(beget),   COMMAND(rlimit),  COMMAND(login),      COMMAND(survey),
+    COMMAND(windup),
+};
+
+#define CONSTANT(name) {#name, name}
+static const struct {
+    const char *name;
+    long value;
+} constants[] = {
+    CONSTANT(IPC_CREAT), CONSTANT(IPC_NOWAIT), CONSTANT(MSG_EXCEPT), CONSTANT(MSG_NOERROR),
+    CONSTANT(SEM_UNDO),  CONSTANT(RLIMIT_AS),  CONSTANT(RLIMIT_FSIZE),
+};
+
+static long value_of(const char *text, long round)
+{
+    for (size_t at = 0; at < LENGTH(constants); at++)
+        if (strcmp(text, constants[at].name) == 0)
+            return constants[at].value;
+    return *text == '#' ? round : strtol(text, NULL, 0);
+}
+
+static bool take(const char *prefix)
+{
+    bool matches = strcmp(*word, prefix) == 0;
+    word += matches;
+    return matches;
+}
+
+static long run(const struct command *command, long round)
+{
+    memset(argument, 0, sizeof argument);
+    for (arguments = 0; word[arguments]; arguments++)
+        argument[arguments] = value_of(word[arguments], round);
+    return command->run();
+}
+
+static void obey(char *line)
+{
+    char *words[MOST_WORDS] = {0};
+    for (int at = 0; (words[at] = strtok(at ? NULL : line, " \n")); at++)
+        REQUIRE(at + 1 < MOST_WORDS);
+    word = words;
+
+    traced = take("traced");
+    alarm(traced ? HANG_SECONDS : 0);
+    bool repeated = take("repeat");
+    long rounds = repeated ? atol(*word++) : 1;
+    const struct command *command = commands;
+    while (!take(command->name))
+        REQUIRE(++command < commands + LENGTH(commands));
+
+    long result = 0, done = 0;
+    while (done < rounds && (result = run(command, done + 1)) >= 0)
+        done++;
+
+    if (result < 0 && repeated)
+        printf("%s after %ld", outcome(result), done);
+    else if (result < 0)
+        printf("%s", outcome(result));
+    else if (command->run == do_msgrcv)
+        describe_message(result);
+    else if (command->run == do_fork || command->run == do_login)
+        return;
+    else
+        printf("%ld", result);
+    putchar('\n');
+    fflush(stdout);
+}
+
+static void interrupt(int signal)
+{
+    (void)signal;
+}
+
+int main(int count, char **argv)
+{
+    REQUIRE(count == 2 && strlen(argv[1]) < sizeof test.sun_path);
+    strcpy(test.sun_path, argv[1]);
+    signal(SIGCHLD, SIG_IGN);
+    signal(SIGUSR1, interrupt);
+    connect_to_test();
+    for (char line[1024]; fgets(line, sizeof line, stdin);)
+        obey(line);
+}
