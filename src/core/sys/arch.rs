@@ -240,3 +240,22 @@ macro_rules! variadic_export {
         }
     };
 }
+
+/// Exports `$name`, a function of up to three integer arguments, which calls `$choose()` and jumps
+/// to the address that it returns. The function there sees the original caller.
+#[macro_export]
+macro_rules! forwarding_export {
+    ($name:ident => $choose:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                "push rdi", "push rsi", "push rdx",
+                "call {choose}",
+                "pop rdx", "pop rsi", "pop rdi",
+                "jmp rax",
+                choose = sym $choose,
+            )
+        }
+    };
+}

@@ -30,8 +30,18 @@ hooks! {
 }
 
 pub fn register() {
-    // SAFETY: the three handlers are ours, and the library is never unloaded.
-    unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
+    type Handler = extern "C" fn();
+    unsafe extern "C" {
+        // What `pthread_atfork` calls. That itself needs the C start files, which we go without.
+        fn __register_atfork(
+            prepare: Handler,
+            parent: Handler,
+            child: Handler,
+            owner: usize,
+        ) -> i32;
+    }
+    // SAFETY: the three handlers are ours, and need no owner, as the library is never unloaded.
+    unsafe { __register_atfork(prepare, in_parent, in_child, 0) };
 }
 
 extern "C" fn prepare() {

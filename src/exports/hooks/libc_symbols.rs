@@ -1,13 +1,38 @@
 //! Catching look-ups that skip preloads: `RTLD_DEEPBIND`, and `dlsym` on a handle to libc.
 //!
-//! Wrapping `dlopen` or `dlsym` would change the caller that they see, and with it `RTLD_NEXT` and
-//! `$ORIGIN`. Instead we point the entries of libc's own symbol table, in memory, at our functions.
-//! No other symbol binds differently. Where `mprotect` is refused, we do without.
+//! We point the entries of libc's own symbol table, in memory, at our functions. No other symbol
+//! binds differently. Where `mprotect` is refused, we do without.
+//!
+//! Both kinds of look-up begin with `dlopen`, so this waits for the first one: it costs as much as
+//! the rest of our start-up. The real `dlopen` is jumped to, not called, because it resolves
+//! `$ORIGIN` and run paths from its caller's address.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 use rustix::mm::{MprotectFlags, mprotect};
 use sysvshim_core::sys::arch::PAGE;
+
+sysvshim_core::forwarding_export!(dlopen => before_dlopen);
+sysvshim_core::forwarding_export!(dlmopen => before_dlmopen);
+
+extern "C" fn before_dlopen() -> *mut c_void {
+    redirect_and_find(c"dlopen")
+}
+
+extern "C" fn before_dlmopen() -> *mut c_void {
+    redirect_and_find(c"dlmopen")
+}
+
+/// Returns the next definition of `name`.
+fn redirect_and_find(name: &CStr) -> *mut c_void {
+    static REDIRECTED: std::sync::Once = std::sync::Once::new();
+    REDIRECTED.call_once(|| {
+        super::syscall::resolve();
+        redirect(crate::calls::all().into_iter().chain([super::syscall::unchained()]));
+    });
+    // SAFETY: the name is a C string.
+    unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) }
+}
 
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
@@ -79,7 +104,7 @@ unsafe fn candidates(table: *const u32, name: &str) -> impl Iterator<Item = usiz
     symbols.filter(move |&symbol| chain(symbol) | 1 == hash as usize | 1)
 }
 
-pub fn redirect(functions: impl Iterator<Item = (&'static str, usize)>) -> Option<()> {
+fn redirect(functions: impl Iterator<Item = (&'static str, usize)>) -> Option<()> {
     let libc = Object::libc()?;
     let (symbols, names, hashes) =
         (libc.table(DT_SYMTAB)?, libc.table(DT_STRTAB)?, libc.table(DT_GNU_HASH)?);

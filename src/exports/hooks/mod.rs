@@ -61,5 +61,4 @@ pub fn install() {
     sigaction::resolve();
     syscall::resolve();
     fork::register();
-    libc_symbols::redirect(crate::calls::all().into_iter().chain([syscall::unchained()]));
 }
