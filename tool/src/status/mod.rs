@@ -18,6 +18,8 @@ pub use view::footprint;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+const WRAP_OFF: &str = "\x1b[?7l";
+const WRAP_ON: &str = "\x1b[?7h";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -56,10 +58,10 @@ fn frame(text: &str) -> String {
         return format!("{text}\n");
     }
     let height = rustix::termios::tcgetwinsize(io::stdout()).map_or(0, |size| size.ws_row.into());
-    let lines: Vec<_> = text.lines().collect();
-    if height < 3 || lines.len() < height {
-        return format!("{CLEAR_SCREEN}{text}");
+    let mut lines: Vec<_> = text.lines().map(str::to_owned).collect();
+    if (3..=lines.len()).contains(&height) {
+        let hidden = lines.split_off(height - 2);
+        lines.push(format!("... and {} more lines", hidden.len()));
     }
-    let (shown, hidden) = lines.split_at(height - 2);
-    format!("{CLEAR_SCREEN}{}\n... and {} more lines\n", shown.join("\n"), hidden.len())
+    format!("{CLEAR_SCREEN}{WRAP_OFF}{}{WRAP_ON}\n", lines.join("\n"))
 }
