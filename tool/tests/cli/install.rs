@@ -83,6 +83,12 @@ fn cargo_install_from_git_gives_a_tool_that_carries_its_library() {
     let (repository, root) = (emptied(scratch.join("repository")), public_directory());
     commit_working_tree(&repository);
 
+    // Only other people's crates are kept between runs. Cargo takes a clone for unchanging, and
+    // would reuse what it built from the last one.
+    let mut clean = Command::new(env!("CARGO"));
+    clean.args(["clean", "--release", "-p", "sysvshim", "-p", "sysvshim-core", "--target-dir"]);
+    clean.arg(scratch.join("target")).finish().success();
+
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["install", "--locked", "--git", &format!("file://{}", repository.display())]);
     cargo.arg("--root").arg(root.path()).arg("--target-dir").arg(scratch.join("target"));
