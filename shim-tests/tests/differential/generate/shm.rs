@@ -7,6 +7,7 @@ use libc::{
 };
 use proptest::prelude::*;
 use rustix::fs::{StatVfsMountFlags, statvfs};
+use shim_tests::is_root;
 
 use super::common::{control, flag, get, inspect, pick, remove, set};
 use crate::names::SHM_INFO;
@@ -43,9 +44,11 @@ fn size() -> impl Strategy<Value = i64> {
 }
 
 /// Huge pages come from a pool that the machine shares, so they are asked for only if it is empty.
+/// The right to them depends on the group outside any user namespace, which the shim cannot see.
 fn get_flags() -> impl Strategy<Value = i32> {
     let is_zero = |name| fs::read(format!("/proc/sys/vm/{name}")).is_ok_and(|text| text == b"0\n");
-    let huge = usize::from(is_zero("nr_hugepages") && is_zero("nr_overcommit_hugepages"));
+    let huge =
+        usize::from(is_root() && is_zero("nr_hugepages") && is_zero("nr_overcommit_hugepages"));
     pick(&[(30, 0), (6, SHM_NORESERVE), (huge, SHM_HUGETLB), (1, UNKNOWN_FLAG)])
 }
 
