@@ -10,7 +10,7 @@ use super::owner::Process;
 use super::seat::Seat;
 use super::{Caller, Field, Gate, Link, Offset, View, paged, shared, word};
 use crate::sys::life::Life;
-use crate::sys::process::is_gone;
+
 use crate::sys::time::{self, MILLISECOND};
 use crate::{DAMAGED, Errno, RESTART, Result};
 use crossbeam::utils::CachePadded;
@@ -150,7 +150,7 @@ impl Threads {
     fn add_slots<'n>(&self, view: &View<'n>, gate: &'n Gate, count: u32) -> Result<()> {
         let doorman = self.slot(view, DOORMAN)?;
         if !doorman.claim(view)? {
-            doorman.life.bury_if(is_gone);
+            doorman.life.bury_if_false();
             time::nap(MILLISECOND);
             return Err(RESTART);
         }
@@ -204,7 +204,7 @@ impl<'n> View<'n> {
     pub fn bury_all_threads(&self) -> Result<()> {
         self.threads().try_for_each(|thread| {
             let thread = thread?;
-            thread.life.bury_if(|_| true);
+            thread.life.bury_regardless();
             thread.if_vacant(self, || ()).map(drop)
         })
     }

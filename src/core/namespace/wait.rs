@@ -69,7 +69,7 @@ impl Caller<'_> {
     pub(super) fn keep_waiting_for(&self, holder: Token, waited: Nanoseconds) -> Result<()> {
         let life = &holder.slot(self)?.life;
         if waited > SECOND / 2 {
-            life.bury_if(process::is_gone);
+            life.bury_if_false();
         }
         if self.patience.get() == Patience::Brief {
             return if waited > 5 * MILLISECOND { Err(Errno::BUSY) } else { Ok(()) };

@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 use super::arch::system_call;
+use super::process;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
@@ -20,6 +21,7 @@ const OWNER_DIED: u32 = libc::FUTEX_OWNER_DIED;
 struct Mutex([AtomicU32; size_of::<libc::pthread_mutex_t>() / 4]);
 
 impl Mutex {
+    const RECORDED_OWNER: usize = 2;
     const KIND: usize = 4;
 
     fn word(&self) -> &AtomicU32 {
@@ -99,10 +101,24 @@ impl Life {
         unsafe { libc::pthread_mutex_unlock(self.thread.raw()) };
     }
 
-    /// Flags a holder whose end no kernel reported, as in a namespace copied while it was in use.
-    pub fn bury_if(&self, is_gone: impl FnOnce(i32) -> bool) {
+    /// Flags whoever seems to hold this. Nobody may really do so.
+    pub fn bury_regardless(&self) {
+        self.bury(self.thread.word().load(Acquire));
+    }
+
+    /// Flags a holder that no kernel will ever report on, because damage made it up.
+    ///
+    /// glibc records a holder twice. The records differ for a few instructions, in which the
+    /// thread cannot fall asleep; so one that sleeps while they differ never took the mutex.
+    pub fn bury_if_false(&self) {
         let word = self.thread.word().load(Acquire);
-        if word & OWNER != 0 && is_gone((word & OWNER) as i32) {
+        let holder = (word & OWNER) as i32;
+        let is_unconfirmed = || self.thread.0[Mutex::RECORDED_OWNER].load(Acquire) != word & OWNER;
+        let is_idle =
+            || holder == rustix::thread::gettid().as_raw_pid() || process::is_asleep(holder);
+        if holder != 0
+            && (process::is_gone(holder) || (is_unconfirmed() && is_idle() && is_unconfirmed()))
+        {
             self.bury(word);
         }
     }

@@ -81,6 +81,10 @@ pub fn is_stopped(thread: i32) -> bool {
     Status::of(thread).is_some_and(|status| matches!(status.state, b'T' | b't'))
 }
 
+pub fn is_asleep(thread: i32) -> bool {
+    Status::of(thread).is_some_and(|status| matches!(status.state, b'S' | b'I' | b'Z'))
+}
+
 /// The fields that we need of `/proc/PID/stat`.
 struct Status {
     pid: i32,
