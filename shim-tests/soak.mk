@@ -1,4 +1,4 @@
-# The survival tests in full: every kill point, and the largest sizes. Needs 6 GiB of memory.
+# The survival tests in full: every kill point, and the largest sizes. Needs 6 GiB in /dev/shm.
 
 SOAK_NEEDS = cc:gcc spin:spin qemu-x86_64:qemu-user runsc:runsc
 

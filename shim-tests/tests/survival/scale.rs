@@ -2,7 +2,7 @@
 
 use shim_tests::{Namespace, Supervise};
 
-use crate::rig::{assert_sound, effort, figure, footprint, report, victim};
+use crate::rig::{LONG_RUN, assert_sound, effort, figure, footprint, report, victim};
 
 const TABLE_SIZE: u64 = 1 << 24;
 const BUDGET: u64 = 6 << 30;
@@ -12,7 +12,7 @@ fn keyed_sets_fit_their_share_of_6_gib_and_the_next_gets_enospc() {
     let (namespace, count) = (Namespace::new(), effort(TABLE_SIZE / 256, TABLE_SIZE));
     let mut command = namespace.preload(victim("scale"));
     command.env("SYSVSHIM_IPCMNI_EXTEND", "1").args(["sets", &count.to_string()]);
-    assert_eq!(figure(&command.finish().success(), "sets"), count);
+    assert_eq!(figure(&command.start().finish_within(LONG_RUN).success(), "sets"), count);
     let used = footprint(&namespace.path());
     report(&format!("{count} sets in {} MiB", used >> 20));
     assert!(used < BUDGET / (TABLE_SIZE / count));

@@ -180,7 +180,7 @@ fn a_process_that_cannot_map_what_others_stored_fails_cleanly() {
     assert_readable(&mut cramped, 2000);
 }
 
-/// A round is 14 calls. The soak's are an hour's worth at about 4,000 calls a second.
+/// A round is 17 calls, so the soak makes an hour's worth at over 4,000 calls a second.
 #[test]
 fn churn_leaves_the_footprint_flat() {
     let namespace = Namespace::new();

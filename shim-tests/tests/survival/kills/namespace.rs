@@ -1,7 +1,10 @@
+//! Making, joining and growing a namespace, and changing its settings.
+
+use shim_tests::Namespace;
+
 use super::whole_or_not_at_all;
 use crate::rig::Step::*;
 use crate::rig::{Stage, state_file};
-use shim_tests::Namespace;
 
 #[test]
 fn creating_the_namespace() {

@@ -1,3 +1,5 @@
+//! Message queues.
+
 use super::{leaves_no_trace, whole_or_not_at_all};
 use crate::rig::Step::*;
 use crate::rig::{Step, Sweep};

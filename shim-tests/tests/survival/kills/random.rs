@@ -2,7 +2,7 @@
 
 use shim_tests::{Namespace, Supervise, on_kernel};
 
-use crate::rig::{assert_sound, effort, figure, files_under, report, victim};
+use crate::rig::{LONG_RUN, assert_sound, effort, figure, files_under, report, victim};
 
 #[test]
 fn the_kernel_passes_the_same_accounts() {
@@ -14,7 +14,7 @@ fn the_kernel_passes_the_same_accounts() {
 fn every_acknowledged_message_arrives_once_whole_and_in_order() {
     let (namespace, kills) = (Namespace::new(), effort(10_000, 100_000));
     let mut storm = namespace.preload(victim("storm"));
-    let output = storm.args([&kills.to_string(), "1"]).finish().success();
+    let output = storm.args([&kills.to_string(), "1"]).start().finish_within(LONG_RUN).success();
     assert_eq!(figure(&output, "kills"), kills);
     for work in ["messages acknowledged", "transfers", "objects"] {
         assert!(figure(&output, work) > kills / 10, "the workers hardly ran:\n{output}");

@@ -9,6 +9,7 @@ mod tracer;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{env, thread};
 
 pub use actor::{Actor, PATIENCE};
@@ -18,13 +19,12 @@ pub use stage::{Stage, on_many_stages, unshared, with_tmpfs};
 pub use sweep::{Sweep, Verdict};
 pub use tracer::{Trace, Tracee};
 
-pub fn soaking() -> bool {
-    env::var_os("SOAK").is_some_and(|value| value == "1")
-}
+/// The hang time-out for the soak's biggest programs.
+pub const LONG_RUN: Duration = Duration::from_secs(1800);
 
 /// Chooses how much to do.
 pub fn effort<T>(sampled: T, soak: T) -> T {
-    if soaking() { soak } else { sampled }
+    if env::var_os("SOAK").is_some_and(|value| value == "1") { soak } else { sampled }
 }
 
 /// At most `most` numbers below `bound`, evenly spread.

@@ -77,15 +77,13 @@ impl<'a> Sweep<'a> {
         let done = trials.iter().filter(|trial| trial.1 == Verdict::Done);
         let done: Vec<usize> = done.map(|trial| trial.0).collect();
         let unattended = if self.wakes_sleepers() { self.kill_unattended(&done) } else { 0 };
-        let undone = points.len() - done.len();
-        report(&format!(
-            "{} points, {} kills: {undone} undone, {} done, {unattended} again with nobody \
-             calling in, {stepped} off the learnt path",
-            self.trace.points(),
-            points.len() + unattended,
-            done.len(),
-        ));
-        [undone, done.len()]
+        let [undone, done] = [points.len() - done.len(), done.len()];
+        let mut figures = format!("{} kills in {} points", points.len(), self.trace.points());
+        if self.has_an_effect() {
+            figures += &format!(", {undone} undone and {done} done");
+        }
+        report(&format!("{figures}, {stepped} off the learnt path, {unattended} more unattended"));
+        [undone, done]
     }
 
     /// Half of the points come from the end of the call, where a long one commits.

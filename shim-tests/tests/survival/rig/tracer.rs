@@ -35,7 +35,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// A breakpoint stops at the first visit, so a leap must start after the address's previous one.
+    /// A breakpoint stops at the first visit, so a leap starts after the previous visit.
     fn new(addresses: Vec<u64>) -> Self {
         let mut last_visits = HashMap::from([(addresses[0], 0)]);
         let mut reached_from = vec![0];
@@ -127,7 +127,7 @@ impl Tracee {
             self.resume(libc::PTRACE_SINGLESTEP);
             if clock.contains(&self.read(register!(rip))) {
                 let stack = self.read(register!(rsp)) as usize;
-                self.run_to(self.peek(libc::PTRACE_PEEKDATA, stack));
+                self.run_through([self.peek(libc::PTRACE_PEEKDATA, stack)]);
             }
             let address = self.read(register!(rip));
             if addresses.last() != Some(&address) {
@@ -140,15 +140,20 @@ impl Tracee {
 
     /// Says whether it arrived: a call may take another path than the one that was learnt.
     pub fn leap_to(&mut self, trace: &Trace, point: usize) -> bool {
-        trace.route_to(point).all(|address| self.run_to(address))
+        self.run_through(trace.route_to(point))
     }
 
-    fn run_to(&mut self, address: u64) -> bool {
-        ptrace(libc::PTRACE_POKEUSER, &self.actor, BREAKPOINT_ADDRESS, address);
-        ptrace(libc::PTRACE_POKEUSER, &self.actor, BREAKPOINT_CONTROL, 1);
-        while !self.has_ended && self.run() != libc::SIGTRAP {}
+    fn run_through(&mut self, route: impl IntoIterator<Item = u64>) -> bool {
+        let arrived = route.into_iter().enumerate().all(|(leap, address)| {
+            ptrace(libc::PTRACE_POKEUSER, &self.actor, BREAKPOINT_ADDRESS, address);
+            if leap == 0 {
+                ptrace(libc::PTRACE_POKEUSER, &self.actor, BREAKPOINT_CONTROL, 1);
+            }
+            while !self.has_ended && self.run() != libc::SIGTRAP {}
+            self.read(register!(rip)) == address
+        });
         ptrace(libc::PTRACE_POKEUSER, &self.actor, BREAKPOINT_CONTROL, 0);
-        self.read(register!(rip)) == address
+        arrived
     }
 
     pub fn kill(&mut self) {

@@ -2,8 +2,8 @@
  *
  *     actor SOCKET
  *
- * It connects to SOCKET and answers each line with one line: the result, or the name
- * of the errno. A line is a command and its arguments, which are numbers or names of flags.
+ * It connects to SOCKET and answers each line with one line: the result, or the errno's name.
+ * A line is a command and its arguments, which are numbers or names of flags.
  *
  *     traced COMMAND    stops with SIGSTOP just before the call and just after it
  *     repeat N COMMAND  runs it N times, or until it fails, with the argument # counting from 1

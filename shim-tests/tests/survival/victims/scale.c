@@ -104,7 +104,8 @@ static void crowd(int processes, int sleepers, bool queue)
     for (int at = sleepers; at < processes; at++)
         REQUIRE(kill(pids[at], SIGKILL) == 0 && wait(NULL) == pids[at]);
     REQUIRE(semctl(roll, 0, GETVAL) == 0);
-    printf("%d wakings\n%d bystanders\n%ld bystander wake-ups\n", WAKINGS, sleepers - WAKINGS, naps);
+    printf("%d wakings\n%d bystanders\n%ld bystander wake-ups\n", WAKINGS, sleepers - WAKINGS,
+           naps);
 }
 
 static void churn_once(uint64_t round, int resident)

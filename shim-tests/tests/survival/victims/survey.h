@@ -52,8 +52,8 @@ static void survey_queues(void)
         printf(", %lu messages, %lu of %lu bytes, sent %d by %s, received %d by %s;",
                queue.msg_qnum, queue.msg_cbytes, queue.msg_qbytes, queue.msg_stime != 0,
                whose(queue.msg_lspid), queue.msg_rtime != 0, whose(queue.msg_lrpid));
-        long size, position = 0;
-        while ((size = msgrcv(id, &message, LONGEST_TEXT, position++, MSG_COPY | IPC_NOWAIT)) >= 0) {
+        long size, at = 0;
+        while ((size = msgrcv(id, &message, LONGEST_TEXT, at++, MSG_COPY | IPC_NOWAIT)) >= 0) {
             describe_message(size);
             putchar(';');
         }
