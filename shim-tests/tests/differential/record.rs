@@ -180,10 +180,11 @@ impl Recorder {
         self.unnoticed_departure = true;
     }
 
-    /// Looks at every object that a departure can change.
+    /// Looks at every object that a departure can change, and at the whole of it: a call on one
+    /// semaphore leaves what the dead owe to the others for later.
     fn take_stock(&mut self) {
-        let value = |&id| control(Kind::Sem, id, libc::GETVAL, Data::Value(0));
-        let mut calls: Vec<_> = self.model.undone_sets.iter().map(value).collect();
+        let status = |&id| status_call(Kind::Sem, id);
+        let mut calls: Vec<_> = self.model.undone_sets.iter().map(status).collect();
         if self.model.has_made_segments() {
             calls.push(Call::Read { path: "/proc/sysvipc/shm".to_owned() });
         }
@@ -216,14 +217,17 @@ impl Recorder {
             Kind::Sem => offset_of!(libc::semid_ds, sem_nsems),
             Kind::Shm => offset_of!(libc::shmid_ds, shm_segsz),
         };
-        let status = control(kind, id, libc::IPC_STAT, Data::Room(kind.status_bytes()));
-        let status = self.world.call(KEEPER, &[status]).unwrap().remove(0).written;
+        let status = self.world.call(KEEPER, &[status_call(kind, id)]).unwrap().remove(0).written;
         usize::from_ne_bytes(*status[offset..].first_chunk().unwrap())
     }
 }
 
 fn control(kind: Kind, id: i32, command: i32, data: Data) -> Call {
     Call::Control { kind, id, member: 0, command, data, pointer: Pointer::Good }
+}
+
+fn status_call(kind: Kind, id: i32) -> Call {
+    control(kind, id, libc::IPC_STAT, Data::Room(kind.status_bytes()))
 }
 
 fn is_asleep(person: &Person) -> bool {
