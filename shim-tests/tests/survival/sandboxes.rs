@@ -85,9 +85,10 @@ fn under_qemu_user_everything_is_refused() {
 }
 
 /// gVisor has System V calls of its own, which no filter out here sees. So a case counts only if it
-/// made a namespace. It lacks clone3, with which a case chooses a pid.
+/// made a namespace. It lacks clone3, with which a case chooses a pid, and `shm_rss` there counts
+/// a segment's untouched pages too.
 #[test]
-fn under_gvisor_everything_works() {
+fn under_gvisor_all_works_but_counting_resident_pages() {
     let gvisor = |_: &Namespace, program: &Path| {
         let script =
             r#"LD_PRELOAD=$0 SYSVSHIM_NAMESPACE=/dev/shm/test "$@" && test -d /dev/shm/test"#;
@@ -99,6 +100,7 @@ fn under_gvisor_everything_works() {
     let mut probe = Command::new(require("runsc", "runsc"));
     probe.args(["--network=none", "--rootless", "do", "test", "-r"]).arg(shim_tests::library());
     skip_unless!(starts(probe), "runsc does not start, or cannot see the checkout");
-    let (passed, refused) = passed_and_refused(&[PID_REUSE], gvisor);
+    let except = [PID_REUSE, "an_8_gib_segment_takes_memory_only_where_touched"];
+    let (passed, refused) = passed_and_refused(&except, gvisor);
     assert!(passed > 0 && refused == 0);
 }
