@@ -43,7 +43,7 @@ fn python_is_unaffected() {
         signal.signal(signal.SIGUSR1, lambda *_: print('handled'))\n\
         signal.raise_signal(signal.SIGUSR1)\n\
         print(subprocess.check_output(['/bin/echo', '-n', 'child'], env={}, text=True))\n\
-        print(sum(c.ProcessPoolExecutor(2).map(abs, range(-9, 0))))";
+        with c.ProcessPoolExecutor(2) as pool: print(sum(pool.map(abs, range(-9, 0))))";
     assert_unaffected(&require("python3", "python3"), &["-c", script], "handled\nchild\n45\n");
 }
 

@@ -6,7 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use shim_tests::{Namespace, Supervise};
 
 use crate::rig::Step::*;
-use crate::rig::{Cast, PATIENCE, Stage, Step, Sweep, contents, effort, report, state_file};
+use crate::rig::{
+    Cast, PATIENCE, Stage, Step, Sweep, contents, effort, files_under, report, state_file,
+};
 
 /// Leaves something of everything, and a send whose sender dies just before it commits.
 const HISTORY: [Step; 14] = [
@@ -80,12 +82,20 @@ fn mutated_state_files_cause_no_crash_and_no_hang() {
 
     let (files, state) = (contents(&path), state_file(&path));
     let pristine = fs::read(&state).unwrap();
+    let check = || {
+        let check = namespace.sysvshim(&["check"]).arg(&path).start();
+        check.finish_within(PATIENCE)
+    };
+    check().success();
     let words = (0..pristine.len() - 12).step_by(4);
     let used: Vec<_> = words.filter(|&at| pristine[at..][..4] != [0; 4]).collect();
 
     let (seeds, mut noticed, mut refused) = (effort(500, 10_000), 0, 0);
     for seed in 0..seeds {
         let mut stage = Stage::new(&namespace);
+        for made_by_last_case in files_under(&path).iter().filter(|it| !files.contains_key(*it)) {
+            fs::remove_file(made_by_last_case).unwrap();
+        }
         for (file, (_, bytes)) in &files {
             bytes.iter().for_each(|bytes| fs::write(file, bytes).unwrap());
         }
@@ -94,8 +104,7 @@ fn mutated_state_files_cause_no_crash_and_no_hang() {
             format!("seed {seed}, (offset, old, new) {:x?}", mutate(&mut bytes, &used, seed));
         fs::write(&state, bytes).unwrap();
 
-        let check = namespace.sysvshim(&["check", "--namespace"]).arg(&path).start();
-        let check = check.finish_within(PATIENCE);
+        let check = check();
         assert!(matches!(check.status.code(), Some(0 | 1)), "{case}: {check}");
         noticed += u64::from(!check.status.success());
 
