@@ -40,20 +40,16 @@ pub fn call<R: Copy>(
     mut body: impl FnMut(&Caller) -> Result<R>,
 ) -> Result<R> {
     let local = Local::own();
-    if local.gate.phase() != Phase::Outside {
-        return local.reenter().and_then(|()| local.persist(cancellation, None, body));
+    if local.gate.phase() == Phase::Outside {
+        local.enter(cancellation);
+    } else {
+        local.reenter()?;
     }
-    local.enter(cancellation);
-    let Some(caller) = local.ready_caller() else { return local.persist(cancellation, None, body) };
-    let result = caller.run(
-        #[inline(always)]
-        || body(caller),
-    );
-    match result {
+    match local.attempt(&mut body) {
         Err(errno @ (RESTART | DAMAGED | NO_ADDRESS_SPACE | Errno::NOMEM)) => {
-            local.persist(cancellation, Some(errno), body)
+            local.persist(cancellation, errno, body)
         }
-        _ => {
+        result => {
             local.leave();
             result
         }
@@ -84,17 +80,29 @@ impl Local {
         }
     }
 
-    /// Carries on a call that could not start at once, or whose first attempt ended in `failure`.
+    #[inline(always)]
+    fn attempt<R>(&'static self, body: &mut impl FnMut(&Caller) -> Result<R>) -> Result<R> {
+        if self.current_caller().is_none_or(|caller| proc::has_drafts(caller)) {
+            self.prepare()?;
+        }
+        // SAFETY: either way its stamp has been current, so `refresh` has filled it.
+        let caller = unsafe { (*self.caller.get()).assume_init_ref() };
+        caller.run(
+            #[inline(always)]
+            || body(caller),
+        )
+    }
+
+    /// Carries on a call whose first attempt ended in `failure`.
     #[cold]
     #[inline(never)]
     fn persist<R: Copy>(
         &'static self,
         cancellation: Cancellation,
-        failure: Option<Errno>,
+        failure: Errno,
         mut body: impl FnMut(&Caller) -> Result<R>,
     ) -> Result<R> {
-        let mut attempt = || self.caller().and_then(|caller| caller.run(|| body(caller)));
-        let (mut result, mut has_reclaimed) = (failure.map_or_else(&mut attempt, Err), false);
+        let (mut result, mut has_reclaimed) = (Err(failure), false);
         loop {
             match (result, self.current_caller()) {
                 (Err(RESTART), _) => {
@@ -107,7 +115,7 @@ impl Local {
                 }
                 _ => break,
             }
-            result = attempt();
+            result = self.attempt(&mut body);
         }
         let result = result.map_err(|errno| match (errno, process::open_namespace()) {
             (DAMAGED, Some(namespace)) => namespace.report(Cause::INCONSISTENT),
@@ -125,20 +133,16 @@ impl Local {
             .then(|| unsafe { (*self.caller.get()).assume_init_ref() })
     }
 
-    /// The caller, if nothing has to be done before it is used.
-    #[inline(always)]
-    fn ready_caller(&'static self) -> Option<&'static Caller<'static>> {
-        self.current_caller().filter(|caller| !proc::has_drafts(caller))
-    }
-
+    /// Brings the caller up to date, and applies any writes to the settings.
     #[cold]
-    fn caller(&'static self) -> Result<&'static Caller<'static>> {
+    #[inline(never)]
+    fn prepare(&'static self) -> Result<()> {
         loop {
             match self.current_caller() {
                 Some(caller) if proc::has_drafts(caller) => {
-                    return caller.run(|| proc::apply_drafts(caller)).map(|()| caller);
+                    return caller.run(|| proc::apply_drafts(caller));
                 }
-                Some(caller) => return Ok(caller),
+                Some(_) => return Ok(()),
                 None => self.refresh()?,
             }
         }

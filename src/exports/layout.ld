@@ -1,0 +1,31 @@
+/* Packs what start-up and a first call touch into few pages, since each fault costs microseconds.
+   Only speed depends on these patterns, which match mangled names. */
+
+SECTIONS {
+    .text.early : {
+        /* Start-up. */
+        *(.text.*ARGV_INIT_ARRAY* .text.*8sysvshim5start* .text.*8sysvshim6config* .text.*4Once*)
+        /* Opening the namespace and joining it. */
+        *(.text.*8sysvshim7process* .text.*5Local7prepare* .text.*5Local7refresh*)
+        *(.text.*8sysvshim7signals4wrap* .text.*9once_cell*)
+        *(.text.*sysvshim_core3sys* .text.*4CStr* .text.*8converts9from_utf8*)
+        *(.text.*9namespace4open* .text.*9namespace8location* .text.*9namespace4view*)
+        *(.text.*9namespace6thread* .text.*9namespace6caller* .text.*7Journal* .text.*4Seat*)
+        /* The calls. */
+        *(.text.???get .text.*sysvshim_core8registry* .text.msg* .text.sem* .text.shm*)
+    }
+} INSERT BEFORE .text;
+
+SECTIONS {
+    .data.early : ALIGN(4096) {
+        /* Start-up. */
+        *(.data._*8sysvshim* .data._*memchr* .data.DW.ref.*)
+        *(.bss.*8sysvshim5hooks* .bss.*8sysvshim6config* .bss.*8sysvshim5trace*)
+        /* A first call. */
+        *(.bss.*7process4open* .bss.*7process5begin* .bss.*7process9NAMESPACE*)
+        *(.bss.*7process10REMEMBERED* .bss.*sysvshim_core*)
+        *(.bss.*8sysvshim7signals*)
+        /* The loader would write zeroes into a last page that is not full. */
+        . = ALIGN(4096);
+    }
+} INSERT AFTER .data;
