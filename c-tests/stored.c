@@ -19,6 +19,7 @@ ROLE(fill) {
 
     int segment = OK(shmget(KEY, SEGMENT_SIZE, ANYONE));
     strcpy(attach(segment) + 10000, "stored bytes");
+    OK(shmget(KEY + 1, SEGMENT_SIZE, ANYONE));
     OK(set_sysctl("shm_next_id", "98309"));
 
     /* What the dead leave: a sleeper, an adjustment, and this process's attachment. */
@@ -44,5 +45,6 @@ ROLE(verify) {
     EQUAL(segment_status(segment).shm_segsz, SEGMENT_SIZE);
     EQUAL(attachments(segment), 0);
     SAME_TEXT(attach(segment) + 10000, "stored bytes");
+    SAME_TEXT(attach(OK(shmget(KEY + 1, 0, 0))) + 10000, "");
     EQUAL(new_segment(1), 98309);
 }

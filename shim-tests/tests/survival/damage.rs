@@ -23,6 +23,7 @@ fn populated() -> Namespace {
         "semget 1 3 IPC_CREAT",
         &format!("setval 0 1 {SEMAPHORE_VALUE}"),
         "shmget 1 4096 IPC_CREAT",
+        "shmat 0",
     ]);
     assert_sound(&namespace.path());
     namespace

@@ -61,7 +61,8 @@ fn users_of_deleted_files_keep_their_data_and_never_meet_a_successors() {
     assert_eq!(old.ask("peek"), "7");
     old.run("semop 0  0 2 0");
     assert_eq!(sleeper.answer(), "0");
-    for needs_a_file in ["shmat 0", "shmget 2 4096 IPC_CREAT", "semget 2 32000 IPC_CREAT"] {
+    assert_eq!(old.ask("shmget 2 4096 IPC_CREAT"), "1");
+    for needs_a_file in ["shmat 0", "shmat 1", "semget 2 32000 IPC_CREAT"] {
         assert_eq!(old.ask(needs_a_file), "ENOMEM", "{needs_a_file}");
     }
     old_stage.assert_explained("deleted", "restart");

@@ -3,17 +3,13 @@
 use super::by_type::TypeIndex;
 use super::ring::{Position, Ring, footprint};
 use crate::namespace::{
-    Caller, Field, Guard, Link, Lock, Offset, Sleepers, Step, TAG, Verdict, View, shared, word,
+    Caller, Field, Guard, Link, Lock, Offset, Sleepers, Step, Verdict, View, shared, word,
 };
-use crate::registry::{Access, Id, Identity, Object};
+use crate::registry::{Access, Id, Identity, Kind, Object};
 use crate::sys::user::copy_bytes;
 use crate::{Errno, Result};
 use core::sync::atomic::AtomicU8;
 use crossbeam::utils::CachePadded;
-
-const SMALLEST_RING: usize = 1 << 10;
-/// A larger ring is freed whenever its queue is empty, and is not rounded to a power of two.
-pub const LARGEST_KEPT_RING: usize = 256 << 10;
 
 /// Messages and their bytes. Running totals wrap, which is harmless as a ring is under 4 GiB.
 #[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
@@ -225,11 +221,7 @@ impl Whole<'_> {
         let held: Result<usize> =
             messages().map(|message| Ok(footprint(message?.text.len()))).sum();
         let tight = held? + footprint(size) + Ring::OVERHEAD;
-        let roomy = match tight * 3 / 2 + TAG {
-            large @ LARGEST_KEPT_RING.. => large.min(u32::MAX as usize).max(tight),
-            small => (small.next_power_of_two().max(SMALLEST_RING) - TAG)
-                .max(old.0.len().min(LARGEST_KEPT_RING - TAG)),
-        };
+        let roomy = Ring::roomy_length(tight, size, old.0.len());
         let allocate = |size: usize| match u32::try_from(size) {
             Ok(_) => caller.allocate_array::<AtomicU8>(size).map(|block| (block, size)),
             Err(_) => Err(Errno::NOMEM),
@@ -258,6 +250,8 @@ impl Whole<'_> {
 }
 
 impl Object for Queue {
+    const KIND: Kind = Kind::Queue;
+
     #[inline(always)]
     fn identity(&self) -> &Identity {
         &self.common.identity

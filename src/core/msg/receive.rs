@@ -1,6 +1,6 @@
 //! `msgrcv`.
 
-use super::queue::{Head, LARGEST_KEPT_RING, Queue};
+use super::queue::{Head, Queue};
 use super::ring::{Message, Position, Ring};
 use super::select::Wish;
 use crate::namespace::{Caller, Linger, Patience, Verdict};
@@ -113,7 +113,7 @@ impl Queue {
             let _ = self.wake_senders(caller, &head);
         }
         head.unlock();
-        if ring.0.len() > LARGEST_KEPT_RING && self.contents().messages == 0 {
+        if ring.0.len() > Ring::LARGEST_KEPT && self.contents().messages == 0 {
             self.release_ring(caller, id);
         }
         result.map(Attempt::Received)
@@ -124,7 +124,9 @@ impl Queue {
     fn take(&self, caller: &Caller, head: &Head, ring: Ring, message: Message) -> Result<()> {
         let (size, end) = (message.text.len(), head.known_end.get());
         let mut start = message.end();
-        let is_plain = head.start.get() == message.at
+        let is_oldest =
+            head.start.get() == message.at || ring.read(head.start.get())?.at == message.at;
+        let is_plain = is_oldest
             && !head.by_type.is_active()
             && (start == end || !ring.read(start)?.is_taken());
         if !is_plain {

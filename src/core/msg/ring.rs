@@ -3,7 +3,7 @@
 //! A record never straddles the ring's end: a marker sends readers back to its start. A message
 //! taken out of turn stays in place, marked, until the oldest one passes it or the ring is rebuilt.
 
-use crate::namespace::{Field, cast, shared};
+use crate::namespace::{Caller, Field, TAG, cast, shared};
 use crate::sys::user::Bytes;
 use crate::{DAMAGED, Result};
 
@@ -43,7 +43,7 @@ impl Message<'_> {
         self.kind == TAKEN
     }
 
-    pub fn mark_taken(&self, caller: &crate::namespace::Caller) {
+    pub fn mark_taken(&self, caller: &Caller) {
         self.record.kind.set(caller, TAKEN);
     }
 }
@@ -59,6 +59,22 @@ pub struct Ring<'n>(pub &'n Bytes);
 impl<'n> Ring<'n> {
     /// What a ring needs beyond its records: room for the marker.
     pub const OVERHEAD: usize = size_of::<Record>();
+    const SMALLEST: usize = 1 << 10;
+    /// A larger ring is freed whenever its queue is empty, and is not rounded to a power of two.
+    pub const LARGEST_KEPT: usize = 256 << 10;
+
+    /// How long to make a ring that replaces one of length `old`, when `tight` would just hold
+    /// its messages and a new one of `size` bytes.
+    pub fn roomy_length(tight: usize, size: usize, old: usize) -> usize {
+        match tight * 3 / 2 + TAG {
+            large @ Self::LARGEST_KEPT.. => large.min(u32::MAX as usize).max(tight),
+            small => {
+                // Wrapping can waste a whole record, which must not call for yet another ring.
+                let wanted = small.max(tight + footprint(size) + TAG).max(old + TAG);
+                wanted.next_power_of_two().clamp(Self::SMALLEST, Self::LARGEST_KEPT) - TAG
+            }
+        }
+    }
 
     /// Where a message of `size` bytes fits, given that `start..end` is occupied. The end never
     /// catches up with the start, since equal positions mean an empty ring.
@@ -133,5 +149,25 @@ impl<'n> Ring<'n> {
         end: Position,
     ) -> impl Iterator<Item = Result<Message<'n>>> {
         self.records(start, end).filter(|message| !message.as_ref().is_ok_and(Message::is_taken))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use core::sync::atomic::AtomicU8;
+
+    #[test]
+    fn messages_of_one_size_sent_one_at_a_time_never_outgrow_their_first_ring() {
+        let bytes: Vec<_> = (0..Ring::LARGEST_KEPT).map(|_| AtomicU8::new(0)).collect();
+        for size in 0..=65536 {
+            let ring =
+                Ring(&bytes[..Ring::roomy_length(footprint(size) + Ring::OVERHEAD, size, 0)]);
+            let mut end = 0;
+            for _ in 0..100 {
+                let at = ring.place(end, end, size).unwrap_or_else(|| panic!("{size} bytes"));
+                end = at + footprint(size) as Position;
+            }
+        }
     }
 }

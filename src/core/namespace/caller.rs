@@ -25,6 +25,8 @@ pub struct Caller<'n> {
     to_ring: Cell<usize>,
     pub(super) pace: Pace,
     pub credentials: Credentials,
+    /// Places that the layers above have found and expect to want again.
+    pub(crate) bookmarks: [[Cell<Option<Offset<()>>>; 8]; 3],
 }
 
 impl<'n> Caller<'n> {
@@ -51,6 +53,7 @@ impl<'n> Caller<'n> {
             to_ring: Cell::new(0),
             pace: Pace::default(),
             credentials: Credentials::current(),
+            bookmarks: Default::default(),
         }
     }
 

@@ -131,24 +131,20 @@ impl Caller<'_> {
     /// and a final [`Field::publish`] would, in far fewer instructions.
     #[inline(always)]
     pub fn publish<const N: usize>(&self, changes: [Change; N]) {
-        let (journal, reach) = (&self.thread.journal, self.reach());
-        let is_plain =
-            journal.is_empty() && changes.iter().all(|it| reach.shows(it.place.address()));
-        if !is_plain {
+        let journal = &self.thread.journal;
+        let Some(base) = self.only_base().filter(|_| journal.is_empty()) else {
             for (at, change) in changes.into_iter().enumerate() {
                 self.apply(change.place, change.new, at == N - 1);
             }
             return self.commit();
+        };
+        // A lone store happens wholly or not at all by itself.
+        if N > 1 {
+            for (at, Change { place, old, .. }) in changes.into_iter().enumerate() {
+                journal.entries[at].record(place, place.address() - base, old, at == N - 1);
+            }
+            journal.length.put(N as u32);
         }
-        for (at, change) in changes.iter().enumerate() {
-            journal.entries[at].record(
-                change.place,
-                reach.position(change.place.address()),
-                change.old,
-                at == N - 1,
-            );
-        }
-        journal.length.put(N as u32);
         changes.iter().for_each(|change| change.place.write(change.new));
         self.commit();
     }

@@ -101,37 +101,25 @@ impl Drop for Windows {
     }
 }
 
-/// The addresses through which a view reaches the file at present.
-#[derive(Clone, Copy)]
-pub(super) struct Reach {
-    base: usize,
-    limit: usize,
-}
-
-impl Reach {
-    #[inline(always)]
-    pub fn position(self, address: usize) -> usize {
-        address.wrapping_sub(self.base)
-    }
-
-    #[inline(always)]
-    pub fn shows(self, address: usize) -> bool {
-        self.position(address) < self.limit
-    }
-}
-
 /// One thread's way into a namespace. Every offset is checked, so damage gives an error.
 pub struct View<'n> {
     base: Cell<usize>,
     /// How many bytes from `base` are known to be both mapped and inside the file.
     limit: Cell<usize>,
+    /// Whether references from an earlier window may be about.
+    has_moved: Cell<bool>,
     pub namespace: &'n Namespace,
 }
 
 impl<'n> View<'n> {
     pub fn new(namespace: &'n Namespace) -> Self {
         let base = namespace.windows.windows[0].base.load(Acquire);
-        Self { base: Cell::new(base), limit: Cell::new(FIXED_SIZE), namespace }
+        Self {
+            base: Cell::new(base),
+            limit: Cell::new(FIXED_SIZE),
+            has_moved: Cell::new(false),
+            namespace,
+        }
     }
 
     #[inline(always)]
@@ -199,13 +187,14 @@ impl<'n> View<'n> {
 
     #[inline(always)]
     pub(super) fn position_of(&self, address: usize) -> usize {
-        let reach = self.reach();
-        if reach.shows(address) { reach.position(address) } else { self.position_in_alias(address) }
+        let position = address.wrapping_sub(self.base.get());
+        if position < self.limit.get() { position } else { self.position_in_alias(address) }
     }
 
+    /// Where the file starts, if all of this view's references are into one window.
     #[inline(always)]
-    pub(super) fn reach(&self) -> Reach {
-        Reach { base: self.base.get(), limit: self.limit.get() }
+    pub(super) fn only_base(&self) -> Option<usize> {
+        (!self.has_moved.get()).then(|| self.base.get())
     }
 
     #[cold]
@@ -237,7 +226,10 @@ impl<'n> View<'n> {
     /// Makes the first `size` bytes reachable. The file must have them.
     pub(super) fn cover(&self, size: usize) -> Result<()> {
         let window = self.namespace.windows.cover(size, || self.namespace.reopen());
-        self.base.set(window.ok_or(Errno::NOMEM)?.0);
+        let (base, _) = window.ok_or(Errno::NOMEM)?;
+        if self.base.replace(base) != base {
+            self.has_moved.set(true);
+        }
         self.limit.set(size);
         Ok(())
     }

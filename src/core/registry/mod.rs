@@ -26,12 +26,20 @@ pub use keys::Key;
 use keys::Keys;
 pub use limits::{Limit, Limits};
 
-use crate::namespace::{Caller, Field, Guard, Lock, Paged, RawLock, Shared, View, shared};
+use crate::namespace::{Caller, Field, Guard, Lock, Offset, Paged, RawLock, Shared, View, shared};
 use crate::{DAMAGED, Errno, Result};
 use crossbeam::utils::CachePadded;
 
+pub enum Kind {
+    Queue,
+    Set,
+    Segment,
+}
+
 /// A queue, a set or a segment. It starts with its identity and fills whole granules.
 pub trait Object: Shared + 'static {
+    const KIND: Kind;
+
     fn identity(&self) -> &Identity;
 
     /// Wakes the sleepers of a removed object and frees all that it owns, leaving the slot fit for
@@ -100,8 +108,25 @@ impl<T: Object> Registry<T> {
         Ok(object.and_then(|object| Some((object, object.identity().id.get()?))))
     }
 
+    /// A bookmark spares the way through the table. It cannot mislead, as a slot shows its own ID.
     #[inline(always)]
-    pub fn find<'n>(&self, view: &View<'n>, id: Id) -> Result<&'n T> {
+    pub fn find<'n>(&self, caller: &Caller<'n>, id: Id) -> Result<&'n T> {
+        let bookmarks = &caller.bookmarks[T::KIND as usize];
+        let bookmark = &bookmarks[id.0 as usize % bookmarks.len()];
+        if let Some(slot) = bookmark.get() {
+            let object: &T = caller.get(slot.cast())?;
+            if object.identity().id.get() == Some(id) {
+                return Ok(object);
+            }
+        }
+        let object = self.find_in_table(caller, id)?;
+        bookmark.set(caller.link(object).map(Offset::cast));
+        Ok(object)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_in_table<'n>(&self, view: &View<'n>, id: Id) -> Result<&'n T> {
         match self.at(view, Numbering::of(view).index(id))? {
             Some((object, present)) if present == id => Ok(object),
             _ => Err(Errno::INVAL),
@@ -110,7 +135,7 @@ impl<T: Object> Registry<T> {
 
     pub fn look_up<'n>(&self, view: &View<'n>, lookup: Lookup) -> Result<(&'n T, Id)> {
         match lookup {
-            Lookup::Id(id) => Ok((self.find(view, id)?, id)),
+            Lookup::Id(id) => Ok((self.find_in_table(view, id)?, id)),
             Lookup::Index(id, _) => {
                 self.at(view, Numbering::of(view).index(id))?.ok_or(Errno::INVAL)
             }

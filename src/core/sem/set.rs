@@ -2,7 +2,7 @@
 
 use super::undo::Adjustment;
 use crate::namespace::{Caller, Field, Guard, Link, Lock, Sleepers, Verdict, View, shared, word};
-use crate::registry::{Id, Identity, Object};
+use crate::registry::{Id, Identity, Kind, Object};
 use crate::{DAMAGED, Errno, Result};
 
 pub const SEMVMX: i32 = 32767;
@@ -113,6 +113,8 @@ impl<'a> Open<'a> {
 }
 
 impl Object for Set {
+    const KIND: Kind = Kind::Set;
+
     #[inline(always)]
     fn identity(&self) -> &Identity {
         &self.identity

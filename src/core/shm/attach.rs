@@ -1,13 +1,13 @@
 //! `shmat` and `shmdt`, and following this process's attachments through `munmap` and `fork`.
 
-use super::segment::{self, Segment};
+use super::segment::Segment;
 use super::space::{self, Attachment, Space};
 use super::table::Table;
 use crate::namespace::{Caller, Offset, Thread, View};
 use crate::registry::{Access, Id, Object};
 use crate::root::root;
 use crate::sys::arch::PAGE;
-use crate::sys::file::{self, File};
+use crate::sys::file::File;
 use crate::{DAMAGED, Errno, Result};
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Release};
@@ -110,8 +110,7 @@ impl OwnSpace {
         }
         let length = segment.weight() as usize * PAGE;
         let space = self.get(caller)?.map_or_else(|| self.create(&table), Ok)?;
-        let file = file::open(segment::file(caller, segment.serial.get()).as_c_str(), mode);
-        let file = file.map_err(|errno| caller.namespace.report_file(errno))?;
+        let file = segment.open(caller, mode)?;
         // Recorded first, since a mapping that has replaced another cannot be taken back.
         let attachment = table.attach(space, segment, 0..0, 0)?;
         let wraps =

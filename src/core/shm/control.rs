@@ -1,6 +1,6 @@
 //! `shmget` and `shmctl`.
 
-use super::segment::{self, Segment};
+use super::segment::Segment;
 use super::table::Table;
 use crate::namespace::Caller;
 use crate::registry::{Access, Id, Key, Limit, Lookup, Object};
@@ -11,19 +11,14 @@ use crate::sys::abi::{
 use crate::sys::arch::{HUGE_PAGE_SHIFTS, PAGE};
 use crate::sys::credentials::Capability;
 use crate::sys::file;
+use crate::sys::time::timestamp;
 use crate::sys::user::User;
 use crate::{Errno, Result};
-use rustix::fs::OFlags;
 use rustix::process::{Resource, getrlimit, getuid};
 
 pub fn get(caller: &Caller, key: Key, size: u64, flags: i32) -> Result<Id> {
     let table = Table::lock(caller)?;
-    let create = |_: &_| {
-        table.create(key, size, flags).inspect_err(|_| {
-            caller.roll_back();
-            table.remove_stray_file();
-        })
-    };
+    let create = |_: &_| table.create(key, size, flags);
     table.segments.get(key, flags, |segment| size <= segment.size.get(), create)
 }
 
@@ -80,19 +75,31 @@ fn check_huge(caller: &Caller, flags: i32) -> Result<()> {
     }
 }
 
-/// Refuses a segment that could never be touched all over, as Linux does beyond RAM and swap. Our
-/// store may be far smaller, and finding that out by touching would raise `SIGBUS`.
-fn check_room(caller: &Caller, size: u64) -> Result<()> {
+/// The most that a segment could ever have touched. Linux refuses more than RAM and swap. Our store
+/// may be far smaller, and finding that out by touching would raise `SIGBUS`.
+fn measure_room(caller: &Caller) -> u64 {
     let system = rustix::system::sysinfo();
     let memory = (system.totalram + system.totalswap) * u64::from(system.mem_unit);
-    let store = rustix::fs::statfs(caller.namespace.files().as_c_str())
-        .ok()
-        .filter(|store| store.f_blocks != 0);
-    let free = store.map_or(u64::MAX, |store| store.f_bavail.saturating_mul(store.f_bsize as u64));
-    if size > memory.min(free) { Err(Errno::NOMEM) } else { Ok(()) }
+    match rustix::fs::statfs(caller.namespace.files().as_c_str()) {
+        Ok(store) if store.f_blocks != 0 => {
+            memory.min(store.f_bavail.saturating_mul(store.f_bsize as u64))
+        }
+        _ => memory,
+    }
 }
 
 impl Table<'_> {
+    /// A measurement from this very second serves again if it leaves plenty to spare.
+    fn has_room_for(&self, length: u64) -> bool {
+        const PLENTY: u64 = 1 << 30;
+        let (room, measured_at, now) = (&self.common.room, &self.common.measured_at, timestamp());
+        if measured_at.get() != now || room.get().saturating_sub(length) < PLENTY {
+            room.put(measure_room(self.caller));
+            measured_at.put(now);
+        }
+        length <= room.get()
+    }
+
     fn create(&self, key: Key, size: u64, flags: i32) -> Result<Id> {
         let (caller, limits) = (self.caller, limits(self.caller));
         if !(limits.min..=limits.max).contains(&size) {
@@ -112,14 +119,17 @@ impl Table<'_> {
             check_huge(caller, flags)?;
         } else if size > i64::MAX as u64 {
             return Err(Errno::INVAL);
-        } else if flags & libc::SHM_NORESERVE == 0 {
-            check_room(caller, length)?;
+        } else if flags & libc::SHM_NORESERVE == 0 && !self.has_room_for(length) {
+            return Err(Errno::NOMEM);
         }
+        file::may_reach(length).or(Err(Errno::NOMEM))?;
         if self.is_removal_forced() {
             caller.identify()?;
         }
         self.segments.create(key, flags, limits.mni as i64, |segment| {
-            segment.serial.put(self.create_file(length)?);
+            self.common.last_serial.set(caller, self.common.last_serial.get() + 1);
+            segment.serial.put(self.common.last_serial.get());
+            segment.has_file.put(false);
             segment.size.put(size);
             segment.is_huge.put(is_huge);
             segment.is_abandoned.put(false);
@@ -128,20 +138,8 @@ impl Table<'_> {
             segment.detached_at.put(0);
             segment.last_pid.put(0);
             segment.creator.assign(caller, caller.thread, caller.token);
-            self.common.has_stray_file.set(caller, false);
             Ok(())
         })
-    }
-
-    /// Commits the intent first, so that a survivor deletes the file if we die before it is owned.
-    fn create_file(&self, length: u64) -> Result<u64> {
-        let (caller, serial) = (self.caller, self.common.last_serial.get() + 1);
-        self.common.last_serial.set(caller, serial);
-        self.common.has_stray_file.set(caller, true);
-        caller.commit();
-        let file = file::create(segment::file(caller, serial).as_c_str(), OFlags::RDWR);
-        let file = file.map_err(|errno| caller.namespace.report_file(errno))?;
-        file::resize(file, length.min(i64::MAX as u64)).or(Err(Errno::NOMEM)).map(|()| serial)
     }
 
     fn remove(&self, segment: &Segment) -> Result<()> {

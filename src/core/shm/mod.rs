@@ -1,8 +1,9 @@
 //! Shared memory segments.
 //!
-//! A segment's bytes are a sparse file of its own. Its attach count is the number of attachment
-//! records that name it, and each record belongs to one address space. Every call first buries
-//! the spaces that have ended, so counts are exact without any process having to say goodbye.
+//! A segment's bytes are a sparse file of its own, made at the first `shmat`. Its attach count is
+//! the number of attachment records that name it, and each record belongs to one address space.
+//! Every call first buries the spaces that have ended, so counts are exact without any process
+//! having to say goodbye.
 //!
 //! These calls are rare and make system calls anyway, so the registry's lock guards everything.
 
@@ -19,10 +20,9 @@ pub(crate) use space::{Attachment, Space};
 pub(crate) use table::{Common, Table};
 
 use crate::namespace::{Caller, Offset, Shared, View, digest};
-use crate::registry::{Audit, Object};
+use crate::registry::Audit;
 use crate::root::root;
 use crate::sys::abi::SHM_DEST;
-use crate::sys::arch::PAGE;
 use crate::sys::file;
 use crate::{DAMAGED, Result};
 use rustix::fs::OFlags;
@@ -48,11 +48,8 @@ pub(crate) fn audit(view: &View, audit: &mut Audit) -> Result<()> {
             *counts.entry(attachment.segment.get().map(Offset::granules)).or_insert(0) += 1;
         }
     }
-    if common.has_stray_file.get() {
-        files.insert(segment::file(view, common.last_serial.get()).to_vec());
-    }
     root(view).segments.audit(view, audit, "segment", |audit, segment, name| {
-        let path = segment::file(view, segment.serial.get());
+        let path = segment.path(view);
         files.insert(path.to_vec());
         if segment.identity.id.get().is_some() {
             let count = counts.remove(&view.link(segment).map(Offset::granules)).unwrap_or(0);
@@ -61,10 +58,9 @@ pub(crate) fn audit(view: &View, audit: &mut Audit) -> Result<()> {
             });
             let is_overdue = count == 0 && segment.identity.mode.get() & SHM_DEST != 0;
             audit.expect(!is_overdue, || format!("{} has outlived its last attachment", name()));
-            let length = segment.weight().saturating_mul(PAGE as u64).min(i64::MAX as u64);
-            let is_whole =
-                rustix::fs::stat(path.as_c_str()).is_ok_and(|it| it.st_size as u64 == length);
-            audit.expect(is_whole || segment.is_abandoned.get(), || {
+            let is_whole = rustix::fs::stat(path.as_c_str())
+                .is_ok_and(|it| it.st_size as u64 == segment.file_length());
+            audit.expect(is_whole || !segment.has_file.get() || segment.is_abandoned.get(), || {
                 format!("the file of {} is missing or has the wrong size", name())
             });
         }

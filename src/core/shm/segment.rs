@@ -1,11 +1,13 @@
 //! A segment's record, and the file that holds its bytes.
 
-use crate::Result;
 use crate::namespace::{Caller, Field, Owner, View, shared};
-use crate::registry::{Identity, Object};
+use crate::registry::{Identity, Kind, Object};
 use crate::sys::abi::ShmidDs;
 use crate::sys::arch::PAGE;
+use crate::sys::file::{self, File};
 use crate::sys::text::Path;
+use crate::{Errno, Result};
+use rustix::fs::OFlags;
 
 shared! {
     #[repr(align(128))]
@@ -21,17 +23,43 @@ shared! {
         /// Whose `RLIMIT_MEMLOCK` it counts against while it is locked.
         pub locked_by: Field<u32>,
         pub is_huge: Field<bool>,
+        /// Until this is set, a file of its name is only what a killed attacher left.
+        pub has_file: Field<bool>,
         /// Whether its file may be gone, because it is removed and all who have it are exiting.
         pub is_abandoned: Field<bool>,
         pub creator: Owner,
     }
 }
 
-pub fn file(view: &View, serial: u64) -> Path {
-    view.namespace.file("segment", serial)
-}
-
 impl Segment {
+    pub fn path(&self, view: &View) -> Path {
+        view.namespace.file("segment", self.serial.get())
+    }
+
+    pub fn file_length(&self) -> u64 {
+        self.weight().saturating_mul(PAGE as u64).min(i64::MAX as u64)
+    }
+
+    /// Opens its file, which is first made if there is none. That commits.
+    pub fn open(&self, caller: &Caller, mode: OFlags) -> Result<File> {
+        let (path, report) = (self.path(caller), |errno| caller.namespace.report_file(errno));
+        if !self.has_file.get() {
+            let create = || file::create(path.as_c_str(), OFlags::RDWR);
+            let file = match create() {
+                Err(Errno::EXIST) => rustix::fs::unlink(path.as_c_str()).and_then(|()| create()),
+                file => file,
+            };
+            // `shmat` knows no `ENOSPC`.
+            let file = file.map_err(report).or(Err(Errno::NOMEM))?;
+            file::resize(&file, self.file_length()).or(Err(Errno::NOMEM))?;
+            self.has_file.publish(caller, true);
+            if mode == OFlags::RDWR {
+                return Ok(file);
+            }
+        }
+        file::open(path.as_c_str(), mode).map_err(report)
+    }
+
     pub fn status(&self, view: &View) -> ShmidDs {
         ShmidDs {
             perm: self.identity.describe(view),
@@ -48,13 +76,14 @@ impl Segment {
 
     /// How many of its bytes have been touched, in whole pages.
     pub fn resident(&self, view: &View) -> u64 {
-        let status = (self.attached_at.get() != 0)
-            .then(|| rustix::fs::stat(file(view, self.serial.get()).as_c_str()));
+        let status = self.has_file.get().then(|| rustix::fs::stat(self.path(view).as_c_str()));
         status.and_then(Result::ok).map_or(0, |status| status.st_blocks as u64 * 512)
     }
 }
 
 impl Object for Segment {
+    const KIND: Kind = Kind::Segment;
+
     fn identity(&self) -> &Identity {
         &self.identity
     }
@@ -64,7 +93,7 @@ impl Object for Segment {
     }
 
     fn dismantle(&self, caller: &Caller) -> Result<()> {
-        let _ = rustix::fs::unlink(file(caller, self.serial.get()).as_c_str());
+        let _ = rustix::fs::unlink(self.path(caller).as_c_str());
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! All segments, locked and up to date.
 
-use super::segment::{self, Segment};
+use super::segment::Segment;
 use super::space::{Attachment, Space};
 use crate::namespace::{Caller, Field, Link, shared};
 use crate::registry::{Limit, Locked, Object};
@@ -15,8 +15,9 @@ shared! {
     pub struct Common {
         pub spaces: Link<Space>,
         pub last_serial: Field<u64>,
-        /// Whether a file with the last serial may exist that no segment owns.
-        pub has_stray_file: Field<bool>,
+        /// A hint: how many bytes the store had room for, and when.
+        pub room: Field<u64>,
+        pub measured_at: Field<i64>,
     }
 }
 
@@ -38,7 +39,6 @@ impl<'a> Table<'a> {
     }
 
     pub fn settle(&self) -> Result<()> {
-        self.remove_stray_file();
         for space in self.caller.walk(&self.common.spaces, Space::next) {
             let space = space?;
             if !space.is_alive(self.caller)? {
@@ -58,16 +58,6 @@ impl<'a> Table<'a> {
 
     pub fn is_removal_forced(&self) -> bool {
         root(self.caller).limits.get(Limit::ShmRmidForced) != 0
-    }
-
-    pub fn remove_stray_file(&self) {
-        if self.common.has_stray_file.get() {
-            let _ = rustix::fs::unlink(
-                segment::file(self.caller, self.common.last_serial.get()).as_c_str(),
-            );
-            self.common.has_stray_file.set(self.caller, false);
-            self.caller.commit();
-        }
     }
 
     /// A new address space with no attachments. Commits. Until it has a token, it counts as dead.
