@@ -31,6 +31,18 @@ TEST(the_largest_set_starts_at_zero_even_in_reused_space) {
     }
 }
 
+TEST(getall_gives_each_value_and_nothing_more_at_any_size) {
+    for (int count = 1; count < 200; count++) {
+        unsigned short values[200] = {0};
+        int set = new_set(count);
+        REPEAT(i, count) OK(semctl(set, i, SETVAL, 1000 + i));
+        values[count] = 0xbeef;
+        OK(semctl(set, 0, GETALL, values));
+        REPEAT(i, count) ASSERT(values[i] == 1000 + i);
+        EQUAL(values[count], 0xbeef);
+    }
+}
+
 TEST(an_array_applies_in_order_and_wholly_or_not_at_all) {
     int set = new_set(2);
     OK(SEMOP(set, {0, 1, 0}, {0, -1, IPC_NOWAIT}, {0, 0, IPC_NOWAIT}));

@@ -12,7 +12,9 @@ use core::cell::Cell;
 const SPINNING: Nanoseconds = 4 * MICROSECOND;
 /// About what a sleep and its wake-up cost across CPUs.
 const LINGERING: Nanoseconds = 50 * MICROSECOND;
-const LEAST_YIELDS: u32 = 3;
+/// With many runnable threads, this many turns cost us less CPU than a sleep, however long they take.
+const LEAST_YIELDS: u32 = 16;
+const MOST_RENEWALS: u32 = 16;
 /// A turn on the CPU longer than this was a busy program's time slice, not a partner's reply.
 const LONG_TURN: Nanoseconds = 500 * MICROSECOND;
 
@@ -70,6 +72,7 @@ pub struct Linger {
     /// When to stop, once the first attempt has failed.
     end: Option<Nanoseconds>,
     yields: u32,
+    renewals: u32,
 }
 
 impl Linger {
@@ -114,6 +117,17 @@ impl Linger {
         pace.lingering.record(false);
         self.end = Some(0);
         Ok(false)
+    }
+
+    /// Starts afresh, because others are being served and our turn may be near. Returns false if
+    /// this call has lingered enough.
+    pub fn renew(&mut self, caller: &Caller) -> bool {
+        let may_renew = self.renewals < MOST_RENEWALS;
+        if may_renew {
+            caller.pace.lingering.record(true);
+            *self = Self { renewals: self.renewals + 1, ..Self::default() };
+        }
+        may_renew
     }
 }
 

@@ -173,9 +173,15 @@ impl Open<'_> {
     }
 
     fn get_all(&self, buffer: User) -> Result<()> {
+        const PART: usize = 64;
         self.settle_all()?;
-        let mut values =
-            self.semaphores.iter().map(|semaphore| semaphore.value.get() as u16).enumerate();
-        values.try_for_each(|(number, value)| buffer.skip(number * size_of::<u16>()).write(&value))
+        for (part, semaphores) in self.semaphores.chunks(PART).enumerate() {
+            let mut values = [0; PART];
+            for (value, semaphore) in values.iter_mut().zip(semaphores) {
+                *value = semaphore.value.get() as u16;
+            }
+            buffer.skip(part * size_of_val(&values)).write_slice(&values[..semaphores.len()])?;
+        }
+        Ok(())
     }
 }

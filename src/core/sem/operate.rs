@@ -193,7 +193,11 @@ impl Set {
             let watched = self.body.peek().semaphores(caller)?.get(usize::from(obstacle.number));
             let has_changed =
                 || watched.is_none_or(|watched| watched.value.get() != obstacle.value);
-            let is_promising = linger.until(caller, STRIDE, has_changed)?;
+            // A lock that passes from sleeper to sleeper is a convoy, which joining would prolong.
+            let user = || watched.map(|watched| watched.pid.get());
+            let first_user = user();
+            let is_promising = linger.until(caller, STRIDE, has_changed)?
+                || (user() != first_user && linger.renew(caller));
             let (open, Some(latest)) = self.attempt(caller, id, operations.clone())? else {
                 return Ok(());
             };

@@ -75,8 +75,13 @@ impl User {
 
     #[inline(always)]
     pub fn write<T: Plain>(self, value: &T) -> Result<()> {
-        // SAFETY: `value` is readable, and `new` lets us write the destination.
-        unsafe { copy(self.pointer()?, (&raw const *value).cast(), size_of::<T>()) }
+        self.write_slice(core::slice::from_ref(value))
+    }
+
+    #[inline(always)]
+    pub fn write_slice<T: Plain>(self, values: &[T]) -> Result<()> {
+        // SAFETY: `values` is readable, and `new` lets us write the destination.
+        unsafe { copy(self.pointer()?, values.as_ptr().cast(), size_of_val(values)) }
     }
 
     #[inline(always)]
