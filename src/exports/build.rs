@@ -4,7 +4,7 @@ fn main() {
     // Signal handlers and libc's symbol table point into the library, so it can never be unloaded.
     link_with("-Wl,-z,nodelete");
     link_with("-Wl,-Bsymbolic-functions");
-    // Every page that start-up touches costs each process microseconds, and these do nothing for us.
+    // Every page that start-up touches costs microseconds, and these do nothing for us.
     link_with("-nostartfiles");
     if has_default_linker() {
         link_with(concat!("-T", env!("CARGO_MANIFEST_DIR"), "/layout.ld"));

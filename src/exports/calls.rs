@@ -37,8 +37,12 @@ macro_rules! exports {
         $(
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> $result {
-                let (arguments, cancellation) = ([$($argument as usize),*], Cancellation::$cancellation);
-                export(libc::$number, arguments, cancellation, #[inline(always)] move |$caller| $body) as $result
+                export(
+                    libc::$number,
+                    [$($argument as usize),*],
+                    Cancellation::$cancellation,
+                    #[inline(always)] move |$caller| $body,
+                ) as $result
             }
         )*
 
@@ -82,6 +86,11 @@ fn zero((): ()) -> isize {
     0
 }
 
+#[inline(always)]
+fn signed(value: usize) -> isize {
+    value as isize
+}
+
 fn widen(value: c_int) -> isize {
     value as isize
 }
@@ -90,19 +99,25 @@ exports! {
     fn msgget(key: key_t, flags: c_int) -> c_int
         = SYS_msgget, NoPoint, |caller| msg::get(caller, Key(key), flags).map(id);
     fn msgsnd(queue: c_int, message: Address, size: size_t, flags: c_int) -> c_int
-        = SYS_msgsnd, Point, |caller| msg::send(caller, Id(queue), user(message), size, flags).map(zero);
+        = SYS_msgsnd, Point, |caller| {
+            msg::send(caller, Id(queue), user(message), size, flags).map(zero)
+        };
     fn msgrcv(queue: c_int, message: Address, room: size_t, kind: c_long, flags: c_int) -> ssize_t
         = SYS_msgrcv, Point, |caller| {
-            msg::receive(caller, Id(queue), user(message), room, kind, flags).map(usize::cast_signed)
+            msg::receive(caller, Id(queue), user(message), room, kind, flags).map(signed)
         };
     fn msgctl(queue: c_int, command: c_int, buffer: Address) -> c_int
-        = SYS_msgctl, NoPoint, |caller| msg::control(caller, Id(queue), command, user(buffer)).map(widen);
+        = SYS_msgctl, NoPoint, |caller| {
+            msg::control(caller, Id(queue), command, user(buffer)).map(widen)
+        };
 
     fn semget(key: key_t, count: c_int, flags: c_int) -> c_int
         = SYS_semget, NoPoint, |caller| sem::get(caller, Key(key), count, flags).map(id);
     // The kernel reads only the low half of the count.
     fn semop(set: c_int, array: Address, count: u32) -> c_int
-        = SYS_semop, NoPoint, |caller| sem::operate(caller, Id(set), user(array), count, user(0)).map(zero);
+        = SYS_semop, NoPoint, |caller| {
+            sem::operate(caller, Id(set), user(array), count, user(0)).map(zero)
+        };
     fn semtimedop(set: c_int, array: Address, count: u32, timeout: Address) -> c_int
         = SYS_semtimedop, NoPoint, |caller| {
             sem::operate(caller, Id(set), user(array), count, user(timeout)).map(zero)
@@ -117,10 +132,12 @@ exports! {
         = SYS_shmget, NoPoint, |caller| shm::get(caller, Key(key), size as u64, flags).map(id);
     fn shmat(segment: c_int, address: Address, flags: c_int) -> Address
         = SYS_shmat, NoPoint, |caller| {
-            rearranging(|| SPACE.attach(caller, Id(segment), address, flags)).map(usize::cast_signed)
+            rearranging(|| SPACE.attach(caller, Id(segment), address, flags)).map(signed)
         };
     fn shmdt(address: Address) -> c_int
         = SYS_shmdt, NoPoint, |caller| rearranging(|| SPACE.detach(caller, address)).map(zero);
     fn shmctl(segment: c_int, command: c_int, buffer: Address) -> c_int
-        = SYS_shmctl, NoPoint, |caller| shm::control(caller, Id(segment), command, user(buffer)).map(widen);
+        = SYS_shmctl, NoPoint, |caller| {
+            shm::control(caller, Id(segment), command, user(buffer)).map(widen)
+        };
 }

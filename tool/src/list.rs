@@ -8,7 +8,6 @@ use serde::Serialize;
 use sysvshim_core::admin::{self, Options};
 
 use crate::output::{self, escape, size};
-use crate::status::footprint;
 
 #[derive(Serialize)]
 struct Entry {
@@ -51,7 +50,7 @@ impl Entry {
         let contents = match admin::snapshot(directory, &options) {
             Ok(snapshot) => Contents::Readable {
                 extended: snapshot.extended,
-                bytes: footprint(&snapshot),
+                bytes: snapshot.footprint(),
                 queues: snapshot.queues.len(),
                 sets: snapshot.sets.len(),
                 segments: snapshot.segments.len(),

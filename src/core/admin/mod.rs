@@ -31,6 +31,13 @@ impl Error {
     fn new(namespace: &[u8], cause: Cause) -> Self {
         Self { message: format!("namespace {}: {cause}", Escaped(namespace)), cause: Some(cause) }
     }
+
+    fn bad_value(setting: Setting, value: &[u8], errno: Errno) -> Self {
+        let (name, value) = (setting.name(), Escaped(value));
+        let remedy = "give a number in the range that Linux allows";
+        let message = format!("cannot set kernel.{name} to \"{value}\": {errno}; {remedy}");
+        Self { message, cause: None }
+    }
 }
 
 impl std::fmt::Display for Error {
@@ -113,32 +120,31 @@ pub fn directory(name_or_path: &OsStr) -> Result<PathBuf> {
 
 /// Creates the namespace if it is missing, applies `settings`, and returns its ticket.
 pub fn prepare(directory: &Path, options: &Options, settings: &[(&str, &str)]) -> Result<String> {
-    let refuse = |message| Error { message, cause: None };
-    let known = |&(name, value): &(&str, &'_ str)| {
-        let names = Setting::ALL.map(Setting::name).join(", ");
-        let unknown = || {
-            refuse(format!(
-                "kernel.{} is not a setting; choose from {names}",
-                Escaped(name.as_bytes())
-            ))
-        };
-        Ok((Setting::named(name.as_bytes()).ok_or_else(unknown)?, value.as_bytes().to_vec()))
-    };
+    let known = |&(name, value)| Ok((setting_named(name)?, str::as_bytes(value)));
     let settings = settings.iter().map(known).collect::<Result<Vec<_>>>()?;
     options.with(directory, |request| {
-        let (namespace, gate) = (Namespace::open(request, LAYOUT, Absence::Create)?, Gate::default());
-        for (setting, value) in &settings {
+        let namespace = Namespace::open(request, LAYOUT, Absence::Create)?;
+        let gate = Gate::default();
+        for &(setting, value) in &settings {
             let caller = Caller::join(&namespace, &gate).map_err(cause)?;
-            match caller.briefly(|| proc::apply_drafts(&caller).and_then(|()| setting.write(&caller, value))) {
+            let write = || proc::apply_drafts(&caller).and_then(|()| setting.write(&caller, value));
+            match caller.briefly(write) {
                 Err(errno @ (Errno::INVAL | Errno::RANGE)) => {
-                    let (name, value) = (setting.name(), Escaped(value));
-                    return Ok(Err(refuse(format!("cannot set kernel.{name} to \"{value}\": {errno}; give a number in the range that Linux allows"))));
+                    return Ok(Err(Error::bad_value(setting, value, errno)));
                 }
                 result => result.map_err(cause)?,
             };
         }
         Ok(Ok(String::from_utf8_lossy(namespace.ticket()).into_owned()))
     })?
+}
+
+fn setting_named(name: &str) -> Result<Setting> {
+    Setting::named(name.as_bytes()).ok_or_else(|| {
+        let (name, names) = (Escaped(name.as_bytes()), Setting::ALL.map(Setting::name).join(", "));
+        let message = format!("kernel.{name} is not a setting; choose from {names}");
+        Error { message, cause: None }
+    })
 }
 
 /// Whether a live process has the namespace open.

@@ -26,6 +26,13 @@ pub struct Snapshot {
     pub locks: Vec<HeldLock>,
 }
 
+impl Snapshot {
+    /// The memory that the tables, the messages and the segments take together.
+    pub fn footprint(&self) -> u64 {
+        self.bytes + self.segments.iter().map(|segment| segment.resident).sum::<u64>()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Object {
     pub id: i32,

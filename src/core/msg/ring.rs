@@ -91,7 +91,7 @@ impl<'n> Ring<'n> {
         }
     }
 
-    /// Writes a record at `at`, which [`Ring::place`] chose to follow `end`. The text is left to fill.
+    /// Writes a record at `at`, which [`Ring::place`] chose to follow `end`, but not its text.
     #[inline(always)]
     pub fn begin(self, end: Position, at: Position, kind: i64, size: usize) -> Result<Message<'n>> {
         if at != end {

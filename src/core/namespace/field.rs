@@ -247,7 +247,7 @@ impl<T: Word> Field<T> {
     }
 }
 
-/// Where a `T` lies in the namespace, in granules. Addresses differ between processes; this does not.
+/// Where a `T` lies in the namespace, in granules. It is the same in every process.
 pub struct Offset<T>(NonZeroU32, PhantomData<fn() -> T>);
 
 /// A pointer that is stored in the namespace.

@@ -31,7 +31,6 @@ pub(crate) use field::{
 pub use gate::{Gate, Phase};
 pub(crate) use header::FORMAT;
 pub(crate) use heap::TAG;
-
 pub(crate) use lock::{Guard, Lock, RawLock};
 pub(crate) use open::Found;
 pub use open::Namespace;

@@ -94,7 +94,7 @@ impl Found {
         if size < size_of::<Label>() {
             return Err(TRUNCATED);
         }
-        // A shared mapping grows on demand. A private one could not, since an alias would be shared.
+        // A shared mapping grows on demand. A private one cannot, as an alias would be shared.
         let wanted = if sharing == MapFlags::PRIVATE { size.max(FIXED_SIZE) } else { FIXED_SIZE };
         let windows = Windows::map(&self.state, wanted, sharing);
         let namespace = Namespace {

@@ -18,7 +18,7 @@ shared! {
 }
 
 impl Process {
-    /// Describes the calling process, except for its birth, which is slow to find and seldom needed.
+    /// Describes the calling process, but not its birth, which is slow to find and seldom needed.
     pub(super) fn begin(&self, view: &View) {
         self.pid.put(rustix::process::getpid().as_raw_pid());
         self.era.put(view.header().world.era.get());

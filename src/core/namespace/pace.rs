@@ -12,7 +12,7 @@ use core::cell::Cell;
 const SPINNING: Nanoseconds = 4 * MICROSECOND;
 /// About what a sleep and its wake-up cost across CPUs.
 const LINGERING: Nanoseconds = 50 * MICROSECOND;
-/// With many runnable threads, this many turns cost us less CPU than a sleep, however long they take.
+/// This many yields cost less CPU than a sleep, however long other threads' turns take.
 const LEAST_YIELDS: u32 = 16;
 const MOST_RENEWALS: u32 = 16;
 /// A turn on the CPU longer than this was a busy program's time slice, not a partner's reply.

@@ -10,7 +10,6 @@ use super::owner::Process;
 use super::seat::Seat;
 use super::{Caller, Field, Gate, Link, Offset, View, paged, shared, word};
 use crate::sys::life::Life;
-
 use crate::sys::time::{self, MILLISECOND};
 use crate::{DAMAGED, Errno, RESTART, Result};
 use crossbeam::utils::CachePadded;

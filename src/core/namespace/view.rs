@@ -9,14 +9,13 @@
 use super::header::{FIXED_SIZE, Header, ROOT, ROOT_SIZE};
 use super::{GRANULE, Link, Namespace, Offset, Shared};
 use crate::sys::arch::PAGE;
+use crate::sys::file::File;
 use crate::sys::user::Bytes;
 use crate::{DAMAGED, Errno, Result};
 use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-
-use crate::sys::file::File;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 #[derive(Default)]

@@ -42,6 +42,7 @@ impl Drafts {
         change();
         self.open.put(self.open.get() & !CHANGING);
     }
+
     /// Empties a draft, and gives it the present value if `file` can read. Keeps the position.
     fn reset(&self, caller: &Caller, setting: Setting, file: impl AsFd) -> Result<()> {
         let (draft, position, mut text) =
@@ -55,6 +56,7 @@ impl Drafts {
         file::write_all(&file, &text)?;
         fs::seek(&file, SeekFrom::Start(position)).map(drop)
     }
+
     fn open_ones(&self) -> impl Iterator<Item = (Setting, &Draft)> {
         let open = self.open.get();
         Setting::ALL

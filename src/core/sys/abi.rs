@@ -31,7 +31,9 @@ plain! {
         perm: IpcPerm, stime: i64, rtime: i64, ctime: i64, cbytes: u64, qnum: u64, qbytes: u64,
         lspid: i32, lrpid: i32, unused: [u64; 2],
     }
-    struct MsgInfo { pool: i32, map: i32, max: i32, mnb: i32, mni: i32, ssz: i32, tql: i32, seg: u32 }
+    struct MsgInfo {
+        pool: i32, map: i32, max: i32, mnb: i32, mni: i32, ssz: i32, tql: i32, seg: u32
+    }
     struct SemidDs {
         perm: IpcPerm, otime: i64, gap: u64, ctime: i64, second_gap: u64, nsems: u64,
         unused: [u64; 2],

@@ -23,7 +23,8 @@ hooks! {
         }
         // Every thread's block lies at the same distance from its descriptor. The announcement
         // comes first because a detached thread may be gone as soon as it is cancelled.
-        let gate = (&raw const Local::own().gate).wrapping_byte_add(thread.wrapping_sub(own) as usize);
+        let distance = thread.wrapping_sub(own) as usize;
+        let gate = (&raw const Local::own().gate).wrapping_byte_add(distance);
         IN_FLIGHT.fetch_add(1, SeqCst);
         (*gate).cancel();
         let result = next(thread);

@@ -7,15 +7,25 @@ use sysvshim_core::sys::credentials::FSGID_DIFFERS;
 
 hooks! {
     fn setuid | seteuid(uid: uid_t) -> c_int = |next| changing_user(|| next(uid));
-    fn setreuid(real: uid_t, effective: uid_t) -> c_int = |next| changing_user(|| next(real, effective));
-    fn setresuid(real: uid_t, effective: uid_t, saved: uid_t) -> c_int = |next| changing_user(|| next(real, effective, saved));
+    fn setreuid(real: uid_t, effective: uid_t) -> c_int = |next| {
+        changing_user(|| next(real, effective))
+    };
+    fn setresuid(real: uid_t, effective: uid_t, saved: uid_t) -> c_int = |next| {
+        changing_user(|| next(real, effective, saved))
+    };
     fn setgid | setegid(gid: gid_t) -> c_int = |next| changed(next(gid));
     fn setregid(real: gid_t, effective: gid_t) -> c_int = |next| changed(next(real, effective));
-    fn setresgid(real: gid_t, effective: gid_t, saved: gid_t) -> c_int = |next| changed(next(real, effective, saved));
+    fn setresgid(real: gid_t, effective: gid_t, saved: gid_t) -> c_int = |next| {
+        changed(next(real, effective, saved))
+    };
     fn setfsgid(gid: gid_t) -> c_int = |next| changing_fsgid(|| next(gid));
-    fn setgroups(count: size_t, groups: *const gid_t) -> c_int = |next| changed(next(count, groups));
+    fn setgroups(count: size_t, groups: *const gid_t) -> c_int = |next| {
+        changed(next(count, groups))
+    };
     fn initgroups(user: *const c_char, group: gid_t) -> c_int = |next| changed(next(user, group));
-    fn capset(header: *mut c_void, data: *const c_void) -> c_int = |next| changed(next(header, data));
+    fn capset(header: *mut c_void, data: *const c_void) -> c_int = |next| {
+        changed(next(header, data))
+    };
     fn unshare(flags: c_int) -> c_int = |next| changed(next(flags));
     fn setns(descriptor: c_int, kind: c_int) -> c_int = |next| changed(next(descriptor, kind));
 }

@@ -19,7 +19,9 @@ hooks! {
     fn fexecve(file: c_int, arguments: Strings, variables: Strings) -> c_int = |next| {
         with_shim(variables, |variables| next(file, arguments, variables))
     };
-    fn execveat(directory: c_int, path: Path, arguments: Strings, variables: Strings, flags: c_int) -> c_int = |next| {
+    fn execveat(
+        directory: c_int, path: Path, arguments: Strings, variables: Strings, flags: c_int
+    ) -> c_int = |next| {
         with_shim(variables, |variables| next(directory, path, arguments, variables, flags))
     };
     fn posix_spawn | posix_spawnp(
@@ -29,10 +31,12 @@ hooks! {
         with_shim(variables, |variables| next(pid, path, actions, attributes, arguments, variables))
     };
     fn execv(path: Path, arguments: Strings) -> c_int = |next| {
-        if lacks_shim(environment()) { libc::execve(path, arguments, environment()) } else { next(path, arguments) }
+        let own = environment();
+        if lacks_shim(own) { libc::execve(path, arguments, own) } else { next(path, arguments) }
     };
     fn execvp(path: Path, arguments: Strings) -> c_int = |next| {
-        if lacks_shim(environment()) { libc::execvpe(path, arguments, environment()) } else { next(path, arguments) }
+        let own = environment();
+        if lacks_shim(own) { libc::execvpe(path, arguments, own) } else { next(path, arguments) }
     };
     fn system(command: Path) -> c_int = |next| {
         restore_environment();

@@ -27,12 +27,17 @@ hooks! {
     fn munmap(start: usize, length: size_t) -> c_int = |next| {
         unmapping(start, length, || next(start, length) as usize) as c_int
     };
-    fn mmap | mmap64(start: usize, length: size_t, protection: c_int, flags: c_int, file: c_int, offset: off_t) -> usize = |next| {
+    fn mmap | mmap64(
+        start: usize, length: size_t, protection: c_int, flags: c_int, file: c_int, offset: off_t
+    ) -> usize = |next| {
         mapping(start, length, flags, || next(start, length, protection, flags, file, offset))
     };
     // The last argument is variadic, and garbage unless the flags call for it.
-    fn mremap(start: usize, length: size_t, new_length: size_t, flags: c_int, target: usize) -> usize = |next| {
-        remapping([start, length, new_length, flags as usize, target], || next(start, length, new_length, flags, target))
+    fn mremap(
+        start: usize, length: size_t, new_length: size_t, flags: c_int, target: usize
+    ) -> usize = |next| {
+        let change = || next(start, length, new_length, flags, target);
+        remapping([start, length, new_length, flags as usize, target], change)
     };
 }
 

@@ -33,9 +33,12 @@ static SNAPSHOTS: [Snapshot; 16] = [const {
 
 hooks! {
     fn write(file: c_int, text: usize, length: size_t) -> ssize_t = |next| {
-        setting_behind(file).map_or_else(|| next(file, text, length), |setting| set(setting, file, User::new(text), length, None))
+        let set = |setting| set(setting, file, User::new(text), length, None);
+        setting_behind(file).map_or_else(|| next(file, text, length), set)
     };
-    fn pwrite | pwrite64(file: c_int, text: usize, length: size_t, offset: off_t) -> ssize_t = |next| {
+    fn pwrite | pwrite64(
+        file: c_int, text: usize, length: size_t, offset: off_t
+    ) -> ssize_t = |next| {
         let set = |setting| set(setting, file, User::new(text), length, Some(offset as u64));
         setting_behind(file).map_or_else(|| next(file, text, length, offset), set)
     };
@@ -43,11 +46,15 @@ hooks! {
         refresh_if(offset == 0 && whence == libc::SEEK_SET, || file);
         next(file, offset, whence)
     };
-    fn pread | pread64(file: c_int, buffer: usize, length: size_t, offset: off_t) -> ssize_t = |next| {
+    fn pread | pread64(
+        file: c_int, buffer: usize, length: size_t, offset: off_t
+    ) -> ssize_t = |next| {
         refresh_if(offset == 0, || file);
         next(file, buffer, length, offset)
     };
-    fn fseek | fseeko | fseeko64(stream: *mut FILE, offset: c_long, whence: c_int) -> c_int = |next| {
+    fn fseek | fseeko | fseeko64(
+        stream: *mut FILE, offset: c_long, whence: c_int
+    ) -> c_int = |next| {
         refresh_if(offset == 0 && whence == libc::SEEK_SET, || *descriptor_of(stream));
         next(stream, offset, whence)
     };

@@ -19,14 +19,20 @@ hooks! {
     fn open | open64 | __open | __open64(path: Path, flags: c_int, mode: mode_t) -> c_int = |next| {
         opened(|| next(path, flags, mode), AT_FDCWD, path, flags)
     };
-    fn openat | openat64(directory: c_int, path: Path, flags: c_int, mode: mode_t) -> c_int = |next| {
+    fn openat | openat64(
+        directory: c_int, path: Path, flags: c_int, mode: mode_t
+    ) -> c_int = |next| {
         opened(|| next(directory, path, flags, mode), directory, path, flags)
     };
-    fn __open_2 | __open64_2(path: Path, flags: c_int) -> c_int = |next| opened(|| next(path, flags), AT_FDCWD, path, flags);
+    fn __open_2 | __open64_2(path: Path, flags: c_int) -> c_int = |next| {
+        opened(|| next(path, flags), AT_FDCWD, path, flags)
+    };
     fn __openat_2 | __openat64_2(directory: c_int, path: Path, flags: c_int) -> c_int = |next| {
         opened(|| next(directory, path, flags), directory, path, flags)
     };
-    fn creat | creat64(path: Path, mode: mode_t) -> c_int = |next| opened(|| next(path, mode), AT_FDCWD, path, libc::O_WRONLY);
+    fn creat | creat64(path: Path, mode: mode_t) -> c_int = |next| {
+        opened(|| next(path, mode), AT_FDCWD, path, libc::O_WRONLY)
+    };
 
     fn fopen | fopen64(path: Path, mode: Path) -> *mut FILE = |next| {
         let (saved, stream) = (errno(), next(path, mode));
@@ -39,19 +45,25 @@ hooks! {
     };
     // A failed `freopen` closes the stream, so here the path is looked at first.
     fn freopen | freopen64(path: Path, mode: Path, stream: *mut FILE) -> *mut FILE = |next| {
-        let Some(file) = recognise(!path.is_null(), AT_FDCWD, path) else { return next(path, mode, stream) };
+        let Some(file) = recognise(!path.is_null(), AT_FDCWD, path) else {
+            return next(path, mode, stream);
+        };
         let flags = stream_flags(CStr::from_ptr(mode));
         let opened = open_file(file, flags);
         let stream = next(if opened.is_ok() { c"/dev/null" } else { c"" }.as_ptr(), mode, stream);
         match opened {
-            Ok(file) if !stream.is_null() => _ = libc::dup3(file.raw(), libc::fileno(stream), flags & libc::O_CLOEXEC),
+            Ok(file) if !stream.is_null() => {
+                libc::dup3(file.raw(), libc::fileno(stream), flags & libc::O_CLOEXEC);
+            }
             Ok(_) => {}
             Err(errno) => set_errno(errno.raw_os_error()),
         }
         stream
     };
 
-    fn access | eaccess | euidaccess(path: Path, mode: c_int) -> c_int = |next| accessed(next(path, mode), AT_FDCWD, path, mode);
+    fn access | eaccess | euidaccess(path: Path, mode: c_int) -> c_int = |next| {
+        accessed(next(path, mode), AT_FDCWD, path, mode)
+    };
     fn faccessat(directory: c_int, path: Path, mode: c_int, flags: c_int) -> c_int = |next| {
         accessed(next(directory, path, mode, flags), directory, path, mode)
     };
@@ -59,10 +71,14 @@ hooks! {
     fn stat | stat64 | lstat | lstat64(path: Path, status: *mut c_void) -> c_int = |next| {
         described(AT_FDCWD, path, |path| next(path, status))
     };
-    fn fstatat | fstatat64(directory: c_int, path: Path, status: *mut c_void, flags: c_int) -> c_int = |next| {
+    fn fstatat | fstatat64(
+        directory: c_int, path: Path, status: *mut c_void, flags: c_int
+    ) -> c_int = |next| {
         described(directory, path, |path| next(directory, path, status, flags))
     };
-    fn statx(directory: c_int, path: Path, flags: c_int, mask: c_uint, status: *mut c_void) -> c_int = |next| {
+    fn statx(
+        directory: c_int, path: Path, flags: c_int, mask: c_uint, status: *mut c_void
+    ) -> c_int = |next| {
         described(directory, path, |path| next(directory, path, flags, mask, status))
     };
     fn realpath(path: Path, buffer: *mut c_char) -> *mut c_char = |next| {

@@ -16,7 +16,9 @@ fn bit(signal: c_int) -> u64 {
 }
 
 hooks! {
-    fn sigaction | __sigaction(number: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int = |next| {
+    fn sigaction | __sigaction(
+        number: c_int, new: *const libc::sigaction, old: *mut libc::sigaction
+    ) -> c_int = |next| {
         let new = new.as_ref().map(|new| wrap(number, *new));
         let result = next(number, new.as_ref().map_or(null(), from_ref), old);
         if let (0, Some(old)) = (result, old.as_mut()) {
@@ -24,14 +26,18 @@ hooks! {
         }
         result
     };
-    fn signal | bsd_signal | ssignal(number: c_int, handler: sighandler_t) -> sighandler_t = |_next| {
+    fn signal | bsd_signal | ssignal(
+        number: c_int, handler: sighandler_t
+    ) -> sighandler_t = |_next| {
         let restarts = INTERRUPTING.load(Relaxed) & bit(number) == 0;
         install(number, handler, if restarts { libc::SA_RESTART } else { 0 }, true)
     };
     fn sysv_signal | __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t = |_next| {
         install(number, handler, libc::SA_RESETHAND | libc::SA_NODEFER, false)
     };
-    fn sigset(number: c_int, handler: sighandler_t) -> sighandler_t = |next| set(number, handler, next);
+    fn sigset(number: c_int, handler: sighandler_t) -> sighandler_t = |next| {
+        set(number, handler, next)
+    };
     fn siginterrupt(number: c_int, interrupts: c_int) -> c_int = |next| {
         let result = next(number, interrupts);
         match (result, interrupts) {
@@ -48,7 +54,7 @@ pub fn next_sigaction(
     new: Option<&libc::sigaction>,
     old: Option<&mut libc::sigaction>,
 ) -> c_int {
-    // SAFETY: each pointer is null or a reference, and any handler in `new` is the program's or ours.
+    // SAFETY: each pointer is null or a reference, and a handler in `new` is fit to be one.
     unsafe {
         sigaction::next()(signal, new.map_or(null(), from_ref), old.map_or(null_mut(), from_mut))
     }

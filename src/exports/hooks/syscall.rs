@@ -8,7 +8,9 @@ use sysvshim_core::sys::arch::system_call;
 
 hooks! {
     // It is variadic. Arguments that were not passed are garbage, as they are for libc's.
-    fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long = |next| {
+    fn syscall(
+        number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize
+    ) -> c_long = |next| {
         route(number, [a, b, c, d, e, f], || next(number, a, b, c, d, e, f))
     };
 }

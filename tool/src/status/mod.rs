@@ -1,11 +1,11 @@
 //! `sysvshim status`.
 
+mod json;
 mod text;
-mod view;
 
 use std::io::{self, IsTerminal};
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::Result;
 use clap::Args;
@@ -13,8 +13,6 @@ use sysvshim_core::admin;
 
 use crate::namespace::Choice;
 use crate::output;
-use view::View;
-pub use view::footprint;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
@@ -35,21 +33,27 @@ pub struct Arguments {
 
 pub fn status(arguments: &Arguments) -> Result<()> {
     let namespace = arguments.choice.existing()?;
+    let directory = &namespace.directory;
     loop {
-        let snapshot = admin::snapshot(&namespace.directory, &namespace.options)?;
-        let view = View::of(&namespace.directory, snapshot);
+        let snapshot = admin::snapshot(directory, &namespace.options)?;
         if arguments.json {
-            output::print_json(&view)?;
+            output::print_json(&json::render(directory, &snapshot))?;
         } else if arguments.watch {
-            output::print(frame(&text::render(&view)))?;
+            output::print(frame(&text::render(directory, &snapshot)))?;
         } else {
-            output::print(text::render(&view))?;
+            output::print(text::render(directory, &snapshot))?;
         }
         if !arguments.watch {
             return Ok(());
         }
         thread::sleep(REFRESH);
     }
+}
+
+/// A process's name, if /proc shows it.
+fn command(pid: i32) -> Option<String> {
+    let line = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(line.strip_suffix(b"\n")?).into_owned())
 }
 
 /// On a terminal, each look replaces the last, and is cut short so that its top stays in view.

@@ -1,29 +1,33 @@
 //! A namespace as tables: one for each kind of object, and one of what each process is doing.
 
-use super::view::{Object, Process, Queue, Segment, Set, View, Wish};
+use std::path::Path;
+
+use sysvshim_core::admin::{Object, Queue, Segment, Set, Snapshot, Wish};
+
+use super::command;
 use crate::output::{count, escape, size, table};
 
 const VALUES_SHOWN: usize = 12;
 
-pub fn render(view: &View) -> String {
+pub fn render(directory: &Path, snapshot: &Snapshot) -> String {
     let summary = format!(
         "{}: {}, {}, {}; {} of memory; {}-bit indexes\n",
-        escape(&view.directory),
-        count(view.queues.len() as u64, "queue"),
-        count(view.sets.len() as u64, "semaphore set"),
-        count(view.segments.len() as u64, "segment"),
-        size(view.bytes),
-        if view.extended { 24 } else { 15 },
+        escape(directory),
+        count(snapshot.queues.len() as u64, "queue"),
+        count(snapshot.sets.len() as u64, "semaphore set"),
+        count(snapshot.segments.len() as u64, "segment"),
+        size(snapshot.footprint()),
+        if snapshot.extended { 24 } else { 15 },
     );
     let mut parts = vec![
         summary,
-        table("QUEUE\tKEY\tOWNER\tMODE\tMESSAGES\tBYTES\tLIMIT", view.queues.iter().map(queue)),
-        table("SET\tKEY\tOWNER\tMODE\tVALUES", view.sets.iter().map(set)),
+        table("QUEUE\tKEY\tOWNER\tMODE\tMESSAGES\tBYTES\tLIMIT", snapshot.queues.iter().map(queue)),
+        table("SET\tKEY\tOWNER\tMODE\tVALUES", snapshot.sets.iter().map(set)),
         table(
             "SEGMENT\tKEY\tOWNER\tMODE\tSIZE\tRESIDENT\tATTACHED",
-            view.segments.iter().map(segment),
+            snapshot.segments.iter().map(segment),
         ),
-        table("PID\tCOMMAND\tACTIVITY", activities(view).into_iter().map(activity)),
+        table("PID\tCOMMAND\tACTIVITY", activities(snapshot).into_iter().map(activity)),
     ];
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
@@ -56,50 +60,49 @@ fn segment(segment: &Segment) -> String {
     )
 }
 
-fn activity((process, doing): (&Process, String)) -> String {
-    format!("{}\t{}\t{doing}", process.pid, escape(process.command.as_deref().unwrap_or("?")))
+fn activity((pid, doing): (i32, String)) -> String {
+    format!("{pid}\t{}\t{doing}", escape(command(pid).as_deref().unwrap_or("?")))
 }
 
-fn activities(view: &View) -> Vec<(&Process, String)> {
+fn activities(snapshot: &Snapshot) -> Vec<(i32, String)> {
     let mut all = Vec::new();
     // A running process holds a lock for nanoseconds, which is no news.
-    for lock in view.locks.iter().filter(|lock| lock.stopped) {
+    for lock in snapshot.locks.iter().filter(|lock| lock.stopped) {
         let doing = format!("is STOPPED holding the lock on {}", escape(&lock.guards));
-        all.push((&lock.process, doing + "; continue or kill it"));
+        all.push((lock.pid, doing + "; continue or kill it"));
     }
-    for Queue { object, sleepers, .. } in &view.queues {
-        all.extend(sleepers.iter().map(|it| (&it.process, waiting(&it.wish, object.id))));
+    for Queue { object, sleepers, .. } in &snapshot.queues {
+        all.extend(sleepers.iter().map(|it| (it.pid, waiting(&it.wish, object.id))));
     }
-    for Set { object: Object { id, .. }, sleepers, adjustments, .. } in &view.sets {
-        all.extend(sleepers.iter().map(|it| (&it.process, waiting(&it.wish, *id))));
+    for Set { object: Object { id, .. }, sleepers, adjustments, .. } in &snapshot.sets {
+        all.extend(sleepers.iter().map(|it| (it.pid, waiting(&it.wish, *id))));
         all.extend(adjustments.iter().map(|it| {
             let (amount, semaphore) = (it.amount, it.semaphore);
-            (
-                &it.process,
-                format!("holds an undo of {amount:+} on semaphore {semaphore} of set {id}"),
-            )
+            (it.pid, format!("holds an undo of {amount:+} on semaphore {semaphore} of set {id}"))
         }));
     }
-    for Segment { object, attached, .. } in &view.segments {
-        all.extend(attached.iter().map(|it| (it, format!("is attached to segment {}", object.id))));
+    for Segment { object, attached, .. } in &snapshot.segments {
+        all.extend(
+            attached.iter().map(|&pid| (pid, format!("is attached to segment {}", object.id))),
+        );
     }
-    all.sort_by_key(|(process, _)| process.pid);
+    all.sort_by_key(|&(pid, _)| pid);
     all
 }
 
 fn waiting(wish: &Wish, id: i32) -> String {
     match *wish {
-        Wish::Message { r#type, except } => {
-            let message = match r#type {
+        Wish::Receive { kind, except } => {
+            let message = match kind {
                 0 => "any message".to_owned(),
-                ..0 => format!("a message of type {} or lower", r#type.unsigned_abs()),
-                _ if except => format!("a message of any type but {type}"),
-                _ => format!("a message of type {type}"),
+                ..0 => format!("a message of type {} or lower", kind.unsigned_abs()),
+                _ if except => format!("a message of any type but {kind}"),
+                _ => format!("a message of type {kind}"),
             };
             format!("waits for {message} on queue {id}")
         }
-        Wish::Room { size } => format!("waits to send {} to queue {id}", count(size, "byte")),
-        Wish::Increase { semaphore } => {
+        Wish::Send { size } => format!("waits to send {} to queue {id}", count(size, "byte")),
+        Wish::Decrease { semaphore } => {
             format!("waits for semaphore {semaphore} of set {id} to rise")
         }
         Wish::Zero { semaphore } => {

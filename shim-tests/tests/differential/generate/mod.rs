@@ -140,7 +140,8 @@ fn process_steps() -> impl Strategy<Value = Step> {
     prop_oneof![
         4 => Just(Step::Fork),
         2 => any::<bool>().prop_map(|unaided| Step::Exit { unaided }),
-        4 => (0..6usize, any::<bool>()).prop_map(|(victim, unaided)| Step::Kill { victim, unaided }),
+        4 => (0..6usize, any::<bool>())
+            .prop_map(|(victim, unaided)| Step::Kill { victim, unaided }),
         1 => pick(&[(3, false), (1, true)]).prop_map(|bare| Step::Exec { bare }),
     ]
 }

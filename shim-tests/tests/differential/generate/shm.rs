@@ -26,7 +26,8 @@ pub fn calls() -> impl Strategy<Value = Call> {
         8 => get(Kind::Shm, size(), get_flags()),
         17 => attach(),
         13 => slot(&[(20, 0), (1, 1), (1, 4096)]).prop_map(|place| Call::Detach { place }),
-        4 => (slot(&[(1, 0)]), cover).prop_map(|(place, cover)| Call::Unmap { place, size: 0, cover }),
+        4 => (slot(&[(1, 0)]), cover)
+            .prop_map(|(place, cover)| Call::Unmap { place, size: 0, cover }),
         6 => inside().prop_map(|place| Call::Peek { place }),
         6 => (inside(), 1..=u8::MAX).prop_map(|(place, byte)| Call::Poke { place, byte }),
         35 => inspect(Kind::Shm, LIMITS_BYTES, (SHM_INFO, USAGE_BYTES)),
