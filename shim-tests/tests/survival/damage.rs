@@ -1,6 +1,7 @@
 //! A namespace that cannot be trusted is refused, explained and left as it is.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use shim_tests::{Namespace, Supervise};
@@ -111,6 +112,27 @@ fn a_contradicting_index_mode_is_refused() {
         assert!(contents(&namespace.path()) == before, "the namespace was changed");
         assert_eq!(Stage::new(&namespace).actor().ask("msgget 1"), "0");
     }
+}
+
+#[test]
+fn a_size_and_links_that_point_past_the_file_give_a_live_process_an_error() {
+    const GRANULE: usize = 128;
+    const TABLES_END: usize = 32 << 10;
+    const LEAST_LINK: u32 = 256;
+    let namespace = populated();
+    let mut stage = Stage::new(&namespace);
+    let mut actor = stage.actor();
+    actor.run("getval 0 1");
+    let state = File::options().write(true).open(state_file(&namespace.path())).unwrap();
+    let bytes = fs::read(state_file(&namespace.path())).unwrap();
+    let end = (bytes.len() / GRANULE) as u32;
+    for at in (0..TABLES_END).step_by(4) {
+        let word = u32::from_le_bytes(bytes[at..][..4].try_into().unwrap());
+        if (LEAST_LINK..=end).contains(&word) {
+            state.write_all_at(&(word + end).to_le_bytes(), at as u64).unwrap();
+        }
+    }
+    assert_eq!(actor.ask("msgrcv 0 0 8000"), "EIO");
 }
 
 /// Replaces each word that holds `value`, one at a time, and counts the changes that are noticed.

@@ -8,7 +8,7 @@
 //! because touching a hole on a full file system raises `SIGBUS`.
 
 use super::header::FIXED_SIZE;
-use super::{Caller, Field, GRANULE, Link, Offset, Shared, View, shared};
+use super::{Caller, Field, GRANULE, Link, Offset, Shared, View, shared, word};
 use crate::sys::arch::PAGE;
 use crate::sys::user::zero_bytes;
 use crate::{DAMAGED, Errno, Result};
@@ -45,9 +45,18 @@ shared! {
     }
 }
 
+/// The file's size. Every offset is checked against it, so one that damage has raised would turn
+/// errors into `SIGBUS`. It is stored with its complement, and reads as zero if they disagree.
+#[derive(Clone, Copy)]
+struct End(u32);
+
+word!(End as AtomicU64, |end| u64::from(!end.0) << 32 | u64::from(end.0), |bits| {
+    End(if (bits >> 32) as u32 == !(bits as u32) { bits as u32 } else { 0 })
+});
+
 shared! {
     pub struct Heap {
-        end: Field<u32>,
+        end: Field<End>,
         last_size: Field<u32>,
         /// Two lists for each power of two.
         free: [Link<Tag>; 64],
@@ -99,11 +108,11 @@ impl Heap {
     /// The size of the file, in granules.
     #[inline(always)]
     pub fn end(&self) -> u32 {
-        self.end.get()
+        self.end.get().0
     }
 
     pub(super) fn initialise(&self) {
-        self.end.put(FIRST);
+        self.end.put(End(FIRST));
     }
 
     fn resize(&self, caller: &Caller, block: Block, size: u32) -> Result<()> {
@@ -180,7 +189,7 @@ impl Heap {
             block.tag.size_before.set(caller, last_size);
             block.tag.backed.set(caller, 0);
         }
-        self.end.set(caller, new_end);
+        self.end.set(caller, End(new_end));
         self.resize(caller, block, new_end - block.start)?;
         Ok(block)
     }
