@@ -35,9 +35,13 @@ impl<'a> Sweep<'a> {
         let namespace = Namespace::new();
         let learnt = on_many_stages(&namespace, 1, &[()], |stage, ()| {
             let undone = Cast::assemble(stage, script).aftermath(stage, Look::WakingNobody);
-            let mut cast = Cast::assemble(stage, script);
-            let trace = cast.victim.step(usize::MAX);
-            (undone, trace, cast.aftermath(stage, Look::AfterSleepers))
+            // Stepping is slow enough to send a call on a detour that leaps would never repeat.
+            let runs = (0..effort(1, 5)).map(|_| {
+                let mut cast = Cast::assemble(stage, script);
+                (cast.victim.step(usize::MAX), cast.aftermath(stage, Look::AfterSleepers))
+            });
+            let (trace, done) = runs.min_by_key(|(trace, _)| trace.points()).unwrap();
+            (undone, trace, done)
         });
         let (undone, trace, done) = learnt.into_iter().next().unwrap();
         assert!(!done.waited_in_vain, "the whole call does not wake its sleepers");
