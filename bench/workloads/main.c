@@ -16,6 +16,7 @@ static const struct {
     {"semop-alone", semop_alone, {"plain|undo", "CALLS"}},
     {"semop-lock", semop_lock, {"PROCESSES", "LOCKINGS"}},
     {"semop-round-trip", semop_round_trip, {"any|one-cpu|two-cpus", "TRIPS"}},
+    {"semop-death", semop_death, {"DEATHS"}},
     {"semop-depth", semop_depth, {"ID", "CALLS"}},
     {"message-alone", message_alone, {"PROCESSES", "MESSAGES"}},
     {"message-stream", message_stream, {"QUEUES", "SENDERS_PER_QUEUE", "BYTES", "MESSAGES"}},

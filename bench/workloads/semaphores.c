@@ -1,8 +1,11 @@
-/* semop: alone, as a lock, between two processes, and on sets at high indexes. */
+/* semop: alone, as a lock, between two processes, after a death, and on sets at high indexes. */
 #include "workloads.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/sem.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static int new_set(int size) {
     int set = semget(IPC_PRIVATE, size, 0600);
@@ -59,6 +62,36 @@ void semop_lock(char **arguments) {
     change(lock.set, 0, +1, 0);
     report_cost(run_workers(processes, count_under_lock, &lock), processes * lock.lockings_each);
     CHECK(*lock.guarded == processes * lock.lockings_each && semctl(lock.set, 0, GETVAL) == 1);
+}
+
+/* Takes the lock, and is killed holding it at a random moment after another has fallen asleep. */
+static _Noreturn void die_holding(int set, long *killed_at) {
+    change(set, 0, -1, SEM_UNDO);
+    while (semctl(set, 0, GETNCNT) == 0) usleep(100);
+    usleep(now() % 50000);
+    *killed_at = now();
+    kill(getpid(), SIGKILL);
+    abort();
+}
+
+/* The time from a holder's death until a sleeper has its lock. The holder stays a zombie. */
+void semop_death(char **arguments) {
+    long deaths = number(arguments[0]), *killed_at = shared_memory(sizeof *killed_at);
+    double *times = shared_memory(deaths * sizeof *times);
+    int set = new_set(1);
+    for (long death = 0; death < deaths; death++) {
+        change(set, 0, +1, 0);
+        pid_t holder = fork();
+        CHECK(holder >= 0);
+        if (holder == 0) die_holding(set, killed_at);
+        change(set, 0, 0, 0);
+        change(set, 0, -1, 0);
+        times[death] = now() - *killed_at;
+        int status;
+        CHECK(waitpid(holder, &status, 0) == holder && status == SIGKILL);
+    }
+    report("p50_ns", percentile(times, deaths, 50));
+    report("p99_ns", percentile(times, deaths, 99));
 }
 
 enum { ASKED, ANSWERED };

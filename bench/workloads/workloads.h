@@ -6,7 +6,7 @@
 typedef void workload(char **arguments);
 
 /* semaphores.c */
-workload semop_alone, semop_lock, semop_round_trip, semop_depth;
+workload semop_alone, semop_lock, semop_round_trip, semop_death, semop_depth;
 
 /* messages.c */
 workload message_alone, message_stream, message_round_trip, message_by_type, message_paced;

@@ -70,3 +70,11 @@ pub fn first_call(bench: &mut Bench<'_>) -> Result<Figures> {
         [on_both(row, "p50", median), times_on_both(row, "p99", "first_call_p99_ns")].concat()
     })))
 }
+
+pub fn death(bench: &mut Bench<'_>) -> Result<Figures> {
+    let job = Job::workload(&format!("semop-death {}", bench.scaled(50)));
+    let row = bench.compare("From the kill to the sleeper's return", &job)?;
+    Ok(Figures::table(table("Delay", [&row], |row| {
+        [times_on_both(row, "p50", "p50_ns"), times_on_both(row, "p99", "p99_ns")].concat()
+    })))
+}

@@ -9,10 +9,11 @@ use crate::measure::{Bench, Measurement};
 use crate::report::Figures;
 use crate::table::{comparison, count, table, times_on_both};
 
-const THROUGHPUT: [(&str, &str); 9] = [
+const THROUGHPUT: [(&str, &str); 10] = [
     ("semop, uncontended", "semop-alone plain"),
     ("semop with SEM_UNDO", "semop-alone undo"),
     ("Four processes on one SEM_UNDO lock", "semop-lock 4"),
+    ("64 processes on one SEM_UNDO lock", "semop-lock 64"),
     ("Send plus receive, uncontended", "message-alone 1"),
     ("Stream of 64 bytes, one pair", "message-stream 1 1 64"),
     ("Stream of 64 bytes, four senders", "message-stream 1 4 64"),

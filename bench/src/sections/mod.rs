@@ -31,6 +31,8 @@ pub enum Section {
     Fakeroot,
     /// A process's first call, in small and large namespaces
     FirstCall,
+    /// How soon a sleeper gets the SEM_UNDO lock of a killed process
+    Death,
     /// Creating and looking up 1 to 31,900 keys
     Keys,
     /// Reading /proc/sysvipc/shm
@@ -53,6 +55,7 @@ impl Section {
             Self::Preload => costs::preload(bench),
             Self::Fakeroot => costs::fakeroot(bench),
             Self::FirstCall => costs::first_call(bench),
+            Self::Death => costs::death(bench),
             Self::Keys => keys::run(bench),
             Self::Listing => listing::run(bench),
             Self::Depth => depth::run(bench),
