@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::process::Command;
 
-use shim_tests::{CProgram, Confine, Namespace, Supervise, is_root, on_kernel, require};
+use shim_tests::{
+    CProgram, Confine, Namespace, Supervise, compile_with, is_root, on_kernel, require,
+};
 
 /// Each of these starts threads or children, installs handlers, or takes faults on purpose.
 #[track_caller]
@@ -77,6 +79,22 @@ fn python_reaches_the_namespace_through_ctypes() {
 fn both_orders(namespace: &Namespace, other: &str) -> [String; 2] {
     let ours = namespace.library();
     [format!("{} {other}", ours.display()), format!("{other} {}", ours.display())]
+}
+
+#[test]
+fn a_hook_chains_to_another_preload_however_that_defines_its_symbols() {
+    for style in ["-Wl,--hash-style=gnu", "-Wl,--hash-style=sysv", "-DINDIRECT"] {
+        let other = compile_with("shim-tests/programs/neighbour.c", &["-shared", "-fPIC", style]);
+        let namespace = Namespace::new();
+        for preloads in both_orders(&namespace, other.to_str().unwrap()) {
+            let mut cat = namespace.preload("cat");
+            cat.env("LD_PRELOAD", &preloads).args(["/dev/null", "/proc/sys/kernel/msgmax"]);
+            let outcome = cat.finish();
+            assert_eq!(outcome.success(), "8192\n", "{style}");
+            assert_eq!(outcome.stderr, "/dev/null\n/proc/sys/kernel/msgmax\n", "{style}");
+            assert!(namespace.path().exists(), "{style}");
+        }
+    }
 }
 
 #[test]

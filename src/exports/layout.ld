@@ -4,10 +4,10 @@
 SECTIONS {
     .text.early : {
         /* Start-up. */
-        *(.text.*ARGV_INIT_ARRAY* .text.*8sysvshim5start* .text.*8sysvshim6config* .text.*4Once*)
+        *(.text.*ARGV_INIT_ARRAY* .text.*8sysvshim5start* .text.*8sysvshim6config*)
         /* Opening the namespace and joining it. */
         *(.text.*8sysvshim7process* .text.*5Local7prepare* .text.*5Local7refresh*)
-        *(.text.*8sysvshim7signals4wrap* .text.*9once_cell*)
+        *(.text.*8sysvshim7signals4wrap* .text.*8sysvshim7symbols* .text.*9once_cell*)
         *(.text.*sysvshim_core3sys* .text.*4CStr* .text.*8converts9from_utf8*)
         *(.text.*9namespace4open* .text.*9namespace8location* .text.*9namespace4view*)
         *(.text.*9namespace6thread* .text.*9namespace6caller* .text.*7Journal* .text.*4Seat*)
@@ -19,8 +19,9 @@ SECTIONS {
 SECTIONS {
     .data.early : ALIGN(4096) {
         /* Start-up. */
-        *(.data._*8sysvshim* .data._*memchr* .data.DW.ref.*)
-        *(.bss.*8sysvshim5hooks* .bss.*8sysvshim6config* .bss.*8sysvshim5trace*)
+        *(.data._*memchr* .data.DW.ref.*)
+        *(.bss.*8sysvshim6config* .bss.*8sysvshim5trace*)
+        *(.bss.*8sysvshim5hooks*)
         /* A first call. */
         *(.bss.*7process4open* .bss.*7process5begin* .bss.*7process9NAMESPACE*)
         *(.bss.*7process10REMEMBERED* .bss.*sysvshim_core*)

@@ -9,13 +9,14 @@ mod config;
 mod hooks;
 mod process;
 mod signals;
+mod symbols;
 mod thread;
 mod trace;
 
 /// Opens no namespace: a program that uses no IPC pays only for this.
 extern "C" fn start() {
     config::get();
-    hooks::install();
+    hooks::fork::register();
 }
 
 #[allow(unsafe_code)]

@@ -7,11 +7,6 @@
 macro_rules! hooks {
     ($(fn $($name:ident)|+ ($($parameters:tt)*) -> $result:ty = |$next:ident| $body:expr;)*) => {
         $(hooks!(@each [$($name)+] ($($parameters)*) $result, $next, $body);)*
-
-        /// Finding the next definition is not safe in a signal handler, so it is done up front.
-        pub(super) fn resolve() {
-            $($($name::next();)+)*
-        }
     };
     (@each [$($name:ident)+] $parameters:tt $result:ty, $next:ident, $body:expr) => {
         $(hooks!(@one $name $parameters $result, $next, $body);)+
@@ -20,6 +15,7 @@ macro_rules! hooks {
         #[allow(non_snake_case, unsafe_op_in_unsafe_fn, unused_imports)]
         mod $name {
             use super::*;
+            use once_cell::race::OnceNonZeroUsize;
 
             redhook::hook! {
                 unsafe fn $name($($parameter: $type),*) -> $result => wrapper {
@@ -30,7 +26,14 @@ macro_rules! hooks {
 
             #[inline]
             pub fn next() -> unsafe extern "C" fn($($type),*) -> $result {
-                redhook::real!($name)
+                type Function = unsafe extern "C" fn($($type),*) -> $result;
+                static NEXT: OnceNonZeroUsize = OnceNonZeroUsize::new();
+                let find = || crate::symbols::next_definition(stringify!($name)).ok_or(());
+                match NEXT.get_or_try_init(find) {
+                    // SAFETY: it is a function of this name, and so of this signature.
+                    Ok(address) => unsafe { core::mem::transmute::<usize, Function>(address.get()) },
+                    Err(()) => redhook::real!($name),
+                }
             }
         }
     };
@@ -40,7 +43,7 @@ pub mod cancel;
 mod credentials;
 mod exec;
 mod exit;
-mod fork;
+pub mod fork;
 mod libc_symbols;
 pub mod memory;
 mod proc_descriptors;
@@ -48,17 +51,3 @@ mod proc_open;
 mod proc_paths;
 pub mod sigaction;
 mod syscall;
-
-pub fn install() {
-    cancel::resolve();
-    credentials::resolve();
-    exec::resolve();
-    exit::resolve();
-    fork::resolve();
-    memory::resolve();
-    proc_descriptors::resolve();
-    proc_open::resolve();
-    sigaction::resolve();
-    syscall::resolve();
-    fork::register();
-}

@@ -58,5 +58,7 @@ pub fn unchained() -> (&'static str, usize) {
             })
         }
     }
+    // Our own hook must find libc's function before this one takes its place.
+    syscall::next();
     ("syscall", last as *const () as usize)
 }
