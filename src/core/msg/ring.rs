@@ -4,6 +4,7 @@
 //! taken out of turn stays in place, marked, until the oldest one passes it or the ring is rebuilt.
 
 use crate::namespace::{Caller, Field, TAG, cast, shared};
+use crate::sys::arch::prefetch_for_writing;
 use crate::sys::user::Bytes;
 use crate::{DAMAGED, Result};
 
@@ -101,6 +102,18 @@ impl<'n> Ring<'n> {
         record.kind.put(kind);
         record.size.put(size as u32);
         Ok(Message { record, kind, text: self.text(at, size)?, at })
+    }
+
+    /// Claims the cache lines that later sends will fill. A receiver read them last, and each send
+    /// would otherwise wait for them at its next lock.
+    #[inline(always)]
+    pub fn warm_after(self, end: Position) {
+        const AHEAD: usize = 384;
+        const LINE: usize = 64;
+        if let Some(lines) = self.0.get(end as usize + AHEAD..=end as usize + AHEAD + LINE) {
+            prefetch_for_writing(&lines[0]);
+            prefetch_for_writing(&lines[LINE]);
+        }
     }
 
     #[inline(always)]

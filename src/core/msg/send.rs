@@ -76,6 +76,7 @@ impl Queue {
         let Some(at) = place().or_else(look_again) else { return Ok(false) };
         let stored = ring.begin(end, at, message.kind, message.size)?;
         message.text.read_bytes(stored.text)?;
+        ring.warm_after(stored.end());
         tail.stamp.set(caller, caller.pid, timestamp());
         let [messages, bytes] =
             Totals { messages: 1, bytes: message.size as i64 }.additions(caller);

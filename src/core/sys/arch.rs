@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use core::arch::{asm, global_asm, naked_asm};
+use core::sync::atomic::AtomicU8;
 use libc::{c_long, c_void, ucontext_t};
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
@@ -146,6 +147,13 @@ pub fn abandon_copy(context: &mut ucontext_t) -> bool {
         *counter = end;
     }
     inside
+}
+
+/// Starts fetching the cache line that holds `byte`, to write it.
+#[inline(always)]
+pub fn prefetch_for_writing(byte: &AtomicU8) {
+    // SAFETY: it is only a hint, which older processors ignore.
+    unsafe { asm!("prefetchw [{}]", in(reg) byte, options(nostack, readonly, preserves_flags)) };
 }
 
 /// Makes a system call, and returns its result or a negated errno.
