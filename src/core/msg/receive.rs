@@ -61,6 +61,7 @@ pub fn receive(
     if may_wait {
         caller.be_patient(Patience::Cancellable);
     }
+    caller.pace.sending.interrupt();
     let queue = root(caller).queues.find(caller, id)?;
     match queue.try_receive(caller, id, incoming, wish)? {
         Attempt::Received(size) => Ok(size),

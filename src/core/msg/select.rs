@@ -80,7 +80,9 @@ impl Queue {
     ) -> Result<Option<Message<'n>>> {
         let start = head.start.get();
         if start == head.known_end.get() {
+            caller.pace.receiving.before_look();
             let end = self.end.get();
+            caller.pace.receiving.found(end.wrapping_sub(start).into());
             if start == end {
                 return Ok(None);
             }

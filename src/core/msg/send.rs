@@ -29,6 +29,7 @@ pub fn send(caller: &Caller, id: Id, buffer: User, size: usize, flags: i32) -> R
     if may_wait {
         caller.be_patient(Patience::Cancellable);
     }
+    caller.pace.receiving.interrupt();
     // Linux copies the text before it looks at the queue, so a fault outranks every later error.
     let refusal = |errno| message.text.probe(size).err().unwrap_or(errno);
     let queue = root(caller).queues.find(caller, id).map_err(refusal)?;
@@ -51,9 +52,12 @@ impl Queue {
                 .has_room(message.size, self.common.limit.get())
         };
         if !has_room() {
-            tail.known_received.put(self.progress.received.get());
+            caller.pace.sending.before_look();
+            let received = self.progress.received.get();
+            caller.pace.sending.found(received.minus(tail.known_received.get()).bytes.into());
+            tail.known_received.put(received);
             if !has_room() {
-                return Ok(Some(tail.known_received.get()));
+                return Ok(Some(received));
             }
         }
         if tail.receivers.is_empty() && self.append(caller, &tail, message)? {

@@ -23,7 +23,7 @@ pub struct Caller<'n> {
     pub(super) to_discard: Cell<Option<Offset<Tag>>>,
     /// Where in the file a bell lies that must ring once the locks are released, or zero.
     to_ring: Cell<usize>,
-    pub(super) pace: Pace,
+    pub(crate) pace: Pace,
     pub credentials: Credentials,
     /// Places that the layers above have found and expect to want again.
     pub(crate) bookmarks: [[Cell<Option<Offset<()>>>; 8]; 3],

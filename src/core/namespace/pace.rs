@@ -36,8 +36,47 @@ impl Hope {
     }
 }
 
+/// Keeps one end of a stream from running in lock step with the other. Each look at the other's
+/// progress takes its cache line away and stalls it, so looks that find little are spaced out.
+#[derive(Default)]
+pub struct Batching {
+    meagre_looks: Cell<u32>,
+}
+
+impl Batching {
+    const MEAGRE_BYTES: u64 = 1024;
+    const PAUSES: u32 = 32;
+
+    #[inline(always)]
+    pub fn before_look(&self) {
+        if self.meagre_looks.get() >= 2 {
+            pause(Self::PAUSES);
+        }
+    }
+
+    /// Finding nothing leads to lingering, which spaces its own looks.
+    #[inline(always)]
+    pub fn found(&self, bytes: u64) {
+        let is_meagre = (1..Self::MEAGRE_BYTES).contains(&bytes);
+        self.meagre_looks.set(if is_meagre { self.meagre_looks.get().wrapping_add(1) } else { 0 });
+    }
+
+    /// The thread works in the other direction too, and so wants each answer at once.
+    #[inline(always)]
+    pub fn interrupt(&self) {
+        self.meagre_looks.set(0);
+    }
+}
+
+#[inline(never)]
+fn pause(times: u32) {
+    (0..times).for_each(|_| core::hint::spin_loop());
+}
+
 #[derive(Default)]
 pub struct Pace {
+    pub sending: Batching,
+    pub receiving: Batching,
     lingering: Hope,
     spinning: Hope,
     /// Yielding to a busy program loses a whole time slice, where a sleeper would preempt it.
@@ -134,7 +173,7 @@ impl Linger {
 fn spin(end: Nanoseconds, stride: u32, has_changed: impl Fn() -> bool) -> bool {
     loop {
         for _ in 0..32u32.div_ceil(stride) {
-            (0..stride).for_each(|_| core::hint::spin_loop());
+            pause(stride);
             if has_changed() {
                 return true;
             }
