@@ -30,3 +30,8 @@ SECTIONS {
         . = ALIGN(4096);
     }
 } INSERT AFTER .data;
+
+/* At the edge of its mapping, the page that forks wipe splits it only once. */
+SECTIONS {
+    .bss.wiped : { *(.bss.*7process5WIPED*) }
+} INSERT BEFORE .bss;

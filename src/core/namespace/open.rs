@@ -94,9 +94,12 @@ impl Found {
         if size < size_of::<Label>() {
             return Err(TRUNCATED);
         }
-        // A shared mapping grows on demand. A private one cannot, as an alias would be shared.
-        let wanted = if sharing == MapFlags::PRIVATE { size.max(FIXED_SIZE) } else { FIXED_SIZE };
-        let windows = Windows::map(&self.state, wanted, sharing);
+        let map = |size| Windows::map(&self.state, size, sharing);
+        let windows = match map(size.max(FIXED_SIZE)) {
+            // A shared mapping can grow later. A private one cannot, as an alias would be shared.
+            Err(_) if sharing == MapFlags::SHARED => map(FIXED_SIZE),
+            windows => windows,
+        };
         let namespace = Namespace {
             windows: windows.map_err(failed_to("map it"))?,
             files: self.files.clone(),
