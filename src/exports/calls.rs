@@ -86,11 +86,6 @@ fn zero((): ()) -> isize {
     0
 }
 
-#[inline(always)]
-fn signed(value: usize) -> isize {
-    value as isize
-}
-
 fn widen(value: c_int) -> isize {
     value as isize
 }
@@ -104,7 +99,8 @@ exports! {
         };
     fn msgrcv(queue: c_int, message: Address, room: size_t, kind: c_long, flags: c_int) -> ssize_t
         = SYS_msgrcv, Point, |caller| {
-            msg::receive(caller, Id(queue), user(message), room, kind, flags).map(signed)
+            msg::receive(caller, Id(queue), user(message), room, kind, flags)
+                .map(usize::cast_signed)
         };
     fn msgctl(queue: c_int, command: c_int, buffer: Address) -> c_int
         = SYS_msgctl, NoPoint, |caller| {
@@ -132,7 +128,8 @@ exports! {
         = SYS_shmget, NoPoint, |caller| shm::get(caller, Key(key), size as u64, flags).map(id);
     fn shmat(segment: c_int, address: Address, flags: c_int) -> Address
         = SYS_shmat, NoPoint, |caller| {
-            rearranging(|| SPACE.attach(caller, Id(segment), address, flags)).map(signed)
+            rearranging(|| SPACE.attach(caller, Id(segment), address, flags))
+                .map(usize::cast_signed)
         };
     fn shmdt(address: Address) -> c_int
         = SYS_shmdt, NoPoint, |caller| rearranging(|| SPACE.detach(caller, address)).map(zero);
