@@ -41,7 +41,7 @@ fn odd_names_are_taken_literally() {
         [&b"%n%s%s"[..], b"-rf", b"a b\n", b"$HOME", b"~", b"a..", b"\xff\xfe", &[b'n'; 255]]
     {
         let mut stage = stage_with(&namespace, "SYSVSHIM_NAMESPACE", name);
-        stage.actor().run_all(&["msgget 1 IPC_CREAT", "shmget 1 1 IPC_CREAT"]);
+        stage.actor().run_all(&["msgget 1 IPC_CREAT", "shmget 1 1 IPC_CREAT", "shmat 0"]);
         let files = files_made(&stage);
         let directory = files[0].join(OsStr::from_bytes(name));
         assert!(

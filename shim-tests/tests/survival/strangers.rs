@@ -53,7 +53,7 @@ fn a_stranger_can_neither_read_nor_change_a_namespace() {
     let path = commons(&namespace).join("mine");
     let mut stage = Stage::at(&namespace, &path);
     let mut owner = stage.user(OWNER, OWNER);
-    owner.run_all(&["msgget 1 IPC_CREAT", "msgsnd 0 1 8", "shmget 1 4096 IPC_CREAT"]);
+    owner.run_all(&["msgget 1 IPC_CREAT", "msgsnd 0 1 8", "shmget 1 4096 IPC_CREAT", "shmat 0"]);
     let before = contents(&path);
 
     assert_eq!(stage.user(STRANGER, STRANGER).ask("msgrcv 0 0 8"), "EACCES");
