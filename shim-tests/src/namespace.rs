@@ -66,6 +66,13 @@ impl Namespace {
         command.args(arguments);
         command
     }
+
+    /// `sysvshim check` on this namespace.
+    pub fn check(&self) -> Command {
+        let mut command = self.sysvshim(&["check", "--namespace"]);
+        command.arg(self.path());
+        command
+    }
 }
 
 impl Default for Namespace {

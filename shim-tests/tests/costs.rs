@@ -102,5 +102,5 @@ fn a_mapping_that_cannot_grow_in_place_is_joined_by_a_few_more() {
     let output = workload(&namespace, &["grow_with_no_room_to_spread"]).finish().success();
     let mappings: u32 = output.lines().next().unwrap().parse().unwrap();
     assert!((3..10).contains(&mappings), "{mappings} mappings");
-    namespace.sysvshim(&["check", "--namespace"]).arg(namespace.path()).finish().success();
+    namespace.check().finish().success();
 }

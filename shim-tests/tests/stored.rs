@@ -13,7 +13,7 @@ fn run(namespace: &Namespace, case: &str) -> String {
 }
 
 fn assert_whole(namespace: &Namespace) {
-    let check = || namespace.sysvshim(&["check", "--namespace"]).arg(namespace.path()).finish();
+    let check = || namespace.check().finish();
     check().success();
     let checks: u32 = run(namespace, "verify").trim_end_matches(" checks\n").parse().unwrap();
     assert!(checks > 1500, "only {checks} checks ran");

@@ -47,7 +47,7 @@ fn assert_refused(namespace: &Namespace, cause: &str, remedy: &str) {
     }
     stage.assert_explained(cause, remedy);
 
-    let check = namespace.sysvshim(&["check", "--namespace"]).arg(namespace.path()).finish();
+    let check = namespace.check().finish();
     assert!(!check.status.success() && check.stderr.contains(cause), "{check}");
     assert!(contents(&namespace.path()) == before, "the namespace was changed");
 }
@@ -180,7 +180,7 @@ fn the_checker_notices_a_missing_segment() {
 #[test]
 fn the_checker_notices_a_wiped_heap_and_the_tool_fails() {
     let namespace = populated();
-    let check = || namespace.sysvshim(&["check", "--namespace"]).arg(namespace.path()).finish();
+    let check = || namespace.check().finish();
     check().success();
     edit(&namespace.path(), |bytes| {
         let half = bytes.len() / 2;

@@ -82,10 +82,7 @@ fn mutated_state_files_cause_no_crash_and_no_hang() {
 
     let (files, state) = (contents(&path), state_file(&path));
     let pristine = fs::read(&state).unwrap();
-    let check = || {
-        let check = namespace.sysvshim(&["check"]).arg(&path).start();
-        check.finish_within(PATIENCE)
-    };
+    let check = || namespace.check().start().finish_within(PATIENCE);
     check().success();
     let words = (0..pristine.len() - 12).step_by(4);
     let used: Vec<_> = words.filter(|&at| pristine[at..][..4] != [0; 4]).collect();
