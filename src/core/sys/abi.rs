@@ -3,6 +3,7 @@
 //! Padding is spelt out, because the kernel writes zeroes there and so must we.
 #![allow(unsafe_code)]
 
+use super::arch::SEM_TIME_GAP;
 use super::user::Plain;
 
 pub const MSG_STAT_ANY: i32 = 13;
@@ -35,8 +36,8 @@ plain! {
         pool: i32, map: i32, max: i32, mnb: i32, mni: i32, ssz: i32, tql: i32, seg: u32
     }
     struct SemidDs {
-        perm: IpcPerm, otime: i64, gap: u64, ctime: i64, second_gap: u64, nsems: u64,
-        unused: [u64; 2],
+        perm: IpcPerm, otime: i64, gap: [u64; SEM_TIME_GAP], ctime: i64,
+        second_gap: [u64; SEM_TIME_GAP], nsems: u64, unused: [u64; 2],
     }
     struct SemInfo {
         map: i32, mni: i32, mns: i32, mnu: i32, msl: i32, opm: i32, ume: i32, usz: i32, vmx: i32,

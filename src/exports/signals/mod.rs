@@ -154,7 +154,7 @@ unsafe extern "C" fn dispatch(
     };
     let is_synchronous = SYNCHRONOUS.contains(&signal) && details.si_code > 0;
     if MEMORY_FAULTS.contains(&signal) {
-        if is_synchronous && arch::abandon_copy(interrupted) {
+        if is_synchronous && arch::abandon_copy(&mut interrupted.uc_mcontext) {
             return;
         }
         if handler.address() == SIG_DFL || (handler.address() == SIG_IGN && is_synchronous) {

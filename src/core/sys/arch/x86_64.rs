@@ -1,40 +1,32 @@
-//! Everything that depends on the processor. A port replaces this file and reviews `abi`.
-#![allow(unsafe_code)]
+//! x86-64.
 
 use core::arch::{asm, global_asm, naked_asm};
 use core::sync::atomic::AtomicU8;
-use libc::{c_long, c_void, ucontext_t};
+use libc::{c_int, c_long, c_void, mcontext_t};
 
-#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
-compile_error!("sysvshim supports x86-64 Linux with glibc");
+/// Keeps its contents on pages of their own, whatever the page size.
+#[repr(align(4096))]
+pub struct PageAligned<T>(pub T);
 
-pub const PAGE: usize = 4096;
+#[inline(always)]
+pub fn page_size() -> usize {
+    4096
+}
 
 /// The base-2 logarithms of the huge page sizes.
 pub const HUGE_PAGE_SHIFTS: [i32; 2] = [21, 30];
 
-/// The size of the zeroed, 64-byte aligned block that [`thread_block`] gives each thread.
-pub const THREAD_BLOCK: usize = 1280;
+/// How many unused words follow each time in a `semid_ds`.
+pub const SEM_TIME_GAP: usize = 1;
 
-/// How many entry points [`signal_entries`] makes, and the distance between two of them.
-pub const SIGNAL_ENTRIES: usize = 512;
-pub const SIGNAL_ENTRY_SIZE: usize = 16;
+/// The number of `open`, where there is such a system call beside `openat`.
+pub const SYS_OPEN: Option<c_long> = Some(libc::SYS_open);
 
-// Initial-exec thread-local storage. `thread_local!` may allocate on first use.
-global_asm!(
-    ".pushsection .tbss.sysvshim_thread, \"awT\", @nobits",
-    ".balign 64",
-    ".globl sysvshim_thread",
-    ".hidden sysvshim_thread",
-    "sysvshim_thread: .zero {size}",
-    ".popsection",
-    size = const THREAD_BLOCK,
-);
-
+/// The calling thread's own [`THREAD_BLOCK`](super::THREAD_BLOCK) bytes.
 #[inline(always)]
 pub fn thread_block() -> *mut u8 {
     let block;
-    // SAFETY: reads the thread pointer and the offset that the loader gave the block above.
+    // SAFETY: reads the thread pointer and the offset that the loader gave the block.
     unsafe {
         asm!(
             "mov {0}, fs:0",
@@ -113,12 +105,7 @@ global_asm!(
     ".popsection",
 );
 
-unsafe extern "C" {
-    fn sysvshim_copy();
-    fn sysvshim_copy_failed();
-}
-
-/// Copies `length` bytes. Returns false if a fault handler called [`abandon_copy`].
+/// Copies `length` bytes. Returns false if a fault handler called [`super::abandon_copy`].
 ///
 /// # Safety
 /// Whatever is mapped in the `length` bytes at `to` may be overwritten.
@@ -137,17 +124,33 @@ pub unsafe fn guarded_copy(to: *mut u8, from: *const u8, length: usize) -> bool 
     copied != 0
 }
 
-/// If `context` stands inside a guarded copy, makes that copy return false when it resumes.
-pub fn abandon_copy(context: &mut ucontext_t) -> bool {
-    let (start, end) =
-        (sysvshim_copy as *const () as i64, sysvshim_copy_failed as *const () as i64);
-    let counter = &mut context.uc_mcontext.gregs[libc::REG_RIP as usize];
-    let inside = (start..end).contains(counter);
-    if inside {
-        *counter = end;
-    }
-    inside
+/// Where an interrupted thread will resume.
+pub fn program_counter(context: &mut mcontext_t) -> &mut u64 {
+    register(context, libc::REG_RIP)
 }
+
+/// Makes the system call that `SIGSYS` interrupted return `result`, or a negated errno.
+pub fn set_call_result(context: &mut mcontext_t, result: c_long) {
+    *register(context, libc::REG_RAX) = result as u64;
+}
+
+fn register(context: &mut mcontext_t, name: c_int) -> &mut u64 {
+    // SAFETY: the two integer types differ only in sign.
+    unsafe { &mut *(&raw mut context.gregs[name as usize]).cast() }
+}
+
+// Unwinders know a signal frame by these very bytes, if no unwind table covers the byte before.
+global_asm!(
+    ".pushsection .text.sysvshim_signal_return, \"ax\", @progbits",
+    ".globl sysvshim_signal_return",
+    ".hidden sysvshim_signal_return",
+    "    nop",
+    "sysvshim_signal_return:",
+    "    mov rax, {number}",
+    "    syscall",
+    ".popsection",
+    number = const libc::SYS_rt_sigreturn,
+);
 
 /// Starts fetching the cache line that holds `byte`, to write it.
 #[inline(always)]
