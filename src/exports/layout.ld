@@ -6,8 +6,8 @@ SECTIONS {
         /* Start-up. */
         *(.text.*ARGV_INIT_ARRAY* .text.*8sysvshim5start* .text.*8sysvshim6config*)
         /* Opening the namespace and joining it. */
-        *(.text.*8sysvshim7process* .text.*5Local7prepare* .text.*5Local7refresh*)
-        *(.text.*8sysvshim7signals4wrap* .text.*8sysvshim7symbols* .text.*9once_cell*)
+        *(.text.*8sysvshim4call7process* .text.*5Local7prepare* .text.*5Local7refresh*)
+        *(.text.*8sysvshim7signals4wrap* .text.*8sysvshim4clib* .text.*9once_cell*)
         *(.text.*sysvshim_core3sys* .text.*4CStr* .text.*8converts9from_utf8*)
         *(.text.*9namespace4open* .text.*9namespace8location* .text.*9namespace4view*)
         *(.text.*9namespace6thread* .text.*9namespace6caller* .text.*7Journal* .text.*4Seat*)

@@ -3,14 +3,24 @@
 //! This layer speaks C: arguments, errno, signals and the process around us. The IPC itself is in
 //! `sysvshim-core`. Calls can arrive before the constructor below, after `exit` has begun and from
 //! signal handlers, so nothing here depends on initialisation order or on the heap.
+//!
+//! Each module uses only those below it:
+//!
+//! 1. `hooks`: the C library's functions that we wrap.
+//! 2. `functions`: the twelve System V functions.
+//! 3. `attachments`, `trace`: the process's segments, and the log of its calls.
+//! 4. `call`: the way into and out of a call.
+//! 5. `signals`, `config`: the program's handlers, and its environment.
+//! 6. `clib`, `room`: the C library and the loader, and statics.
 
-mod calls;
+mod attachments;
+mod call;
+mod clib;
 mod config;
+mod functions;
 mod hooks;
-mod process;
+mod room;
 mod signals;
-mod symbols;
-mod thread;
 mod trace;
 
 /// Opens no namespace: a program that uses no IPC pays only for this.

@@ -1,9 +1,9 @@
 //! `SYSVSHIM_TRACE`: one line for each call, in the manner of strace, written when it returns.
 #![allow(unsafe_code)]
 
+use crate::config;
 use core::fmt::{self, Write};
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libc::c_long;
 use rustix::fs::{Mode, OFlags};
 use sysvshim_core::Result;
@@ -11,17 +11,6 @@ use sysvshim_core::sys::abi::{Sembuf, Timespec};
 use sysvshim_core::sys::file::{self, File};
 use sysvshim_core::sys::text::{Escaped, Text, warn};
 use sysvshim_core::sys::user::User;
-
-static IS_ENABLED: AtomicBool = AtomicBool::new(false);
-
-pub fn enable(is_enabled: bool) {
-    IS_ENABLED.store(is_enabled, Relaxed);
-}
-
-#[inline(always)]
-pub fn is_enabled() -> bool {
-    IS_ENABLED.load(Relaxed)
-}
 
 type Names = &'static [(i32, &'static str)];
 
@@ -216,7 +205,7 @@ pub fn record(number: c_long, arguments: &[usize], result: Result<isize>) {
 
 /// Appends the line with one write, so that lines from several processes do not mix.
 fn emit(line: &[u8]) {
-    let path = &crate::config::get().trace;
+    let path = &config::get().trace;
     if &path[..] == b"-" {
         let _ = file::write_all(rustix::stdio::stderr(), line);
         return;
@@ -229,6 +218,6 @@ fn emit(line: &[u8]) {
             "cannot trace to {} ({errno}); make it writable, or trace to stderr",
             Escaped(path)
         ));
-        enable(false);
+        config::set_tracing(false);
     }
 }

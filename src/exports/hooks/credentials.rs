@@ -1,6 +1,6 @@
 //! The calls that change who a process is. Threads cache their credentials until one is made.
 
-use crate::process::{credentials_changed, remember_namespace};
+use crate::call::process::{credentials_changed, remember_namespace};
 use core::sync::atomic::Ordering::Relaxed;
 use libc::{c_char, c_int, c_long, c_void, gid_t, size_t, uid_t};
 use sysvshim_core::sys::credentials::FSGID_DIFFERS;

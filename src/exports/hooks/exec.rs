@@ -3,7 +3,8 @@
 //! This applies only under `sysvshim run`, which sets a ticket. A child whose environment has an
 //! empty `SYSVSHIM_TICKET` is let go. These hooks may run in a vfork child, and use only the stack.
 
-use crate::config::{self, Strings, environment, strings, value_of, variable};
+use crate::clib::environment::{Strings, environment, strings, value_of, variable};
+use crate::config;
 use core::ffi::CStr;
 use core::fmt::Write;
 use libc::{FILE, c_char, c_int, c_void, pid_t};

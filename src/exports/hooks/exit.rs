@@ -1,8 +1,8 @@
 //! A process that exits in good order frees the memory of removed segments that only it has.
 //! Nothing depends on this: after a kill or an exec, the next shared memory call does the same.
 
-use super::memory::SPACE;
-use crate::thread::{Cancellation, call};
+use crate::attachments::SPACE;
+use crate::call::{Cancellation, call};
 use libc::c_int;
 
 hooks! {

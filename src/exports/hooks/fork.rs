@@ -1,8 +1,9 @@
 //! Fork. A child gets its own thread slot at its first call, and no undo adjustments; what needs
 //! doing here is to count its attachments.
 
-use super::memory::{SPACE, end_turn, take_turn};
-use crate::thread::{Cancellation, call, errno, set_errno};
+use crate::attachments::{SPACE, end_turn, take_turn};
+use crate::call::{Cancellation, call};
+use crate::clib::{errno, set_errno};
 use core::cell::Cell;
 use libc::pid_t;
 use sysvshim_core::shm::Legacy;
@@ -30,18 +31,7 @@ hooks! {
 }
 
 pub fn register() {
-    type Handler = extern "C" fn();
-    unsafe extern "C" {
-        // What `pthread_atfork` calls. That itself needs the C start files, which we go without.
-        fn __register_atfork(
-            prepare: Handler,
-            parent: Handler,
-            child: Handler,
-            owner: usize,
-        ) -> i32;
-    }
-    // SAFETY: the three handlers are ours, and need no owner, as the library is never unloaded.
-    unsafe { __register_atfork(prepare, in_parent, in_child, 0) };
+    crate::clib::glibc::at_fork(prepare, in_parent, in_child);
 }
 
 extern "C" fn prepare() {
@@ -72,8 +62,8 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    crate::process::forked();
-    super::cancel::forked();
+    crate::call::process::forked();
+    crate::call::cancel::forked();
     SPACE.forget();
     if let Some(legacy) = arrive() {
         let (mut legacy, saved) = (Some(legacy), errno());

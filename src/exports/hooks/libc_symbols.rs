@@ -7,7 +7,7 @@
 //! the rest of our start-up. The real `dlopen` is jumped to, not called, because it resolves
 //! `$ORIGIN` and run paths from its caller's address.
 
-use crate::symbols::Object;
+use crate::clib::glibc;
 use core::ffi::{CStr, c_int, c_void};
 use core::slice;
 use libc::{Elf64_Phdr, dl_phdr_info};
@@ -29,7 +29,7 @@ extern "C" fn before_dlmopen() -> *mut c_void {
 fn redirect_and_find(name: &CStr) -> *mut c_void {
     static REDIRECTED: std::sync::Once = std::sync::Once::new();
     REDIRECTED.call_once(|| {
-        redirect(crate::calls::all().into_iter().chain([super::syscall::unchained()]));
+        redirect(crate::functions::all().into_iter().chain([super::syscall::unchained()]));
     });
     // SAFETY: the name is a C string.
     unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) }
@@ -55,8 +55,7 @@ fn segment_with(address: usize) -> Option<(Elf64_Phdr, usize)> {
 }
 
 fn redirect(functions: impl Iterator<Item = (&'static str, usize)>) -> Option<()> {
-    // SAFETY: it returns a string constant, which lies inside libc.
-    let libc = Object::containing(unsafe { libc::gnu_get_libc_version() } as usize)?;
+    let libc = glibc::object()?;
     let (any_symbol, _) = libc.symbols("syscall")?.next()?;
     let (segment, address) = segment_with(any_symbol as usize)?;
     let start = address & !(PAGE - 1);

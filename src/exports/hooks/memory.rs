@@ -3,23 +3,14 @@
 //! A process with no attachment pays one load. One with attachments takes a lock only when it
 //! touches one of them: allocators call these functions with their own locks held.
 
-use crate::thread::{Cancellation, Local, call, errno, set_errno};
+use crate::attachments::{SPACE, is_attached, rearranging};
+use crate::call::{Cancellation, call};
+use crate::clib::{errno, set_errno};
 use core::ops::Range;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::SeqCst;
 use libc::{c_int, c_long, off_t, size_t};
-use sysvshim_core::namespace::{Phase, View};
-use sysvshim_core::shm::{OwnSpace, Rearrangement};
+use sysvshim_core::namespace::Phase;
+use sysvshim_core::shm::Rearrangement;
 use sysvshim_core::sys::arch::PAGE;
-use sysvshim_core::sys::time::{self, MICROSECOND};
-use sysvshim_core::{RESTART, Result};
-
-pub static SPACE: OwnSpace = OwnSpace::new();
-
-/// Which thread may change the attachments or fork, as the address of its state, or zero.
-static TURN: AtomicUsize = AtomicUsize::new(0);
-/// Odd while the attachments are being changed.
-static VERSION: AtomicUsize = AtomicUsize::new(0);
 
 const FAILED: usize = usize::MAX;
 
@@ -101,7 +92,7 @@ fn following(
     effect: impl Fn(usize) -> Rearrangement,
 ) -> usize {
     if !SPACE.exists()
-        || Local::own().gate.phase() != Phase::Outside
+        || crate::signals::gate().phase() != Phase::Outside
         || !concerned.iter().any(is_attached)
     {
         return change();
@@ -118,47 +109,4 @@ fn following(
         set_errno(errno);
         result
     })
-}
-
-fn is_attached(range: &Range<usize>) -> bool {
-    let Some(namespace) = crate::process::open_namespace() else { return false };
-    loop {
-        let version = VERSION.load(SeqCst);
-        let answer =
-            version.is_multiple_of(2).then(|| SPACE.overlaps(&View::new(namespace), range));
-        match answer.filter(|_| VERSION.load(SeqCst) == version) {
-            Some(answer) => return answer,
-            None => time::nap(20 * MICROSECOND),
-        }
-    }
-}
-
-/// Waits for this thread's turn. Returns false if it already has it, as a fork handler does.
-pub fn take_turn() -> Result<bool> {
-    let local = Local::own();
-    let own = &raw const *local as usize;
-    loop {
-        match TURN.compare_exchange(0, own, SeqCst, SeqCst) {
-            Ok(_) => return Ok(true),
-            Err(holder) if holder == own => return Ok(false),
-            Err(_) if local.gate.is_signalled() => return Err(RESTART),
-            Err(_) => time::nap(50 * MICROSECOND),
-        }
-    }
-}
-
-pub fn end_turn() {
-    TURN.store(0, SeqCst);
-}
-
-/// Runs, inside a call, something that changes the attachments.
-pub fn rearranging<R>(change: impl FnOnce() -> Result<R>) -> Result<R> {
-    let is_new_turn = take_turn()?;
-    VERSION.fetch_add(1, SeqCst);
-    let result = change();
-    VERSION.fetch_add(1, SeqCst);
-    if is_new_turn {
-        end_turn();
-    }
-    result
 }

@@ -28,7 +28,7 @@ macro_rules! hooks {
             pub fn next() -> unsafe extern "C" fn($($type),*) -> $result {
                 type Function = unsafe extern "C" fn($($type),*) -> $result;
                 static NEXT: OnceNonZeroUsize = OnceNonZeroUsize::new();
-                let find = || crate::symbols::next_definition(stringify!($name)).ok_or(());
+                let find = || crate::clib::elf::next_definition(stringify!($name)).ok_or(());
                 match NEXT.get_or_try_init(find) {
                     // SAFETY: it is a function of this name, and so of this signature.
                     Ok(address) => unsafe { core::mem::transmute::<usize, Function>(address.get()) },
@@ -39,15 +39,13 @@ macro_rules! hooks {
     };
 }
 
-pub mod cancel;
+mod cancel;
 mod credentials;
 mod exec;
 mod exit;
 pub mod fork;
 mod libc_symbols;
-pub mod memory;
-mod proc_descriptors;
-mod proc_open;
-mod proc_paths;
-pub mod sigaction;
+mod memory;
+mod proc;
+mod sigaction;
 mod syscall;

@@ -1,8 +1,8 @@
 //! Every way of installing a signal handler. Inside libc they call each other, unseen by us.
 
-use crate::signals::{blank_action, unwrap, wrap};
-use crate::thread::set_errno;
-use core::ptr::{from_mut, from_ref, null, null_mut};
+use crate::clib::set_errno;
+use crate::signals::{blank_action, next_sigaction, unwrap, wrap};
+use core::ptr::{from_ref, null};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use libc::{SIG_ERR, c_int, sighandler_t};
 
@@ -47,17 +47,6 @@ hooks! {
         }
         result
     };
-}
-
-pub fn next_sigaction(
-    signal: c_int,
-    new: Option<&libc::sigaction>,
-    old: Option<&mut libc::sigaction>,
-) -> c_int {
-    // SAFETY: each pointer is null or a reference, and a handler in `new` is fit to be one.
-    unsafe {
-        sigaction::next()(signal, new.map_or(null(), from_ref), old.map_or(null_mut(), from_mut))
-    }
 }
 
 /// Installs `handler`, and returns the one before it.

@@ -1,8 +1,8 @@
 //! libc's `syscall()`, through which a program could reach the kernel past every other hook.
 
-use super::{credentials, memory, proc_open};
-use crate::calls;
-use crate::thread::set_errno;
+use super::{credentials, memory, proc};
+use crate::clib::set_errno;
+use crate::functions;
 use libc::{c_int, c_long};
 use sysvshim_core::sys::arch::system_call;
 
@@ -21,7 +21,7 @@ hooks! {
 unsafe fn route(number: c_long, arguments: [usize; 6], pass_on: impl Fn() -> c_long) -> c_long {
     let opened = |directory, path: usize, flags: usize| {
         // SAFETY: the path is one that the kernel has just been given.
-        unsafe { proc_open::opened(|| pass_on() as c_int, directory, path as _, flags as c_int) }
+        unsafe { proc::open::opened(|| pass_on() as c_int, directory, path as _, flags as c_int) }
             .into()
     };
     // The kernel reads only the low half of the number.
@@ -30,7 +30,7 @@ unsafe fn route(number: c_long, arguments: [usize; 6], pass_on: impl Fn() -> c_l
         libc::SYS_open => opened(libc::AT_FDCWD, a, b),
         libc::SYS_openat => opened(a as c_int, b, c),
         // SAFETY: passed on to the caller.
-        _ => unsafe { calls::by_number(number, arguments) }.unwrap_or_else(|| {
+        _ => unsafe { functions::by_number(number, arguments) }.unwrap_or_else(|| {
             credentials::by_number(number, || memory::by_number(number, arguments, &pass_on))
         }),
     }

@@ -10,24 +10,69 @@
 
 mod deferred;
 
-pub use deferred::Deferred;
-
-use crate::hooks::sigaction::next_sigaction;
-use crate::thread::Local;
+use crate::clib::elf::next_definition;
+use core::ptr::{from_mut, from_ref, null, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
+use deferred::Deferred;
 use libc::{SIG_DFL, SIG_IGN, c_int, c_void, sigaction, siginfo_t, ucontext_t};
-use sysvshim_core::namespace::Phase;
+use once_cell::race::OnceNonZeroUsize;
+use sysvshim_core::namespace::{Gate, Phase};
 use sysvshim_core::sys::arch::{self, SIGNAL_ENTRIES, SIGNAL_ENTRY_SIZE};
 
 const MEMORY_FAULTS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
 const SYNCHRONOUS: [c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
 
-static HANDLERS: [AtomicUsize; SIGNAL_ENTRIES] = [const { AtomicUsize::new(0) }; _];
+static HANDLERS: [AtomicUsize; SIGNAL_ENTRIES] = [const { AtomicUsize::new(0) }; SIGNAL_ENTRIES];
 static CATCHES_FAULTS: AtomicBool = AtomicBool::new(false);
 
 sysvshim_core::signal_entries!(entries => dispatch);
+
+/// What a thread shares with its own signal handlers. It lies at the start of the thread's block.
+pub struct Interruptions {
+    pub gate: Gate,
+    deferred: Deferred,
+}
+
+impl Interruptions {
+    #[inline(always)]
+    fn own() -> &'static Self {
+        // SAFETY: the block starts zeroed, and outlives all that runs on this thread.
+        unsafe { &*arch::thread_block().cast() }
+    }
+
+    /// Runs the handlers that were held back.
+    pub fn deliver(&self) {
+        self.deferred.deliver(&self.gate);
+    }
+}
+
+#[inline(always)]
+pub fn gate() -> &'static Gate {
+    &Interruptions::own().gate
+}
+
+pub fn next_sigaction(
+    signal: c_int,
+    new: Option<&sigaction>,
+    old: Option<&mut sigaction>,
+) -> c_int {
+    type Function = unsafe extern "C" fn(c_int, *const sigaction, *mut sigaction) -> c_int;
+    static NEXT: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    // SAFETY: it is a function of this name. Each pointer is null or a reference, and a handler in
+    // `new` is fit to be one.
+    unsafe {
+        let next = NEXT.get_or_try_init(|| next_definition("sigaction").ok_or(()));
+        let next = next
+            .map_or_else(|()| redhook::ld_preload::dlsym_next("sigaction\0") as usize, Into::into);
+        core::mem::transmute::<usize, Function>(next)(
+            signal,
+            new.map_or(null(), from_ref),
+            old.map_or(null_mut(), from_mut),
+        )
+    }
+}
 
 /// A handler's address, with what we need of its flags in the top bits. Never zero.
 #[derive(Clone, Copy)]
@@ -168,7 +213,7 @@ unsafe extern "C" fn dispatch(
     if handler.flags() & libc::SA_RESETHAND != 0 {
         use_up(signal, handler);
     }
-    let local = Local::own();
+    let local = Interruptions::own();
     if is_synchronous || local.gate.phase() == Phase::Outside {
         // SAFETY: the kernel's own arguments.
         unsafe { handler.call(signal, info, context) }

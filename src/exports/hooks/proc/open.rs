@@ -4,9 +4,9 @@
 //! path pointer still gives `EFAULT`, and any other file costs only a look at its name. Merely
 //! opening the kernel's file changes nothing.
 
-use super::proc_descriptors::{open_file, open_stream};
-use super::proc_paths::ProcFile;
-use crate::thread::{errno, for_c, set_errno};
+use super::descriptors::{open_file, open_stream};
+use super::paths::ProcFile;
+use crate::clib::{errno, for_c, set_errno};
 use core::ffi::CStr;
 use libc::{AT_FDCWD, FILE, c_char, c_int, c_uint, c_void, mode_t};
 use sysvshim_core::Errno;

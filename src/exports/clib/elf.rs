@@ -3,7 +3,6 @@
 //! `dlsym` takes a lock and clears `dlerror`, so a hook may not call it on first use, and calling it
 //! for every hook at start-up would slow every process down. Reading the tables needs no lock: the
 //! objects from a preload up to libc were all loaded at the start, and are never unloaded.
-#![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::iter::successors;

@@ -1,7 +1,9 @@
 //! What happens to an open /proc file: writes that set a value, and rewinding for a fresh one.
 
-use super::proc_paths::ProcFile;
-use crate::thread::{Cancellation, call, for_c, set_errno};
+use super::paths::ProcFile;
+use crate::call::{Cancellation, call};
+use crate::clib::glibc::descriptor_of;
+use crate::clib::{for_c, set_errno};
 use core::mem::MaybeUninit;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
@@ -136,10 +138,10 @@ fn refresh_snapshot(descriptor: c_int) -> Option<()> {
 
 #[inline]
 fn setting_behind(descriptor: c_int) -> Option<Setting> {
-    if !HAS_DRAFTS.load(Relaxed) || crate::thread::Local::own().gate.phase() != Phase::Outside {
+    if !HAS_DRAFTS.load(Relaxed) || crate::signals::gate().phase() != Phase::Outside {
         return None;
     }
-    let view = View::new(crate::process::open_namespace()?);
+    let view = View::new(crate::call::process::open_namespace()?);
     proc::has_drafts(&view).then(|| proc::draft_behind(&view, borrow(descriptor)?)).flatten()
 }
 
@@ -166,11 +168,6 @@ fn set(
         }
         Ok(written as ssize_t)
     }))
-}
-
-/// Where glibc keeps a stream's descriptor: after its flags, eleven buffer pointers and two links.
-fn descriptor_of(stream: *mut FILE) -> *mut c_int {
-    stream.cast::<usize>().wrapping_add(14).cast()
 }
 
 /// The functions behind a stream that writes a setting. The cookie is its descriptor.

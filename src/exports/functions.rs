@@ -5,9 +5,10 @@
 //! manual says. Pointers to nothing are fine, and give `EFAULT`.
 #![allow(unsafe_code)]
 
-use crate::hooks::memory::{SPACE, rearranging};
-use crate::thread::{Cancellation, call, for_c};
-use crate::trace;
+use crate::attachments::{SPACE, rearranging};
+use crate::call::{Cancellation, call};
+use crate::clib::for_c;
+use crate::{config, trace};
 use libc::{c_int, c_long, key_t, size_t, ssize_t};
 use sysvshim_core::namespace::Caller;
 use sysvshim_core::sys::user::User;
@@ -25,7 +26,7 @@ fn export<const N: usize>(
     body: impl FnMut(&Caller) -> Result<isize>,
 ) -> isize {
     let result = call(cancellation, body);
-    if trace::is_enabled() {
+    if config::is_tracing() {
         trace::record(number, &{ arguments }, result);
     }
     for_c(result)

@@ -1,7 +1,7 @@
 //! What the library knows about its process: the open namespace, and when caches went stale.
-#![allow(unsafe_code)]
 
-use crate::config::{self, Room};
+use crate::config;
+use crate::room::Room;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use once_cell::race::OnceRef;

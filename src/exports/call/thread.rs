@@ -4,25 +4,24 @@
 //! and has nothing left to do. So a handler may call anything, exit or jump away. Cancellation is
 //! acted on at the same kind of place. Both can unwind through these frames, which must therefore
 //! hold nothing that needs dropping.
-#![allow(unsafe_code)]
 
-use crate::process::{self, Epoch};
-use crate::signals::Deferred;
+use super::process::{self, Epoch};
+use crate::signals::Interruptions;
 use core::cell::{Cell, UnsafeCell};
 use core::mem::MaybeUninit;
-use sysvshim_core::namespace::{Caller, Cause, Gate, Phase};
+use sysvshim_core::namespace::{Caller, Cause, Phase};
 use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
 use sysvshim_core::sys::credentials::Credentials;
 use sysvshim_core::{DAMAGED, Errno, NO_ADDRESS_SPACE, RESTART, Result, proc};
 
 /// One thread's state. All zeroes is a thread that has made no call.
 #[repr(C)]
-pub struct Local {
-    pub gate: Gate,
+struct Local {
+    /// Comes first, which is where signal handlers look for it.
+    interruptions: Interruptions,
     /// One more than the epoch in which `caller` was last brought up to date, or zero.
     stamp: Cell<u64>,
     caller: UnsafeCell<MaybeUninit<Caller<'static>>>,
-    pub deferred: Deferred,
 }
 
 const _: () = assert!(size_of::<Local>() <= THREAD_BLOCK);
@@ -40,7 +39,7 @@ pub fn call<R: Copy>(
     mut body: impl FnMut(&Caller) -> Result<R>,
 ) -> Result<R> {
     let local = Local::own();
-    if local.gate.phase() == Phase::Outside {
+    if local.interruptions.gate.phase() == Phase::Outside {
         local.enter(cancellation);
     } else {
         local.reenter()?;
@@ -58,7 +57,7 @@ pub fn call<R: Copy>(
 
 impl Local {
     #[inline(always)]
-    pub fn own() -> &'static Self {
+    fn own() -> &'static Self {
         // SAFETY: the block is large and aligned enough, starts zeroed, and outlives all that runs
         // on this thread. `Local` is not `Sync`, so the reference stays here.
         unsafe { &*thread_block().cast() }
@@ -67,16 +66,16 @@ impl Local {
     #[inline(always)]
     fn enter(&self, cancellation: Cancellation) {
         if cancellation == Cancellation::Point {
-            crate::hooks::cancel::act_on_request(&self.gate);
+            super::cancel::act_on_request(&self.interruptions.gate);
         }
-        self.gate.move_to(Phase::Inside);
+        self.interruptions.gate.move_to(Phase::Inside);
     }
 
     #[inline(always)]
     fn leave(&self) {
-        self.gate.move_to(Phase::Outside);
-        if self.gate.is_signalled() {
-            self.deferred.deliver(&self.gate);
+        self.interruptions.gate.move_to(Phase::Outside);
+        if self.interruptions.gate.is_signalled() {
+            self.interruptions.deliver();
         }
     }
 
@@ -158,7 +157,7 @@ impl Local {
             if Epoch(self.stamp.get()).process() == epoch.process() {
                 caller.assume_init_mut().credentials = Credentials::current();
             } else {
-                caller.write(Caller::join(namespace, &self.gate)?).settle();
+                caller.write(Caller::join(namespace, &self.interruptions.gate)?).settle();
             }
         }
         self.stamp.set(epoch.0 + 1);
@@ -169,29 +168,10 @@ impl Local {
     /// a lock, this one cannot be served.
     #[cold]
     fn reenter(&'static self) -> Result<()> {
-        if self.gate.phase() == Phase::Inside {
+        if self.interruptions.gate.phase() == Phase::Inside {
             return Err(Errno::INTR);
         }
-        self.gate.move_to(Phase::Inside);
+        self.interruptions.gate.move_to(Phase::Inside);
         self.current_caller().map_or(Ok(()), Caller::abandon_wait).inspect_err(|_| self.leave())
     }
-}
-
-pub fn errno() -> i32 {
-    // SAFETY: libc gives each thread its own.
-    unsafe { *libc::__errno_location() }
-}
-
-pub fn set_errno(errno: i32) {
-    // SAFETY: as above.
-    unsafe { *libc::__errno_location() = errno }
-}
-
-/// A result as C wants it: the value, or -1 and errno.
-#[inline(always)]
-pub fn for_c<T: From<i8>>(result: Result<T>) -> T {
-    result.unwrap_or_else(|errno| {
-        set_errno(errno.raw_os_error());
-        T::from(-1)
-    })
 }
