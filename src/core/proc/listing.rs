@@ -36,7 +36,7 @@ impl Listing {
 
     #[inline(never)]
     pub fn open(self, caller: &Caller) -> Result<File> {
-        let mut page = Page { snapshot: Snapshot::new()?, text: [b' '; _], length: 0 };
+        let mut page = Page { snapshot: Snapshot::new()?, text: [b' '; PAGE_BYTES], length: 0 };
         page.snapshot.append(self.heading())?;
         match self {
             Self::Msg => page.queues(caller)?,
@@ -48,10 +48,12 @@ impl Listing {
     }
 }
 
+const PAGE_BYTES: usize = 8192;
+
 /// Rows not yet written. Beyond them it holds spaces, so that padding costs nothing.
 struct Page {
     snapshot: Snapshot,
-    text: [u8; 8192],
+    text: [u8; PAGE_BYTES],
     length: usize,
 }
 
