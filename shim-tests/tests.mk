@@ -1,45 +1,45 @@
 # Tests, lints and the demonstration. Included by the top-level Makefile.
 
-# Each need is PROGRAM:PACKAGE, where PROGRAM may also be the path of a file.
-MULTIARCH = $(shell $(CC) -print-multiarch 2>/dev/null)
-DEMO_NEEDS = cc:gcc stress-ng:stress-ng
-LINT_NEEDS = cc:gcc git:git shellcheck:shellcheck
-TEST_NEEDS = $(DEMO_NEEDS) strace:strace ipcs:util-linux sysctl:procps perl:perl \
-	fakeroot-sysv:fakeroot fio:fio php:php-cli python3:python3 node:nodejs \
-	javac:default-jdk-headless pg_config:postgresql /usr/lib/postgresql:postgresql \
-	/usr/lib/$(MULTIARCH)/libjemalloc.so.2:libjemalloc2 \
-	spin:spin qemu-x86_64:qemu-user runsc:runsc man:man-db dpkg-shlibdeps:dpkg-dev readelf:binutils
+# A line of a recipe that installs what is missing of its needs, each given as PROGRAM:PACKAGE.
+require = @set -f; shim-tests/packages.sh install $(1)
 
-# Prints the packages of those needs that are not met.
-missing = $(sort $(shell PATH="$$PATH:/usr/sbin:/sbin"; for need in $(1); do \
-	command -v "$${need%:*}" >/dev/null || [ -e "$${need%:*}" ] || echo "$${need##*:}"; done))
-require = $(if $(call missing,$(1)), \
-	$(error Debian packages are missing. Run: sudo apt-get install $(call missing,$(1))))
+TEST_NEEDS = $(shell awk '/^[[:alnum:]\/]/ { print $$1 ":" $$2 }' shim-tests/packages.txt)
+SKIPPED = target/skipped-tests
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-SCRIPTS = $(shell grep -lE '^#!.*\b(ba|da)?sh\b|^# shellcheck shell=' $(call sources))
+HASH := \#
+SCRIPTS = $(shell grep -lE '^$(HASH)!.*\b(ba|da)?sh\b|^$(HASH) shellcheck shell=' $(call sources))
 
-.PHONY: test lint demo missing-packages
+.PHONY: test lint lint-needs demo
 
 # The tests drive the release library and tool, but are themselves built without optimisation.
+# Only in CI does a missing package stop them.
 test:
-	$(call require,$(TEST_NEEDS))
+	$(call require,$(TEST_NEEDS)) || [ -z "$$CI" ]
 	$(MAKE) all
-	$(CARGO) test --workspace --locked --no-fail-fast
+	@: >$(SKIPPED)
+	SKIPPED_TESTS="$$PWD/$(SKIPPED)" $(CARGO) test --workspace --locked --no-fail-fast; \
+	status=$$?; sort -u $(SKIPPED); exit $$status
 
-lint:
-	$(call require,$(LINT_NEEDS))
+# A target of its own, because make expands a whole recipe, and so runs git, before its first line.
+lint-needs:
+	$(call require,cc:gcc git:git shellcheck:shellcheck)
+
+lint: lint-needs
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	$(CC) -fsyntax-only -Wall -Wextra -Werror $(call sources,'*.c')
 
-demo:
-	$(call require,$(DEMO_NEEDS))
-	$(MAKE) all
-	target/release/sysvshim run -- stress-ng --msg 2 --verify -t 5 --metrics-brief
+STRESS_NG_DEMO = target/release/sysvshim run -- stress-ng --msg 2 --verify -t 5 --metrics-brief
+STRESS_NG_HINT = @echo 'Install stress-ng, and the demonstration also runs that, unmodified.'
 
-missing-packages:
-	@echo $(call missing,$(LINT_NEEDS) $(TEST_NEEDS))
+demo: all target/examples/messages
+	target/release/sysvshim run --private -- target/examples/messages
+	$(if $(shell command -v stress-ng),$(STRESS_NG_DEMO),$(STRESS_NG_HINT))
+
+target/examples/%: examples/%.c
+	mkdir -p $(@D)
+	$(CC) -O2 -Wall -Wextra -o $@ $<
 
 -include shim-tests/soak.mk

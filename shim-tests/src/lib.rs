@@ -23,5 +23,5 @@ pub use artifacts::{compile, compile_with, library, project_path, tool};
 pub use c_program::CProgram;
 pub use confine::{Confine, SYSTEM_V_CALLS};
 pub use namespace::{Namespace, on_kernel, public_directory, sysvshim};
-pub use prerequisites::{is_root, note_skip, require};
+pub use prerequisites::{is_root, missing_package, note_skip};
 pub use supervise::{HANG_TIMEOUT, Outcome, Running, Supervise, wait_until};

@@ -1,21 +1,20 @@
 //! The library beside other preloads, on unusual machines, and in programs that have no use for it.
 
-use std::path::Path;
 use std::process::Command;
 
 use shim_tests::{
-    CProgram, Confine, Namespace, Supervise, compile_with, is_root, on_kernel, require,
+    CProgram, Confine, Namespace, Supervise, compile_with, is_root, needs, on_kernel,
 };
 
 /// Each of these starts threads or children, installs handlers, or takes faults on purpose.
 #[track_caller]
-fn assert_unaffected(program: &Path, arguments: &[&str], expected: &str) {
+fn assert_unaffected(program: &str, arguments: &[&str], expected: &str) {
     let plain = Command::new(program).args(arguments).env_remove("MAKEFLAGS").finish();
     assert_eq!(plain.success(), expected);
     let namespace = Namespace::new();
     let preloaded = namespace.preload(program).args(arguments).env_remove("MAKEFLAGS").finish();
     assert_eq!((preloaded.success(), &preloaded.stderr), (plain.stdout, &plain.stderr));
-    assert!(!namespace.path().exists(), "{} opened a namespace", program.display());
+    assert!(!namespace.path().exists(), "{program} opened a namespace");
     let launched = namespace.run(program).args(arguments).env_remove("MAKEFLAGS").finish();
     assert_eq!((launched.success().as_str(), &launched.stderr), (expected, &plain.stderr));
 }
@@ -28,50 +27,54 @@ fn bash_is_unaffected() {
         yes | head -n 1; echo "${PIPESTATUS[0]}"
         cat <(echo substituted) <<<unused"#;
     let expected = "trapped\n137\ny\n141\nsubstituted\n";
-    assert_unaffected(&require("bash", "bash"), &["-c", script], expected);
+    assert_unaffected("bash", &["-c", script], expected);
 }
 
 #[test]
 fn make_is_unaffected() {
     let rules = "last: a b c; @echo $^\na b c:; @test $(shell echo $@) = $@";
     let arguments = ["-sj3", "--no-print-directory", "-f", "/dev/null", "--eval", rules, "last"];
-    assert_unaffected(&require("make", "make"), &arguments, "a b c\n");
+    assert_unaffected("make", &arguments, "a b c\n");
 }
 
 #[test]
 fn python_is_unaffected() {
+    needs!("python3");
     let script = "import concurrent.futures as c, faulthandler, signal, subprocess\n\
         faulthandler.enable()\n\
         signal.signal(signal.SIGUSR1, lambda *_: print('handled'))\n\
         signal.raise_signal(signal.SIGUSR1)\n\
         print(subprocess.check_output(['/bin/echo', '-n', 'child'], env={}, text=True))\n\
         with c.ProcessPoolExecutor(2) as pool: print(sum(pool.map(abs, range(-9, 0))))";
-    assert_unaffected(&require("python3", "python3"), &["-c", script], "handled\nchild\n45\n");
+    assert_unaffected("python3", &["-c", script], "handled\nchild\n45\n");
 }
 
 #[test]
 fn node_is_unaffected() {
+    needs!("node");
     let script = "const alive = setInterval(() => {}, 1000);
         process.on('SIGUSR2', () => { console.log('handled'); clearInterval(alive) });
         console.log(require('child_process').execSync('printf child').toString());
         new (require('worker_threads').Worker)('', { eval: true })
             .on('exit', () => process.kill(process.pid, 'SIGUSR2'))";
-    assert_unaffected(&require("node", "nodejs"), &["-e", script], "child\nhandled\n");
+    assert_unaffected("node", &["-e", script], "child\nhandled\n");
 }
 
 #[test]
 fn a_jvm_is_unaffected() {
+    needs!("javac");
     let source = shim_tests::project_path("shim-tests/programs/Faults.java");
     let arguments = ["-Xcheck:jni", source.to_str().unwrap()];
     let expected = "null 1000\noverflow\nchild 7\n";
-    assert_unaffected(&require("java", "default-jdk-headless"), &arguments, expected);
+    assert_unaffected("java", &arguments, expected);
 }
 
 #[test]
 fn python_reaches_the_namespace_through_ctypes() {
+    needs!("python3");
     let script = "import ctypes\nprint(ctypes.CDLL('libc.so.6').msgget(0x5eed, 0o1600))";
     let namespace = Namespace::new();
-    let mut python = namespace.preload(require("python3", "python3"));
+    let mut python = namespace.preload("python3");
     assert_eq!(python.args(["-c", script]).finish().success(), "0\n");
     assert!(namespace.preload("ipcs").arg("-q").finish().success().contains("0x00005eed"));
 }
@@ -99,13 +102,14 @@ fn a_hook_chains_to_another_preload_however_that_defines_its_symbols() {
 
 #[test]
 fn jemalloc_may_be_loaded_before_or_after() {
+    needs!("/usr/lib/*/libjemalloc.so.2");
     let cases = [
         ("shm-lifetime", "forking_is_safe_while_other_threads_are_inside_calls"),
         ("signals", "a_handler_may_use_the_object_whose_call_it_interrupted"),
         ("listings", "every_way_of_opening_gives_the_same_bytes"),
     ];
     for (order, (file, case)) in cases.iter().flat_map(|case| [(0, case), (1, case)]) {
-        // The loader complains on standard error if jemalloc is missing, which fails the case.
+        // Were jemalloc not loaded, the loader's complaint would fail the case.
         CProgram::new(file).assert_match_linux(&[case], |namespace, program| {
             let mut command = namespace.preload(program);
             command.env("LD_PRELOAD", &both_orders(namespace, "libjemalloc.so.2")[order]);
@@ -116,6 +120,7 @@ fn jemalloc_may_be_loaded_before_or_after() {
 
 #[test]
 fn fakeroot_may_be_loaded_before_or_after() {
+    needs!("fakeroot-sysv");
     const SCRIPT: &str = r#"
         touch file; chown 12:34 file; stat -c %u:%g file
         ipcs -q | grep -c ^0x; "$0" use_everything"#;
@@ -124,7 +129,7 @@ fn fakeroot_may_be_loaded_before_or_after() {
     for order in 0..2 {
         let (namespace, directory) = (Namespace::new(), shim_tests::public_directory());
         let preload = &both_orders(&namespace, "libfakeroot-sysv.so")[order];
-        let mut fakeroot = namespace.preload(require("fakeroot-sysv", "fakeroot"));
+        let mut fakeroot = namespace.preload("fakeroot-sysv");
         fakeroot.args(["env", &format!("LD_PRELOAD={preload}"), "sh", "-ec", SCRIPT]);
         let output = fakeroot.arg(workloads.path()).current_dir(&directory).finish().success();
         assert_eq!(output, format!("12:34\n2\n{checks}"));
@@ -166,6 +171,7 @@ const NEW_LIMITS: &str = "1111\n1\t2\t3\t4\n2222\n3333\n";
 
 #[test]
 fn a_write_never_reaches_the_hosts_setting() {
+    needs!("sysctl");
     let namespace = Namespace::new();
     let script = format!("{SET_LIMITS}; {SHOW_LIMITS}; LD_PRELOAD= {SHOW_LIMITS}");
     let output = namespace.preload("sh").args(["-ec", &script]).fresh_ipc_namespace().finish();
@@ -175,6 +181,7 @@ fn a_write_never_reaches_the_hosts_setting() {
 
 #[test]
 fn limits_are_set_without_root() {
+    needs!("sysctl");
     let namespace = Namespace::new();
     let drop_root =
         if is_root() { "setpriv --reuid 65534 --regid 65534 --clear-groups" } else { "" };

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use shim_tests::{CProgram, Namespace, Running, Supervise, require, wait_until};
+use shim_tests::{CProgram, Namespace, Running, Supervise, needs, wait_until};
 
 const KB: u64 = 1000;
 const MIB: u64 = 1 << 20;
@@ -77,7 +77,7 @@ fn a_killed_holders_memory_returns_by_the_next_shm_call() {
 /// The system calls of a whole process that repeats a workload, according to `strace -c`.
 fn system_calls(role: &str, rounds: u32) -> u32 {
     let namespace = Namespace::new();
-    let mut strace = namespace.preload(require("strace", "strace"));
+    let mut strace = namespace.preload("strace");
     strace.args(["-f", "-c", "-U", "calls,name"]).arg(CProgram::new("workloads").path());
     let outcome = strace.args([role, &rounds.to_string()]).finish();
     let checks: u32 = outcome.success().split(' ').next().unwrap().parse().unwrap();
@@ -88,11 +88,13 @@ fn system_calls(role: &str, rounds: u32) -> u32 {
 
 #[test]
 fn a_million_uncontended_sends_and_receives_make_no_system_call() {
+    needs!("strace");
     assert_eq!(system_calls("send_and_receive", 1_000_001), system_calls("send_and_receive", 1));
 }
 
 #[test]
 fn a_million_uncontended_undo_operations_make_no_system_call() {
+    needs!("strace");
     assert_eq!(system_calls("lock_and_unlock", 1_000_001), system_calls("lock_and_unlock", 1));
 }
 

@@ -1,10 +1,13 @@
 //! The other tests mean nothing unless these hold.
 
+use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::Duration;
 
-use shim_tests::{Confine, Namespace, SYSTEM_V_CALLS, Supervise, on_kernel};
+use shim_tests::{
+    Confine, Namespace, SYSTEM_V_CALLS, Supervise, on_kernel, project_path, public_directory,
+};
 
 #[test]
 fn the_filter_kills_on_each_system_v_call_and_on_no_other() {
@@ -37,4 +40,21 @@ fn each_kernel_command_gets_an_empty_ipc_namespace() {
 #[should_panic = "still running"]
 fn a_hang_fails_the_test() {
     Command::new("sleep").arg("1000").start().finish_within(Duration::from_millis(10));
+}
+
+#[test]
+fn only_missing_packages_are_installed_and_one_that_fails_holds_back_no_other() {
+    const STAND_INS: &str = r#"
+        stand_in() { printf '#!/bin/sh\n%s' "$2" >"$1"; chmod +x "$1"; }
+        stand_in sudo 'exec "$@"'
+        stand_in apt-get 'shift $(($# - 1)); echo $1 >>asked; [ $1 != absent ] && touch $1-1.0'
+        PATH=$PWD:$PATH "$0" install sh:present nonesuch:absent "$PWD/available-*:available""#;
+    let directory = public_directory();
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", STAND_INS]).arg(project_path("shim-tests/packages.sh"));
+    let outcome = shell.current_dir(&directory).finish();
+    assert_eq!(outcome.status.code(), Some(1), "{outcome}");
+    assert_eq!(outcome.stderr, "Could not install these Debian packages: absent\n");
+    let asked = fs::read_to_string(directory.path().join("asked")).unwrap();
+    assert_eq!(asked, "update\nabsent\navailable\n");
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use shim_tests::{Supervise, project_path, require};
+use shim_tests::{Supervise, needs, project_path};
 
 use crate::rig::{figure, report};
 
@@ -15,7 +15,7 @@ fn search(macros: &[&str], optimisation: &str) -> String {
     let directory = tempfile::tempdir().unwrap();
     let run = |command: &mut Command| command.current_dir(&directory).finish().success();
     let macros = macros.iter().map(|name| format!("-D{name}"));
-    run(Command::new(require("spin", "spin")).args(macros).arg("-a").arg(project_path(MODEL)));
+    run(Command::new("spin").args(macros).arg("-a").arg(project_path(MODEL)));
     // Partial-order reduction is unsound with `provided`, which is how the model kills.
     run(Command::new("cc").args([
         optimisation,
@@ -32,6 +32,7 @@ fn search(macros: &[&str], optimisation: &str) -> String {
 
 #[test]
 fn no_wake_up_is_lost_and_no_hand_off_is_lost_or_doubled() {
+    needs!("spin");
     for cast in [["WAKERS=2", "SLEEPERS=1"], ["WAKERS=1", "SLEEPERS=2"]] {
         let result = search(&cast, "-O1");
         assert!(result.contains("errors: 0"), "{result}");
@@ -42,6 +43,7 @@ fn no_wake_up_is_lost_and_no_hand_off_is_lost_or_doubled() {
 
 #[test]
 fn every_planted_fault_is_found() {
+    needs!("spin");
     let model = fs::read_to_string(project_path(MODEL)).unwrap();
     let conditions = model.lines().filter_map(|line| line.strip_prefix("#if")?.split(' ').nth(1));
     let faults: BTreeSet<_> = conditions.collect();

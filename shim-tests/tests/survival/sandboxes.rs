@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use seccompiler::SeccompAction;
-use shim_tests::{CProgram, Confine, Namespace, Supervise, require, skip_unless};
+use shim_tests::{CProgram, Confine, Namespace, Supervise, needs, skip_unless};
 
 use crate::rig::{PATIENCE, effort, report};
 
@@ -73,8 +73,9 @@ fn starts(mut command: Command) -> bool {
 
 #[test]
 fn under_qemu_user_everything_is_refused() {
+    needs!("qemu-x86_64");
     let qemu = |namespace: &Namespace, program: &Path| {
-        let mut command = namespace.preload(require("qemu-x86_64", "qemu-user"));
+        let mut command = namespace.preload("qemu-x86_64");
         let preload = format!("LD_PRELOAD={}", namespace.library().display());
         command.env_remove("LD_PRELOAD").args(["-E", &preload]).arg(program);
         command
@@ -89,15 +90,16 @@ fn under_qemu_user_everything_is_refused() {
 /// a segment's untouched pages too.
 #[test]
 fn under_gvisor_all_works_but_counting_resident_pages() {
+    needs!("runsc");
     let gvisor = |_: &Namespace, program: &Path| {
         let script =
             r#"LD_PRELOAD=$0 SYSVSHIM_NAMESPACE=/dev/shm/test "$@" && test -d /dev/shm/test"#;
-        let mut command = Command::new(require("runsc", "runsc"));
+        let mut command = Command::new("runsc");
         command.args(["--network=none", "--rootless", "do", "sh", "-c", script]);
         command.arg(shim_tests::library()).arg(program);
         command
     };
-    let mut probe = Command::new(require("runsc", "runsc"));
+    let mut probe = Command::new("runsc");
     probe.args(["--network=none", "--rootless", "do", "test", "-r"]).arg(shim_tests::library());
     skip_unless!(starts(probe), "runsc does not start, or cannot see the checkout");
     let except = [PID_REUSE, "an_8_gib_segment_takes_memory_only_where_touched"];

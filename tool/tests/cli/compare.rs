@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use shim_tests::{
-    Namespace, Supervise, compile_with, is_root, on_kernel, public_directory, require, skip_unless,
+    Namespace, Supervise, compile_with, is_root, needs, on_kernel, public_directory, skip_unless,
     sysvshim, tool,
 };
 
@@ -66,8 +66,9 @@ fn a_projected_distance_is_the_one_that_a_longer_run_measures() {
 
 #[test]
 fn a_terminal_is_shown_a_progress_bar_and_a_file_is_not() {
+    needs!("script");
     let on_terminal = format!(r#""$TOOL" {}"#, BRIEFLY.join(" "));
-    let mut script = on_kernel(require("script", "bsdutils"));
+    let mut script = on_kernel("script");
     script.args(["-qec", &on_terminal, "/dev/null"]).env("TOOL", tool()).env("TERM", "xterm");
     assert!(script.env_remove("NO_COLOR").stdin(Stdio::null()).finish().success().contains(" 0%"));
     assert_eq!(on_kernel(tool()).args(BRIEFLY).finish().stderr, "");

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::process::Command;
 
-use shim_tests::{Namespace, Supervise, public_directory, require, sysvshim};
+use shim_tests::{Namespace, Supervise, needs, public_directory, sysvshim};
 
 use crate::support::{about, assert_refused};
 
@@ -89,11 +89,11 @@ fn bash_completes_options_and_only_public_commands() {
 
 #[test]
 fn the_manual_page_covers_every_command_and_formats_cleanly() {
+    needs!("man");
     let directory = public_directory();
     let page = directory.path().join("sysvshim.1");
     fs::write(&page, sysvshim(&["man"]).finish().success()).unwrap();
-    let outcome =
-        Command::new(require("man", "man-db")).args(["--warnings", "-l"]).arg(page).finish();
+    let outcome = Command::new("man").args(["--warnings", "-l"]).arg(page).finish();
     assert_eq!(outcome.stderr, "");
     for topic in COMMANDS.map(|command| format!("\n   {command}\n")) {
         assert!(outcome.stdout.contains(&topic), "{outcome}");

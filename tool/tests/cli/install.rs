@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
-use shim_tests::{Confine, Supervise, on_kernel, project_path, public_directory, require};
+use shim_tests::{Confine, Supervise, needs, on_kernel, project_path, public_directory};
 
 const MESSAGES: &str = "20000";
 const BUILD_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -15,7 +15,7 @@ fn run_main_job(tool: &Path) -> PathBuf {
     let elsewhere = public_directory();
     let mut job = on_kernel(tool);
     job.forbid_kernel_ipc().current_dir(&elsewhere).args(["run", "--private", "--"]);
-    job.arg(require("stress-ng", "stress-ng"));
+    job.arg("stress-ng");
     let outcome =
         job.args(["--msg", "2", "--verify", "--metrics-brief", "--msg-ops", MESSAGES]).finish();
     let log = outcome.success() + &outcome.stderr;
@@ -40,6 +40,7 @@ fn files_under(directory: &Path) -> Vec<String> {
 
 #[test]
 fn make_install_gives_a_working_tool_and_uninstall_takes_it_all_away() {
+    needs!("stress-ng");
     let prefix = public_directory();
     let setting = format!("PREFIX={}", prefix.path().display());
     make(&["install", &setting]);
@@ -66,6 +67,7 @@ fn make_install_stages_everything_under_destdir() {
 
 #[test]
 fn the_debian_package_holds_a_working_tool() {
+    needs!("stress-ng", "dpkg-shlibdeps");
     make(&["deb"]);
     let architecture = Command::new("dpkg").arg("--print-architecture").finish().success();
     let name = format!("sysvshim_{}_{}.deb", env!("CARGO_PKG_VERSION"), architecture.trim());
@@ -78,6 +80,7 @@ fn the_debian_package_holds_a_working_tool() {
 
 #[test]
 fn cargo_install_from_git_gives_a_tool_that_carries_its_library() {
+    needs!("stress-ng", "git");
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cargo-install");
     // Under a new address each time, the builds would pile up in the target directory.
     let (repository, root) = (emptied(scratch.join("repository")), public_directory());
@@ -101,7 +104,7 @@ fn cargo_install_from_git_gives_a_tool_that_carries_its_library() {
 
 fn commit_working_tree(repository: &Path) {
     let git = |arguments: &[&str]| {
-        let mut git = Command::new(require("git", "git"));
+        let mut git = Command::new("git");
         git.current_dir(project_path("")).env("GIT_CONFIG_GLOBAL", "/dev/null");
         git.env("GIT_DIR", repository.join(".git")).args(arguments).finish().success();
     };

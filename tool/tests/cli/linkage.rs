@@ -5,13 +5,13 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use shim_tests::{Supervise, library, project_path, require, tool};
+use shim_tests::{Supervise, library, needs, project_path, tool};
 
 /// The newest glibc that the binaries may need. The README promises it.
 const GLIBC: [u32; 2] = [2, 35];
 
 fn exports(binary: &Path) -> BTreeSet<String> {
-    let mut nm = Command::new(require("nm", "binutils"));
+    let mut nm = Command::new("nm");
     nm.args(["--dynamic", "--defined-only", "--portability"]).arg(binary);
     let table = nm.finish().success();
     table.lines().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect()
@@ -25,6 +25,7 @@ fn listed() -> BTreeSet<String> {
 
 #[test]
 fn the_library_exports_exactly_the_listed_symbols() {
+    needs!("nm");
     let (exported, listed) = (exports(&library()), listed());
     let mismatched: Vec<_> = exported.symmetric_difference(&listed).collect();
     assert!(
@@ -35,14 +36,16 @@ fn the_library_exports_exactly_the_listed_symbols() {
 
 #[test]
 fn the_tool_interposes_nothing() {
+    needs!("nm");
     let interposed = &exports(&tool()) & &listed();
     assert!(interposed.is_empty(), "{interposed:?}");
 }
 
 #[test]
 fn neither_binary_needs_a_newer_glibc_than_promised() {
+    needs!("readelf");
     for binary in [library(), tool()] {
-        let mut readelf = Command::new(require("readelf", "binutils"));
+        let mut readelf = Command::new("readelf");
         let table = readelf.args(["--version-info", "--wide"]).arg(&binary).finish().success();
         // A weak need does not stop the loader.
         let needs = table.lines().filter(|line| line.contains("Flags: none"));

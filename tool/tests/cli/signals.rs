@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGSEGV, SIGTERM, SIGTSTP, SIGUSR1};
-use shim_tests::{Namespace, Running, Supervise, compile, require, sysvshim, tool, wait_until};
+use shim_tests::{Namespace, Running, Supervise, compile, needs, sysvshim, tool, wait_until};
 
 use crate::support::{first_line, kill, state};
 
@@ -81,7 +81,8 @@ fn stopping_and_continuing_just_the_program_does_not_strand_the_launcher() {
 
 #[test]
 fn an_interrupt_from_the_terminal_arrives_once() {
-    let mut script = Command::new(require("script", "bsdutils"));
+    needs!("script");
+    let mut script = Command::new("script");
     script.args(["-qec", r#"exec "$TOOL" run --private "$LISTENER""#, "/dev/null"]);
     script.env("SHELL", "/bin/sh").env("TOOL", tool()).env("LISTENER", compile(LISTENER));
     let mut terminal = script.stdin(Stdio::piped()).start();
