@@ -18,6 +18,7 @@ mod registry;
 mod root;
 pub mod sem;
 pub mod shm;
+pub mod store;
 pub mod sys;
 
 pub use registry::{Id, Key};

@@ -5,7 +5,7 @@
 
 use super::{Options, Result, cause, is_alone};
 use crate::namespace::location::Absence;
-use crate::namespace::{Caller, Found, Gate, Namespace, Parcel, View};
+use crate::namespace::{Caller, Gate, Namespace, Parcel, View, find};
 use crate::registry::{Audit, Object, Registry};
 use crate::root::root;
 use crate::{DAMAGED, Errno, LAYOUT, msg, sem, shm};
@@ -16,10 +16,10 @@ use std::path::Path;
 /// The invariants that do not hold.
 pub fn check(directory: &Path, options: &Options) -> Result<Vec<String>> {
     options.with(directory, |request| {
-        let found = Found::find(request, LAYOUT, Absence::Refuse)?;
+        let found = find(request, LAYOUT, Absence::Refuse)?;
         let mut audit = Audit::default();
         if is_alone(&found)? {
-            let copy = found.map(request, LAYOUT, MapFlags::PRIVATE)?;
+            let copy = Namespace::map(&found, request, LAYOUT, MapFlags::PRIVATE)?;
             let view = View::new(&copy);
             audit.part(|| "a dead thread's journal".into(), |_| view.bury_all_threads());
             audit_all(&view, &mut audit);

@@ -9,8 +9,9 @@ pub use snapshot::{
 };
 
 use crate::namespace::location::{Absence, Request, Store, as_ticket};
-use crate::namespace::{Caller, Cause, Found, Gate, Namespace};
+use crate::namespace::{Caller, Cause, Gate, Namespace, find};
 use crate::proc::{self, Setting};
+use crate::store::Found;
 use crate::sys::file::Hold;
 use crate::sys::text::{self, Escaped};
 use crate::sys::time::{self, MILLISECOND};
@@ -135,7 +136,7 @@ pub fn prepare(directory: &Path, options: &Options, settings: &[(&str, &str)]) -
                 result => result.map_err(cause)?,
             };
         }
-        Ok(Ok(String::from_utf8_lossy(namespace.ticket()).into_owned()))
+        Ok(Ok(String::from_utf8_lossy(namespace.files.ticket()).into_owned()))
     })?
 }
 
@@ -149,8 +150,7 @@ fn setting_named(name: &str) -> Result<Setting> {
 
 /// Whether a live process has the namespace open.
 pub fn in_use(directory: &Path, options: &Options) -> Result<bool> {
-    options
-        .with(directory, |request| Ok(!is_alone(&Found::find(request, LAYOUT, Absence::Refuse)?)?))
+    options.with(directory, |request| Ok(!is_alone(&find(request, LAYOUT, Absence::Refuse)?)?))
 }
 
 /// Takes the exclusive lock unless the namespace is in use. A user's shared lock must not be
@@ -174,7 +174,7 @@ pub fn remove(directory: &Path, options: &Options, force: bool) -> Result<()> {
         }
         store.exclusively(|| {
             // A namespace whose state file cannot be opened cannot gain users either.
-            let found = Found::find(request, LAYOUT, Absence::Refuse).ok();
+            let found = find(request, LAYOUT, Absence::Refuse).ok();
             if !force && !found.as_ref().map_or(Ok(true), is_alone)? {
                 return Err(Cause::InUse);
             }

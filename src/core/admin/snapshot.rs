@@ -5,7 +5,7 @@
 
 use super::{Options, Result, cause};
 use crate::namespace::location::Absence;
-use crate::namespace::{FORMAT, Found, GRANULE, RawLock, Sleepers, View, Waiting};
+use crate::namespace::{FORMAT, GRANULE, Namespace, RawLock, Sleepers, View, Waiting, find};
 use crate::registry::{self, Id, Identity, Registry};
 use crate::root::root;
 use crate::sys::abi::SHM_DEST;
@@ -99,8 +99,8 @@ pub struct HeldLock {
 
 pub fn snapshot(directory: &Path, options: &Options) -> Result<Snapshot> {
     options.with(directory, |request| {
-        let found = Found::find(request, LAYOUT, Absence::Refuse)?;
-        let namespace = found.map(request, LAYOUT, MapFlags::SHARED)?;
+        let found = find(request, LAYOUT, Absence::Refuse)?;
+        let namespace = Namespace::map(&found, request, LAYOUT, MapFlags::SHARED)?;
         let view = &View::new(&namespace);
         let (root, attachments) = (root(view), attachments(view));
         let length = view.header().heap.peek().end() as u64 * GRANULE as u64;

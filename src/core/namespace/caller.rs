@@ -33,7 +33,7 @@ impl<'n> Caller<'n> {
     /// Gives the calling thread a slot until the result is dropped.
     pub fn join(namespace: &'n Namespace, gate: &'n Gate) -> Result<Self> {
         if !life::is_watched() {
-            return Err(namespace.report(Cause::NoRobustFutex));
+            return Err(namespace.files.report(Cause::NoRobustFutex));
         }
         let view = View::new(namespace);
         let thread = view.header().threads.claim(&view, gate)?;

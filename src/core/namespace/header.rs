@@ -68,7 +68,7 @@ impl Label {
         if self.magic.get() != MAGIC {
             Err(Cause::Foreign)
         } else if self.format.get() > FORMAT {
-            Err(Cause::NewerFormat(self.format.get()))
+            Err(Cause::NewerFormat { found: self.format.get(), known: FORMAT })
         } else if self.checksum.get() != self.sum() {
             Err(Cause::Damaged("its header has been overwritten"))
         } else if self.layout.get() != layout {

@@ -4,14 +4,12 @@
 //! System V. Start with `journal`, which explains how every change survives a kill.
 
 mod caller;
-mod cause;
 mod field;
 mod gate;
 mod header;
 mod heap;
 mod journal;
 mod list;
-pub mod location;
 mod lock;
 mod open;
 mod owner;
@@ -23,8 +21,8 @@ mod thread;
 mod view;
 mod wait;
 
+pub use crate::store::{Cause, location};
 pub use caller::Caller;
-pub use cause::Cause;
 pub(crate) use field::{
     Change, Field, GRANULE, Link, Offset, Shared, Word, cast, digest, shared, word,
 };
@@ -32,8 +30,8 @@ pub use gate::{Gate, Phase};
 pub(crate) use header::FORMAT;
 pub(crate) use heap::TAG;
 pub(crate) use lock::{Guard, Lock, RawLock};
-pub(crate) use open::Found;
 pub use open::Namespace;
+pub(crate) use open::find;
 pub(crate) use owner::Owner;
 pub(crate) use pace::Linger;
 pub(crate) use paged::Paged;

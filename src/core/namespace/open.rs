@@ -3,15 +3,14 @@
 //! Every user holds a shared lock on the state file through its mapping, which costs no descriptor
 //! and ends with the process. Whoever gets the exclusive lock therefore knows that it is alone.
 
-use super::cause::failed_to;
 use super::header::{FIXED_SIZE, Label};
-use super::location::{Absence, Request, STATE, Store};
 use super::view::Windows;
-use super::{Cause, GRANULE, View, digest};
+use super::{GRANULE, View, digest};
 use crate::Errno;
+use crate::store::location::{Absence, Request, STATE};
+use crate::store::{Cause, Files, Found, failed_to};
 use crate::sys::file::{self, File, Hold};
 use crate::sys::process;
-use crate::sys::text::{Path, Text};
 use crate::sys::time::{self, MILLISECOND};
 use rustix::fs::{self, FileType, OFlags, Stat};
 use rustix::mm::MapFlags;
@@ -20,72 +19,31 @@ type Result<T> = core::result::Result<T, Cause>;
 
 pub struct Namespace {
     pub(super) windows: Windows,
-    /// The ticket's directory, which holds the files.
-    files: Path,
-    /// How much of `files` is the namespace's own directory.
-    directory_length: usize,
+    pub files: Files,
     identity: u64,
-}
-
-/// A namespace's state file, found and opened but not yet looked into.
-pub struct Found {
-    pub state: File,
-    files: Path,
-    directory_length: usize,
 }
 
 fn identity(status: &Stat) -> u64 {
     digest(&[status.st_dev, status.st_ino])
 }
 
-impl Found {
-    fn at(directory: &Path, ticket: &[u8]) -> crate::Result<Self> {
-        let files = Store::path_in(directory).join(ticket);
-        let state = file::open(files.join(STATE).as_c_str(), OFlags::RDWR)?;
-        Ok(Self { state, files, directory_length: directory.len() })
-    }
+/// Finds the namespace. One that it creates is stamped with `layout`.
+pub fn find(request: &Request, layout: u64, absence: Absence) -> Result<Found> {
+    Found::find(request, absence, |state| {
+        write_empty(state, layout, request.extended == Some(true))
+    })
+}
 
-    /// Finds the namespace. One that it creates is stamped with `layout`.
-    pub fn find(request: &Request, layout: u64, absence: Absence) -> Result<Self> {
-        let directory = request.directory(absence)?;
-        if let Some(Ok(found)) = request.ticket.as_ref().map(|ticket| Self::at(&directory, ticket))
-        {
-            return Ok(found);
-        }
-        let store = Store::enter(&directory, request, absence)?;
-        let look = || match store.ticket()?.map(|ticket| Self::at(&directory, &ticket)) {
-            None | Some(Err(Errno::NOENT)) => Ok(None),
-            Some(Err(Errno::LOOP | Errno::ISDIR)) => Err(Cause::Foreign),
-            Some(found) => found.map(Some).map_err(failed_to("open its state file")),
-        };
-        let create = || {
-            if let Some(found) = look()? {
-                return Ok(found);
-            }
-            if let Some(ticket) = store.ticket()? {
-                // If a cleaner took all the files, nothing is lost by starting again.
-                let emptied = fs::rmdir(store.path.join(&ticket).as_c_str());
-                emptied.or(Err(Cause::Damaged("its state file is missing")))?;
-            }
-            store.create(|files| write_empty(files, layout, request.extended == Some(true)))?;
-            look()?.ok_or(Cause::Busy)
-        };
-        match look()? {
-            Some(found) => Ok(found),
-            None if absence == Absence::Create => store.exclusively(create),
-            None if store.ticket()?.is_some() => Err(Cause::Damaged("its state file is missing")),
-            None => Err(Cause::Missing),
-        }
-    }
-
-    pub fn try_lock(&self, kind: Hold) -> Result<bool> {
-        file::try_lock(&self.state, kind).map_err(failed_to("lock its state file"))
-    }
-
+impl Namespace {
     /// Maps the file and checks its header.
-    pub fn map(&self, request: &Request, layout: u64, sharing: MapFlags) -> Result<Namespace> {
+    pub fn map(
+        found: &Found,
+        request: &Request,
+        layout: u64,
+        sharing: MapFlags,
+    ) -> Result<Namespace> {
         const TRUNCATED: Cause = Cause::Damaged("its state file is truncated");
-        let status = || fs::fstat(&self.state).map_err(failed_to("look at its state file"));
+        let status = || fs::fstat(&found.state).map_err(failed_to("look at its state file"));
         let first = status()?;
         let size = first.st_size as usize;
         if FileType::from_raw_mode(first.st_mode) != FileType::RegularFile {
@@ -94,7 +52,7 @@ impl Found {
         if size < size_of::<Label>() {
             return Err(TRUNCATED);
         }
-        let map = |size| Windows::map(&self.state, size, sharing);
+        let map = |size| Windows::map(&found.state, size, sharing);
         let windows = match map(size.max(FIXED_SIZE)) {
             // A shared mapping can grow later. A private one cannot, as an alias would be shared.
             Err(_) if sharing == MapFlags::SHARED => map(FIXED_SIZE),
@@ -102,8 +60,7 @@ impl Found {
         };
         let namespace = Namespace {
             windows: windows.map_err(failed_to("map it"))?,
-            files: self.files.clone(),
-            directory_length: self.directory_length,
+            files: found.files.clone(),
             identity: identity(&first),
         };
         let header = View::new(&namespace).header();
@@ -117,14 +74,12 @@ impl Found {
     }
 }
 
-fn write_empty(files: &Path, layout: u64, is_extended: bool) -> crate::Result<()> {
-    let state = file::create(files.join(STATE).as_c_str(), OFlags::RDWR)?;
-    file::resize(&state, FIXED_SIZE as u64)?;
+fn write_empty(state: &File, layout: u64, is_extended: bool) -> crate::Result<()> {
+    file::resize(state, FIXED_SIZE as u64)?;
     let namespace = Namespace {
-        windows: Windows::map(&state, FIXED_SIZE, MapFlags::SHARED)?,
-        files: files.clone(),
-        directory_length: files.len(),
-        identity: identity(&fs::fstat(&state)?),
+        windows: Windows::map(state, FIXED_SIZE, MapFlags::SHARED)?,
+        files: Files::default(),
+        identity: identity(&fs::fstat(state)?),
     };
     let view = View::new(&namespace);
     view.back(0..FIXED_SIZE).or(Err(Errno::NOSPC))?;
@@ -139,8 +94,8 @@ impl Namespace {
     /// Opens the namespace for use. Fails with [`Cause::Busy`] after a short wait for others.
     pub fn open(request: &Request, layout: u64, absence: Absence) -> Result<Self> {
         let attempt = || {
-            let found = Found::find(request, layout, absence)?;
-            let namespace = found.map(request, layout, MapFlags::SHARED)?;
+            let found = find(request, layout, absence)?;
+            let namespace = Self::map(&found, request, layout, MapFlags::SHARED)?;
             namespace.enter(&found).map(|()| namespace)
         };
         // Newcomers from one new PID namespace look like strangers to each other for a moment.
@@ -194,51 +149,21 @@ impl Namespace {
     pub fn admit_child(&self) -> crate::Result<()> {
         let (theirs, ours) = (View::new(self).header().world.pid_space.get(), process::pid_space());
         if theirs != 0 && ours != 0 && theirs != ours && process::pid_space_is_real() {
-            return Err(self.report(Cause::OtherPidNamespace));
+            return Err(self.files.report(Cause::OtherPidNamespace));
         }
         Ok(())
     }
 
-    pub fn directory(&self) -> &[u8] {
-        &self.files[..self.directory_length]
-    }
-
-    pub fn ticket(&self) -> &[u8] {
-        self.files.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
-    }
-
-    pub fn files(&self) -> &Path {
-        &self.files
-    }
-
-    /// The path of the file `KIND.NUMBER`.
-    pub fn file(&self, kind: &str, number: u64) -> Path {
-        let mut name = Text::<48>::of(kind.as_bytes());
-        self.files.join(name.push(b".").push(itoa::Buffer::new().format(number).as_bytes()))
-    }
-
-    pub fn report(&self, cause: Cause) -> Errno {
-        cause.report(self.directory())
-    }
-
-    /// Reports a failure to open or create one of the namespace's files, and returns its errno.
-    pub fn report_file(&self, errno: Errno) -> Errno {
-        match errno {
-            Errno::NOSPC | Errno::DQUOT => Errno::NOSPC,
-            Errno::NOENT => self.report(Cause::Deleted),
-            _ => self.report(Cause::System("open one of its files", errno)),
-        }
-    }
-
     pub(super) fn reopen(&self) -> crate::Result<File> {
-        let state = file::open(self.files.join(STATE).as_c_str(), OFlags::RDWR).and_then(|state| {
-            if identity(&fs::fstat(&state)?) == self.identity {
-                Ok(state)
-            } else {
-                Err(Errno::NOENT)
-            }
-        });
-        state.map_err(|errno| self.report_file(errno)).or(Err(Errno::NOMEM))
+        let state =
+            file::open(self.files.path().join(STATE).as_c_str(), OFlags::RDWR).and_then(|state| {
+                if identity(&fs::fstat(&state)?) == self.identity {
+                    Ok(state)
+                } else {
+                    Err(Errno::NOENT)
+                }
+            });
+        state.map_err(|errno| self.files.report_file(errno)).or(Err(Errno::NOMEM))
     }
 
     /// Makes the state file at least `size` bytes long.

@@ -110,8 +110,8 @@ impl Caller<'_> {
 
     #[cold]
     fn record_birth(&self) -> Result<()> {
-        let birth =
-            Birth::own().ok_or_else(|| self.namespace.report(Cause::CannotFollowProcesses))?;
+        let birth = Birth::own()
+            .ok_or_else(|| self.namespace.files.report(Cause::CannotFollowProcesses))?;
         self.thread.process.inode.put(birth.inode);
         self.thread.process.tick.put(birth.tick);
         Ok(())

@@ -89,7 +89,7 @@ pub fn draft_behind(view: &View, file: impl AsFd) -> Option<Setting> {
 /// Opens a setting for writing. If `readable`, the file starts with the present value.
 pub fn open_draft(caller: &Caller, setting: Setting, readable: bool) -> Result<File> {
     let drafts = root(caller).settings.lock(caller)?;
-    let path = caller.namespace.file("draft", setting as u64);
+    let path = caller.namespace.files.file("draft", setting as u64);
     let flags = if readable { OFlags::RDWR } else { OFlags::WRONLY };
     let file =
         file::open(path.as_c_str(), flags).or_else(|_| file::create(path.as_c_str(), flags))?;
@@ -128,7 +128,7 @@ fn apply_all(caller: &Caller) -> Result<()> {
     drafts.open.put(drafts.open.get() & !CHANGING);
     for (setting, draft) in drafts.open_ones() {
         let is_finished = match file::open(
-            caller.namespace.file("draft", setting as u64).as_c_str(),
+            caller.namespace.files.file("draft", setting as u64).as_c_str(),
             OFlags::RDONLY,
         ) {
             Ok(file) => apply(caller, setting, draft, &file)?,

@@ -80,7 +80,7 @@ fn check_huge(caller: &Caller, flags: i32) -> Result<()> {
 fn measure_room(caller: &Caller) -> u64 {
     let system = rustix::system::sysinfo();
     let memory = (system.totalram + system.totalswap) * u64::from(system.mem_unit);
-    match rustix::fs::statfs(caller.namespace.files().as_c_str()) {
+    match rustix::fs::statfs(caller.namespace.files.path().as_c_str()) {
         Ok(store) if store.f_blocks != 0 => {
             memory.min(store.f_bavail.saturating_mul(store.f_bsize as u64))
         }

@@ -67,7 +67,7 @@ pub(crate) fn audit(view: &View, audit: &mut Audit) -> Result<()> {
         Ok(())
     })?;
     audit.expect(counts.is_empty(), || "an attachment names no segment".into());
-    let directory = view.namespace.files();
+    let directory = view.namespace.files.path();
     file::each_name(file::open(directory.as_c_str(), OFlags::RDONLY).or(Err(DAMAGED))?, |name| {
         let is_ours =
             [&b"segment."[..], b"token."].iter().any(|kind| name.to_bytes().starts_with(kind));

@@ -33,7 +33,7 @@ shared! {
 
 impl Segment {
     pub fn path(&self, view: &View) -> Path {
-        view.namespace.file("segment", self.serial.get())
+        view.namespace.files.file("segment", self.serial.get())
     }
 
     pub fn file_length(&self) -> u64 {
@@ -42,7 +42,7 @@ impl Segment {
 
     /// Opens its file, which is first made if there is none. That commits.
     pub fn open(&self, caller: &Caller, mode: OFlags) -> Result<File> {
-        let (path, report) = (self.path(caller), |errno| caller.namespace.report_file(errno));
+        let (path, report) = (self.path(caller), |errno| caller.namespace.files.report_file(errno));
         if !self.has_file.get() {
             let create = || file::create(path.as_c_str(), OFlags::RDWR);
             let file = match create() {

@@ -60,7 +60,7 @@ impl Space {
     }
 
     pub fn token_file(&self, view: &View) -> Path {
-        view.namespace.file("token", view.link(self).map_or(0, Offset::granules).into())
+        view.namespace.files.file("token", view.link(self).map_or(0, Offset::granules).into())
     }
 
     pub fn take_token(&self, view: &View) -> Result<File> {
@@ -68,7 +68,7 @@ impl Space {
             file::create(self.token_file(view).as_c_str(), OFlags::RDONLY).and_then(|token| {
                 file::try_lock(&token, Hold::Exclusive)?.then_some(token).ok_or(Errno::AGAIN)
             });
-        token.map_err(|errno| view.namespace.report_file(errno))
+        token.map_err(|errno| view.namespace.files.report_file(errno))
     }
 
     /// Only a token that is free, or has no file, says no.

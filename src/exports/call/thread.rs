@@ -117,7 +117,7 @@ impl Local {
             result = self.attempt(&mut body);
         }
         let result = result.map_err(|errno| match (errno, process::open_namespace()) {
-            (DAMAGED, Some(namespace)) => namespace.report(Cause::INCONSISTENT),
+            (DAMAGED, Some(namespace)) => namespace.files.report(Cause::INCONSISTENT),
             (NO_ADDRESS_SPACE, _) => Errno::NOMEM,
             _ => errno,
         });

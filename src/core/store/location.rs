@@ -11,8 +11,7 @@
 //! keeps or inherits it when it drops to another uid. A namespace made again gets a new ticket, so
 //! the users of a deleted one never touch its successor's files.
 
-use super::Cause;
-use super::cause::failed_to;
+use super::{Cause, failed_to};
 use crate::Errno;
 use crate::sys::file::{self, File, Hold};
 use crate::sys::process::{is_in_user_namespace, outer_uid};

@@ -1,6 +1,5 @@
 //! Why a namespace cannot be used, in words that include the remedy.
 
-use super::header::FORMAT;
 use crate::Errno;
 use crate::sys::text::{Escaped, warn};
 use core::fmt;
@@ -15,7 +14,10 @@ pub enum Cause {
     Untrusted(&'static str),
     Foreign,
     Damaged(&'static str),
-    NewerFormat(u32),
+    NewerFormat {
+        found: u32,
+        known: u32,
+    },
     OtherLayout,
     OtherMode {
         is_extended: bool,
@@ -44,7 +46,7 @@ impl Cause {
     pub fn errno(self) -> Errno {
         match self {
             Self::BadName | Self::BadVariable(..) | Self::OtherMode { .. } => Errno::INVAL,
-            Self::Foreign | Self::Damaged(_) | Self::NewerFormat(_) | Self::OtherLayout => {
+            Self::Foreign | Self::Damaged(_) | Self::NewerFormat { .. } | Self::OtherLayout => {
                 Errno::IO
             }
             Self::NoRobustFutex => Errno::NOSYS,
@@ -88,9 +90,9 @@ impl fmt::Display for Cause {
             ),
             Self::Foreign => write!(f, "its state file is foreign or overwritten; {START_OVER}"),
             Self::Damaged(how) => write!(f, "it is damaged: {how}; {START_OVER}"),
-            Self::NewerFormat(format) => write!(
+            Self::NewerFormat { found, known } => write!(
                 f,
-                "it has the newer format {format}, and this release reads up to {FORMAT}; upgrade \
+                "it has the newer format {found}, and this release reads up to {known}; upgrade \
                  sysvshim, or choose another namespace"
             ),
             Self::OtherLayout => write!(
