@@ -31,11 +31,11 @@ pub fn root<'n>(view: &View<'n>) -> &'n Root {
 #[cold]
 pub fn reclaim(caller: &Caller) {
     let _ = caller.briefly(|| {
-        let _ = shm::settle(caller);
+        let _ = shm::reap_dead(caller);
         msg::release_idle_rings(caller)?;
         for thread in caller.threads() {
             let thread = thread?;
-            thread.if_vacant(caller, || thread.seat.clear(caller))?;
+            thread.if_vacant(caller, || thread.wait.clear(caller))?;
         }
         caller.trim_heap()
     });

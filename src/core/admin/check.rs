@@ -71,7 +71,7 @@ fn threads(view: &View, audit: &mut Audit) -> crate::Result<()> {
     for thread in view.threads() {
         let thread = thread?;
         audit.owns_array(&thread.journal.spill, 1);
-        if let Some(parcel) = thread.seat.parcel() {
+        if let Some(parcel) = thread.wait.parcel() {
             audit.owns(
                 parcel.granules(),
                 size_of::<Parcel>() + view.get(parcel)?.bytes(view)?.len(),

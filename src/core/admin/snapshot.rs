@@ -147,7 +147,7 @@ fn sleepers(view: &View, list: &Sleepers, wish: impl Fn(&Waiting) -> Option<Wish
 
 fn queue(view: &View, queue: &msg::Queue, object: Object) -> Queue {
     let mut waiting = sleepers(view, &queue.tail.peek().receivers, |receiver| {
-        msg::Wish::from_words(receiver.words)
+        msg::ReceiveRequest::from_words(receiver.words)
             .ok()
             .map(|wish| Wish::Receive { kind: wish.kind, except: wish.except })
     });

@@ -1,7 +1,7 @@
 //! `msgget` and `msgctl`.
 
 use super::queue::Queue;
-use crate::namespace::{Caller, Verdict};
+use crate::namespace::{Caller, Outcome};
 use crate::registry::{Access, Id, Key, Limit, Lookup, Totals};
 use crate::root::root;
 use crate::sys::abi::{MSG_STAT_ANY, MsgInfo, MsqidDs};
@@ -45,18 +45,18 @@ fn stat(caller: &Caller, lookup: Lookup, buffer: User) -> Result<i32> {
 
 impl Queue {
     pub fn status(&self, caller: &Caller, id: Id, access: Access) -> Result<MsqidDs> {
-        let whole = self.lock(caller, id, access)?;
+        let locked = self.lock(caller, id, access)?;
         let contents = self.contents();
         Ok(MsqidDs {
             perm: self.common.identity.describe(caller),
-            stime: whole.tail.stamp.time.get(),
-            rtime: whole.head.stamp.time.get(),
+            stime: locked.tail.stamp.time.get(),
+            rtime: locked.head.stamp.time.get(),
             ctime: self.common.identity.changed.get(),
             cbytes: contents.bytes.into(),
             qnum: contents.messages.into(),
             qbytes: self.common.limit.get(),
-            lspid: whole.tail.stamp.pid.get(),
-            lrpid: whole.head.stamp.pid.get(),
+            lspid: locked.tail.stamp.pid.get(),
+            lrpid: locked.head.stamp.pid.get(),
             ..MsqidDs::default()
         })
     }
@@ -86,7 +86,7 @@ fn info(caller: &Caller, with_usage: bool, buffer: User) -> Result<i32> {
 
 fn set(caller: &Caller, id: Id, new: &MsqidDs) -> Result<()> {
     let queue = root(caller).queues.find(caller, id)?;
-    let (whole, identity) = (queue.lock(caller, id, Access::NONE)?, &queue.common.identity);
+    let (locked, identity) = (queue.lock(caller, id, Access::NONE)?, &queue.common.identity);
     identity.check_control(caller)?;
     // Linux checks the low half of the new limit, and stores it sign-extended.
     let limit = i64::from(new.qbytes as i32);
@@ -101,9 +101,9 @@ fn set(caller: &Caller, id: Id, new: &MsqidDs) -> Result<()> {
     // Sleepers check their permission again. If we die first, they do so at their next poll.
     let after = identity.describe(caller);
     if (before.uid, before.gid, before.mode) != (after.uid, after.gid, after.mode) {
-        whole.tail.receivers.wake_all(caller, Verdict::Retry)?;
+        locked.tail.receivers.wake_all(caller, Outcome::Retry)?;
     }
-    queue.wake_senders(caller, &whole.head)
+    queue.wake_senders(caller, &locked.head)
 }
 
 fn remove(caller: &Caller, id: Id) -> Result<()> {

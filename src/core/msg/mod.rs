@@ -19,7 +19,7 @@ mod send;
 pub use control::{control, get};
 pub(crate) use queue::Queue;
 pub use receive::receive;
-pub(crate) use select::Wish;
+pub(crate) use select::ReceiveRequest;
 pub use send::send;
 
 use crate::Result;
@@ -55,11 +55,12 @@ pub(crate) fn audit(view: &View, audit: &mut Audit) -> Result<()> {
         if queue.common.identity.id.get().is_none() {
             return Ok(());
         }
-        let wishes = tail.receivers.peek(view).map(|receiver| Wish::from_words(receiver?.words));
-        let (wishes, mut held) = (wishes.collect::<Result<Vec<_>>>()?, Tally::default());
+        let requests =
+            tail.receivers.peek(view).map(|receiver| ReceiveRequest::from_words(receiver?.words));
+        let (requests, mut held) = (requests.collect::<Result<Vec<_>>>()?, Tally::default());
         for message in ring.messages(head.start.get(), queue.end.get()) {
             let message = message?;
-            let is_wanted = wishes.iter().any(|wish| wish.selector().accepts(message.kind));
+            let is_wanted = requests.iter().any(|request| request.selector().accepts(message.kind));
             audit.expect(message.kind > 0, || {
                 format!("{} has a message of type {}", name(), message.kind)
             });

@@ -3,7 +3,7 @@
 use super::by_type::TypeIndex;
 use super::ring::{Position, Ring, footprint};
 use crate::namespace::{
-    Caller, Field, Guard, Link, Lock, Offset, Sleepers, Step, Verdict, View, shared, word,
+    Caller, Field, Guard, Link, Lock, Offset, Outcome, Sleepers, Step, View, shared, word,
 };
 use crate::registry::{Access, Id, Identity, Kind, Object};
 use crate::sys::user::copy_bytes;
@@ -123,7 +123,7 @@ shared! {
 }
 
 /// A queue with both locks held.
-pub struct Whole<'a> {
+pub struct LockedQueue<'a> {
     pub queue: &'a Queue,
     pub head: Guard<'a, Head>,
     pub tail: Guard<'a, Tail>,
@@ -150,9 +150,14 @@ impl Queue {
         Ok(guard)
     }
 
-    pub fn lock<'a>(&'a self, caller: &'a Caller<'a>, id: Id, access: Access) -> Result<Whole<'a>> {
+    pub fn lock<'a>(
+        &'a self,
+        caller: &'a Caller<'a>,
+        id: Id,
+        access: Access,
+    ) -> Result<LockedQueue<'a>> {
         let tail = self.enter(caller, &self.tail, id, access)?;
-        Ok(Whole { queue: self, head: self.head.lock(caller)?, tail })
+        Ok(LockedQueue { queue: self, head: self.head.lock(caller)?, tail })
     }
 
     /// What the queue holds. Exact under both locks.
@@ -169,7 +174,7 @@ impl Queue {
         head.senders
             .visit(caller, |sender| {
                 let size = sender.words.first().map_or(0, Field::get) as usize;
-                if contents.has_room(size, limit) && sender.serve(caller, Verdict::Retry) {
+                if contents.has_room(size, limit) && sender.serve(caller, Outcome::Retry) {
                     contents = contents.with(size);
                 }
                 Ok(if contents.has_room(0, limit) { Step::Continue } else { Step::Stop })
@@ -213,7 +218,7 @@ impl Queue {
     }
 }
 
-impl Whole<'_> {
+impl LockedQueue<'_> {
     /// Copies the messages into a new ring that has room for one more of `size` bytes. Commits.
     pub fn rebuild_ring(&self, caller: &Caller, size: usize) -> Result<()> {
         let old = self.queue.ring(caller)?;
@@ -259,7 +264,7 @@ impl Object for Queue {
 
     fn dismantle(&self, caller: &Caller) -> Result<()> {
         let lists = [&self.tail.peek().receivers, &self.head.peek().senders];
-        lists.iter().try_for_each(|list| list.wake_all(caller, Verdict::Failed(Errno::IDRM)))?;
+        lists.iter().try_for_each(|list| list.wake_all(caller, Outcome::Failed(Errno::IDRM)))?;
         lists.iter().try_for_each(|list| list.dismantle(caller))?;
         self.replace_ring(caller, None, 0, 0)
     }

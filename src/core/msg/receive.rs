@@ -2,8 +2,8 @@
 
 use super::queue::{Head, Queue};
 use super::ring::{Message, Position, Ring};
-use super::select::Wish;
-use crate::namespace::{Caller, Linger, Patience, Verdict};
+use super::select::ReceiveRequest;
+use crate::namespace::{Caller, Linger, Outcome, WaitLimit};
 use crate::registry::{Access, Id, Limit, Totals};
 use crate::root::root;
 use crate::sys::time::timestamp;
@@ -49,24 +49,24 @@ pub fn receive(
     }
     let incoming = Incoming { buffer, room };
     let longest = if flags & libc::MSG_NOERROR == 0 { room } else { usize::MAX };
-    let wish = Wish { kind, except: flags & libc::MSG_EXCEPT != 0, longest };
+    let request = ReceiveRequest { kind, except: flags & libc::MSG_EXCEPT != 0, longest };
     let may_wait = flags & libc::IPC_NOWAIT == 0;
     if flags & libc::MSG_COPY != 0 {
-        return if may_wait || wish.except {
+        return if may_wait || request.except {
             Err(Errno::INVAL)
         } else {
-            copy(caller, id, incoming, wish)
+            copy(caller, id, incoming, request)
         };
     }
     if may_wait {
-        caller.be_patient(Patience::Cancellable);
+        caller.limit_waits(WaitLimit::Cancellable);
     }
     caller.pace.sending.interrupt();
     let queue = root(caller).queues.find(caller, id)?;
-    match queue.try_receive(caller, id, incoming, wish)? {
+    match queue.try_receive(caller, id, incoming, request)? {
         Attempt::Received(size) => Ok(size),
         Attempt::Nothing(end) if may_wait => {
-            queue.receive_when_sent(caller, id, incoming, wish, end)
+            queue.receive_when_sent(caller, id, incoming, request, end)
         }
         Attempt::Nothing(_) => Err(Errno::NOMSG),
     }
@@ -75,16 +75,16 @@ pub fn receive(
 /// `MSG_COPY`, where the type is a position in the queue.
 #[cold]
 #[inline(never)]
-fn copy(caller: &Caller, id: Id, incoming: Incoming, wish: Wish) -> Result<usize> {
+fn copy(caller: &Caller, id: Id, incoming: Incoming, request: ReceiveRequest) -> Result<usize> {
     let room = incoming.room.min(root(caller).limits.get(Limit::MsgMax) as usize);
     incoming.buffer.probe(room)?;
     let queue = root(caller).queues.find(caller, id)?;
     let head = queue.enter(caller, &queue.head, id, Access::READ)?;
     let mut messages = queue.ring(caller)?.messages(head.start.get(), queue.end.get());
     let message =
-        messages.nth(wish.kind.try_into().or(Err(Errno::NOMSG))?).ok_or(Errno::NOMSG)??;
+        messages.nth(request.kind.try_into().or(Err(Errno::NOMSG))?).ok_or(Errno::NOMSG)??;
     match message.text.len() {
-        size if size > wish.longest => Err(Errno::TOOBIG),
+        size if size > request.longest => Err(Errno::TOOBIG),
         size if size > room => Err(Errno::INVAL),
         _ => incoming.fill(message.kind, message.text),
     }
@@ -97,14 +97,14 @@ impl Queue {
         caller: &Caller,
         id: Id,
         incoming: Incoming,
-        wish: Wish,
+        request: ReceiveRequest,
     ) -> Result<Attempt> {
         let head = self.enter(caller, &self.head, id, Access::READ)?;
         let ring = self.ring(caller)?;
-        let Some(message) = self.select(caller, &head, ring, wish)? else {
+        let Some(message) = self.select(caller, &head, ring, request)? else {
             return Ok(Attempt::Nothing(head.known_end.get()));
         };
-        if message.text.len() > wish.longest {
+        if message.text.len() > request.longest {
             return Err(Errno::TOOBIG);
         }
         // As on Linux, a message is gone even if the buffer turns out to be bad.
@@ -154,34 +154,39 @@ impl Queue {
         caller: &Caller,
         id: Id,
         incoming: Incoming,
-        wish: Wish,
+        request: ReceiveRequest,
         mut end: Position,
     ) -> Result<usize> {
         let mut linger = Linger::default();
         loop {
             if !linger.until(caller, STRIDE, || self.end.get() != end)?
-                && let Verdict::Delivered(parcel) = self.sleep_as_receiver(caller, id, wish)?
+                && let Outcome::Delivered(parcel) = self.sleep_as_receiver(caller, id, request)?
             {
                 let parcel = caller.get(parcel)?;
                 let result = incoming.fill(parcel.kind.get(), parcel.bytes(caller)?);
-                let _ = caller.briefly(|| caller.thread.seat.clear(caller));
+                let _ = caller.briefly(|| caller.thread.wait.clear(caller));
                 return result;
             }
-            match self.try_receive(caller, id, incoming, wish)? {
+            match self.try_receive(caller, id, incoming, request)? {
                 Attempt::Received(size) => return Ok(size),
                 Attempt::Nothing(latest) => end = latest,
             }
         }
     }
 
-    fn sleep_as_receiver(&self, caller: &Caller, id: Id, wish: Wish) -> Result<Verdict> {
-        let whole = self.lock(caller, id, Access::READ)?;
-        if self.select(caller, &whole.head, self.ring(caller)?, wish)?.is_some() {
-            return Ok(Verdict::Retry);
+    fn sleep_as_receiver(
+        &self,
+        caller: &Caller,
+        id: Id,
+        request: ReceiveRequest,
+    ) -> Result<Outcome> {
+        let locked = self.lock(caller, id, Access::READ)?;
+        if self.select(caller, &locked.head, self.ring(caller)?, request)?.is_some() {
+            return Ok(Outcome::Retry);
         }
-        self.wake_senders(caller, &whole.head)?;
-        whole.tail.receivers.join(caller, wish.words().into_iter(), 0)?;
-        drop(whole);
+        self.wake_senders(caller, &locked.head)?;
+        locked.tail.receivers.join(caller, request.words().into_iter(), 0)?;
+        drop(locked);
         caller.sleep(|| self.lock(caller, id, Access::READ).map(drop))
     }
 }

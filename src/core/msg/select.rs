@@ -41,14 +41,14 @@ impl Selector {
 
 /// What a receiver wants, in the form that is stored while it sleeps.
 #[derive(Clone, Copy)]
-pub struct Wish {
+pub struct ReceiveRequest {
     pub kind: i64,
     pub except: bool,
     /// A longer message gives `E2BIG`.
     pub longest: usize,
 }
 
-impl Wish {
+impl ReceiveRequest {
     #[inline(always)]
     pub fn selector(self) -> Selector {
         Selector::new(self.kind, self.except)
@@ -76,7 +76,7 @@ impl Queue {
         caller: &Caller,
         head: &Head,
         ring: Ring<'n>,
-        wish: Wish,
+        request: ReceiveRequest,
     ) -> Result<Option<Message<'n>>> {
         let start = head.start.get();
         if start == head.known_end.get() {
@@ -89,11 +89,11 @@ impl Queue {
             head.known_end.put(end);
         }
         let oldest = ring.read(start)?;
-        let is_wanted = wish.kind == 0 || (wish.kind == oldest.kind && !wish.except);
+        let is_wanted = request.kind == 0 || (request.kind == oldest.kind && !request.except);
         if is_wanted && !head.by_type.is_active() {
             return Ok(Some(oldest));
         }
-        self.search(caller, head, ring, wish.selector())?.map(|at| ring.read(at)).transpose()
+        self.search(caller, head, ring, request.selector())?.map(|at| ring.read(at)).transpose()
     }
 
     #[inline(never)]

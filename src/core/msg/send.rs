@@ -1,8 +1,8 @@
 //! `msgsnd`.
 
-use super::queue::{Queue, Tail, Tally, Whole};
-use super::select::Wish;
-use crate::namespace::{Caller, Guard, Linger, Parcel, Patience, Step, Verdict};
+use super::queue::{LockedQueue, Queue, Tail, Tally};
+use super::select::ReceiveRequest;
+use crate::namespace::{Caller, Guard, Linger, Outcome, Parcel, Step, WaitLimit};
 use crate::registry::{Access, Id, Limit, Totals};
 use crate::root::root;
 use crate::sys::time::timestamp;
@@ -27,7 +27,7 @@ pub fn send(caller: &Caller, id: Id, buffer: User, size: usize, flags: i32) -> R
     }
     let may_wait = flags & libc::IPC_NOWAIT == 0;
     if may_wait {
-        caller.be_patient(Patience::Cancellable);
+        caller.limit_waits(WaitLimit::Cancellable);
     }
     caller.pace.receiving.interrupt();
     // Linux copies the text before it looks at the queue, so a fault outranks every later error.
@@ -98,18 +98,18 @@ impl Queue {
         message: Outgoing,
     ) -> Result<()> {
         message.text.probe(message.size)?;
-        let whole = Whole { queue: self, head: self.head.lock(caller)?, tail };
-        if whole.hand_off(caller, message)? {
+        let locked = LockedQueue { queue: self, head: self.head.lock(caller)?, tail };
+        if locked.hand_off(caller, message)? {
             // The room that this sender may have been woken for is still there.
-            let _ = self.wake_senders(caller, &whole.head);
+            let _ = self.wake_senders(caller, &locked.head);
             return Ok(());
         }
-        self.progress.start.put(whole.head.start.get());
-        if self.append(caller, &whole.tail, message)? {
+        self.progress.start.put(locked.head.start.get());
+        if self.append(caller, &locked.tail, message)? {
             return Ok(());
         }
-        whole.rebuild_ring(caller, message.size)?;
-        if self.append(caller, &whole.tail, message)? { Ok(()) } else { Err(DAMAGED) }
+        locked.rebuild_ring(caller, message.size)?;
+        if self.append(caller, &locked.tail, message)? { Ok(()) } else { Err(DAMAGED) }
     }
 
     #[cold]
@@ -135,29 +135,29 @@ impl Queue {
     }
 
     fn sleep_as_sender(&self, caller: &Caller, id: Id, size: usize) -> Result<()> {
-        let whole = self.lock(caller, id, Access::WRITE)?;
+        let locked = self.lock(caller, id, Access::WRITE)?;
         if self.contents().has_room(size, self.common.limit.get()) {
             return Ok(());
         }
-        self.wake_senders(caller, &whole.head)?;
-        whole.head.senders.join(caller, [size as u64].into_iter(), 0)?;
-        drop(whole);
+        self.wake_senders(caller, &locked.head)?;
+        locked.head.senders.join(caller, [size as u64].into_iter(), 0)?;
+        drop(locked);
         caller
             .sleep(|| self.wake_senders(caller, &self.lock(caller, id, Access::WRITE)?.head))
             .map(drop)
     }
 }
 
-impl Whole<'_> {
+impl LockedQueue<'_> {
     /// Gives the message to the oldest sleeper that wants it and has room. Serving it commits.
     fn hand_off(&self, caller: &Caller, message: Outgoing) -> Result<bool> {
         let step = self.tail.receivers.visit(caller, |receiver| {
-            let wish = Wish::from_words(receiver.words)?;
-            if !wish.selector().accepts(message.kind) {
+            let request = ReceiveRequest::from_words(receiver.words)?;
+            if !request.selector().accepts(message.kind) {
                 return Ok(Step::Continue);
             }
-            if message.size > wish.longest {
-                receiver.serve(caller, Verdict::Failed(Errno::TOOBIG));
+            if message.size > request.longest {
+                receiver.serve(caller, Outcome::Failed(Errno::TOOBIG));
                 return Ok(Step::Continue);
             }
             let parcel: &Parcel = caller.allocate(message.size)?;
@@ -167,8 +167,8 @@ impl Whole<'_> {
             let now = timestamp();
             self.tail.stamp.set(caller, caller.pid, now);
             self.head.stamp.set(caller, receiver.pid(), now);
-            let verdict = Verdict::Delivered(caller.link(parcel).ok_or(DAMAGED)?);
-            Ok(if receiver.serve(caller, verdict) { Step::Stop } else { Step::Continue })
+            let outcome = Outcome::Delivered(caller.link(parcel).ok_or(DAMAGED)?);
+            Ok(if receiver.serve(caller, outcome) { Step::Stop } else { Step::Continue })
         });
         Ok(step? == Step::Stop)
     }

@@ -2,8 +2,8 @@
 
 use super::heap::Tag;
 use super::pace::Pace;
-use super::thread::{Thread, Token};
-use super::wait::Patience;
+use super::thread::{Thread, ThreadId};
+use super::wait::WaitLimit;
 use super::{Cause, Gate, Namespace, Offset, View, seat};
 use crate::Result;
 use crate::sys::credentials::Credentials;
@@ -14,10 +14,10 @@ use core::sync::atomic::AtomicU32;
 pub struct Caller<'n> {
     view: View<'n>,
     pub thread: &'n Thread,
-    pub token: Token,
+    pub token: ThreadId,
     pub pid: i32,
     pub(super) gate: &'n Gate,
-    pub(super) patience: Cell<Patience>,
+    pub(super) patience: Cell<WaitLimit>,
     pub(super) holds_heap: Cell<bool>,
     /// A free block whose storage goes back to the file system after the commit.
     pub(super) to_discard: Cell<Option<Offset<Tag>>>,
@@ -26,7 +26,7 @@ pub struct Caller<'n> {
     pub(crate) pace: Pace,
     pub credentials: Credentials,
     /// Places that the layers above have found and expect to want again.
-    pub(crate) bookmarks: [[Cell<Option<Offset<()>>>; 8]; 3],
+    pub(crate) cached_slots: [[Cell<Option<Offset<()>>>; 8]; 3],
 }
 
 impl<'n> Caller<'n> {
@@ -47,20 +47,20 @@ impl<'n> Caller<'n> {
             view,
             thread,
             gate,
-            patience: Cell::new(Patience::Uninterruptible),
+            patience: Cell::new(WaitLimit::Uninterruptible),
             holds_heap: Cell::new(false),
             to_discard: Cell::new(None),
             to_ring: Cell::new(0),
             pace: Pace::default(),
             credentials: Credentials::current(),
-            bookmarks: Default::default(),
+            cached_slots: Default::default(),
         }
     }
 
     /// Runs one call, and then wakes whoever it served.
     #[inline(always)]
     pub fn run<R>(&self, call: impl FnOnce() -> R) -> R {
-        self.patience.set(Patience::Uninterruptible);
+        self.patience.set(WaitLimit::Uninterruptible);
         let result = call();
         self.ring_now();
         result
@@ -89,7 +89,7 @@ impl<'n> Caller<'n> {
 
     /// Ends a wait that a signal handler we never saw has jumped out of, or is calling from.
     pub fn abandon_wait(&self) -> Result<()> {
-        self.thread.seat.withdraw(self, self.thread).map(drop)
+        self.thread.wait.withdraw(self, self.thread).map(drop)
     }
 }
 
@@ -97,7 +97,7 @@ impl Caller<'static> {
     /// Prepares a caller that will never be dropped: its thread may exec, and be interrupted.
     pub fn settle(&self) {
         self.thread.life.watch_exec(self.thread.tid.get(), self.pid);
-        self.gate.connect(&self.thread.seat.bell);
+        self.gate.connect(&self.thread.wait.bell);
     }
 }
 

@@ -94,17 +94,17 @@ pub trait Storage {
     fn read(&self) -> u64;
     fn write(&self, bits: u64);
     fn replace(&self, old: u64, new: u64) -> bool;
-    fn place(&self) -> Place<'_>;
+    fn place(&self) -> AnyField<'_>;
 }
 
 /// A field whose type no longer matters.
 #[derive(Clone, Copy)]
-pub enum Place<'a> {
+pub enum AnyField<'a> {
     Narrow(&'a AtomicU32),
     Wide(&'a AtomicU64),
 }
 
-impl Place<'_> {
+impl AnyField<'_> {
     #[inline(always)]
     pub fn address(self) -> usize {
         match self {
@@ -132,7 +132,7 @@ impl Place<'_> {
 
 #[derive(Clone, Copy)]
 pub struct Change<'a> {
-    pub(super) place: Place<'a>,
+    pub(super) place: AnyField<'a>,
     pub(super) old: u64,
     pub(super) new: u64,
 }
@@ -160,8 +160,8 @@ macro_rules! storage {
                 self.compare_exchange(old as $integer, new as $integer, SeqCst, SeqCst).is_ok()
             }
             #[inline(always)]
-            fn place(&self) -> Place<'_> {
-                Place::$variant(self)
+            fn place(&self) -> AnyField<'_> {
+                AnyField::$variant(self)
             }
         }
     )*};

@@ -9,10 +9,10 @@
 //! the last of its transaction and counts as the commit:
 //!
 //! - [`Field::publish`]. The survivor sees whether the field has changed.
-//! - The verdict given to a sleeper. The survivor sees it in the sleeper's seat or, if the sleeper
+//! - The outcome given to a sleeper. The survivor sees it in the sleeper's seat or, if the sleeper
 //!   has moved on, in the receipt that it left in [`Journal::offer`].
 
-use super::field::{Change, Place};
+use super::field::{AnyField, Change};
 use super::thread::Thread;
 use super::{Caller, Field, Link, Offset, View, shared};
 use crate::{DAMAGED, Result};
@@ -24,7 +24,7 @@ pub const INLINE: u32 = 64;
 const WIDE: u64 = 1;
 const COMMIT_POINT: u64 = 2;
 
-/// The value of [`Journal::offer`] once the sleeper has seen its verdict.
+/// The value of [`Journal::offer`] once the sleeper has seen its outcome.
 pub(super) const RECEIPT: u32 = u32::MAX;
 
 shared! {
@@ -37,7 +37,7 @@ shared! {
 shared! {
     pub struct Journal {
         length: Field<u32>,
-        /// The thread to which a verdict is being given, as an offset, or [`RECEIPT`], or zero.
+        /// The thread to which an outcome is being given, as an offset, or [`RECEIPT`], or zero.
         pub(super) offer: Field<u32>,
         /// Entries beyond the inline ones.
         pub spill: Link<Entry>,
@@ -48,18 +48,18 @@ shared! {
 
 impl Entry {
     #[inline(always)]
-    fn record(&self, place: Place, position: usize, old: u64, is_commit_point: bool) {
-        let width = if matches!(place, Place::Wide(_)) { WIDE } else { 0 };
+    fn record(&self, place: AnyField, position: usize, old: u64, is_commit_point: bool) {
+        let width = if matches!(place, AnyField::Wide(_)) { WIDE } else { 0 };
         self.position.put(position as u64 + width + if is_commit_point { COMMIT_POINT } else { 0 });
         self.old.put(old);
     }
 
-    fn place<'n>(&self, view: &View<'n>) -> Result<Place<'n>> {
+    fn place<'n>(&self, view: &View<'n>) -> Result<AnyField<'n>> {
         let at = (self.position.get() & 0xffff_ffff_fffc) as usize;
         if self.position.get() & WIDE == 0 {
-            view.at(at).map(Place::Narrow)
+            view.at(at).map(AnyField::Narrow)
         } else {
-            view.at(at).map(Place::Wide)
+            view.at(at).map(AnyField::Wide)
         }
     }
 }
@@ -108,7 +108,7 @@ impl Journal {
     fn was_accepted(&self, view: &View, owner: Offset<Thread>) -> Result<bool> {
         let is_seated = match Offset::<Thread>::new(self.offer.get()) {
             Some(sleeper) if sleeper.granules() != RECEIPT => {
-                view.get(sleeper)?.seat.waker() == Some(owner)
+                view.get(sleeper)?.wait.waker() == Some(owner)
             }
             _ => false,
         };
@@ -119,7 +119,7 @@ impl Journal {
 impl Caller<'_> {
     /// Writes an entry, only then counts it, and only then changes the field.
     #[inline(never)]
-    pub(super) fn apply(&self, place: Place, new: u64, is_commit_point: bool) {
+    pub(super) fn apply(&self, place: AnyField, new: u64, is_commit_point: bool) {
         let (journal, length) = (&self.thread.journal, self.thread.journal.length.get());
         let entry = journal.entry(self, length).expect("a transaction within its reservation");
         entry.record(place, self.position_of(place.address()), place.read(), is_commit_point);

@@ -8,7 +8,7 @@
 //!
 //! The order is: a queue's tail, its head, or a set; then the settings; a registry; the heap.
 
-use super::thread::Token;
+use super::thread::ThreadId;
 use super::{Caller, Field, shared};
 use crate::sys::time::{self, MICROSECOND, MILLISECOND};
 use crate::{DAMAGED, Result};
@@ -18,7 +18,7 @@ use crossbeam::utils::Backoff;
 
 shared! {
     pub struct RawLock {
-        holder: Field<Token>,
+        holder: Field<ThreadId>,
         /// Non-zero while a waiter may be asleep on this word.
         wanted: AtomicU32,
     }
@@ -33,13 +33,13 @@ shared! {
 
 impl RawLock {
     #[inline(always)]
-    pub fn holder(&self) -> Token {
+    pub fn holder(&self) -> ThreadId {
         self.holder.get()
     }
 
     #[inline(always)]
     fn try_acquire(&self, caller: &Caller) -> bool {
-        self.holder.compare_and_put(Token::NOBODY, caller.token)
+        self.holder.compare_and_put(ThreadId::NOBODY, caller.token)
     }
 
     #[inline(always)]
@@ -58,7 +58,8 @@ impl RawLock {
             if holder == caller.token {
                 return Err(DAMAGED);
             }
-            let is_free = holder == Token::NOBODY || (round >= SPINS && caller.recover(holder)?);
+            let is_free =
+                holder == ThreadId::NOBODY || (round >= SPINS && caller.recover(holder)?);
             if is_free && self.holder.compare_and_put(holder, caller.token) {
                 if since.is_some() {
                     self.wanted.store(1, Relaxed);
@@ -84,7 +85,7 @@ impl RawLock {
 
     #[inline(always)]
     pub(super) fn release(&self) {
-        self.holder.put(Token::NOBODY);
+        self.holder.put(ThreadId::NOBODY);
         if self.wanted.load(Relaxed) != 0 {
             self.wake();
         }
@@ -98,7 +99,7 @@ impl RawLock {
 }
 
 impl<T> Lock<T> {
-    /// Fails only when the wait is given up: see [`Patience`](super::Patience).
+    /// Fails only when the wait is given up: see [`WaitLimit`](super::WaitLimit).
     #[inline(always)]
     pub fn lock<'a>(&'a self, caller: &'a Caller<'a>) -> Result<Guard<'a, T>> {
         self.raw.acquire(caller)?;

@@ -35,11 +35,11 @@ pub(crate) use open::find;
 pub(crate) use owner::Owner;
 pub(crate) use pace::Linger;
 pub(crate) use paged::Paged;
-pub(crate) use seat::{Parcel, Verdict};
+pub(crate) use seat::{Outcome, Parcel};
 pub(crate) use sleepers::{Sleepers, Step, Waiting};
-pub(crate) use thread::{Thread, Token};
+pub(crate) use thread::{Thread, ThreadId};
 pub use view::View;
-pub(crate) use wait::Patience;
+pub(crate) use wait::WaitLimit;
 
 /// A digest of how this layer's structures are laid out.
 pub(crate) const LAYOUT: u64 = digest(&[

@@ -3,7 +3,7 @@
 //! An owner names a witness: any one of its threads. While the witness runs, the process does,
 //! and checking that takes no system call. Once it has gone, the kernel is asked.
 
-use super::thread::{Thread, Token};
+use super::thread::{Thread, ThreadId};
 use super::{Caller, Cause, Field, View, shared};
 use crate::Result;
 use crate::sys::process::{self, Birth};
@@ -39,7 +39,7 @@ impl Process {
 
 shared! {
     pub struct Owner {
-        witness: Field<Token>,
+        witness: Field<ThreadId>,
         process: Process,
     }
 }
@@ -50,7 +50,7 @@ impl Owner {
     }
 
     #[inline(always)]
-    pub fn is_witnessed_by(&self, token: Token) -> bool {
+    pub fn is_witnessed_by(&self, token: ThreadId) -> bool {
         self.witness.get() == token
     }
 
@@ -65,7 +65,7 @@ impl Owner {
     }
 
     /// Makes this the process of `thread`, which has identified itself.
-    pub fn assign(&self, caller: &Caller, thread: &Thread, token: Token) {
+    pub fn assign(&self, caller: &Caller, thread: &Thread, token: ThreadId) {
         self.witness.set(caller, token);
         self.process.pid.set(caller, thread.process.pid.get());
         self.process.era.set(caller, thread.process.era.get());

@@ -20,12 +20,12 @@ const LONG_TURN: Nanoseconds = 500 * MICROSECOND;
 
 /// Whether a tactic is worth trying. Each failure in a row doubles the chances that it sits out.
 #[derive(Default)]
-struct Hope {
+struct Backoff {
     sitting_out: Cell<u32>,
     penalty: Cell<u32>,
 }
 
-impl Hope {
+impl Backoff {
     fn is_worth_trying(&self) -> bool {
         self.sitting_out.replace(self.sitting_out.get().saturating_sub(1)) == 0
     }
@@ -77,8 +77,8 @@ fn pause(times: u32) {
 pub struct Pace {
     pub sending: Batching,
     pub receiving: Batching,
-    lingering: Hope,
-    spinning: Hope,
+    lingering: Backoff,
+    spinning: Backoff,
     /// Yielding to a busy program loses a whole time slice, where a sleeper would preempt it.
     no_yields_until: Cell<Nanoseconds>,
     long_turns: Cell<u32>,

@@ -29,7 +29,7 @@ impl Parcel {
 
 /// What a sleeper is woken with.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum Outcome {
     /// The waker has performed the sleeper's operation.
     Done,
     /// The sleeper should try again itself.
@@ -42,17 +42,17 @@ pub enum Verdict {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum State {
     Empty,
-    /// The ticket tells this wait from the seat's earlier ones, which may still be listed.
+    /// The number tells this wait from the seat's earlier ones, which may still be listed.
     Waiting {
-        ticket: u32,
+        wait_number: u32,
     },
     Served {
         waker: u32,
-        verdict: Verdict,
+        outcome: Outcome,
     },
 }
 
-// Two bits of kind, 31 for the waker's offset, and 31 for the ticket, errno or parcel.
+// Two bits of kind, 31 for the waker's offset, and 31 for the wait number, errno or parcel.
 word!(State as AtomicU64, |state| state.encode(), |bits| State::decode(bits));
 
 impl State {
@@ -61,12 +61,12 @@ impl State {
     fn encode(self) -> u64 {
         let (kind, waker, value) = match self {
             Self::Empty => (0, 0, 0),
-            Self::Waiting { ticket } => (1, 0, ticket),
-            Self::Served { waker, verdict } => match verdict {
-                Verdict::Done => (2, waker, 0),
-                Verdict::Retry => (2, waker, Self::RETRY),
-                Verdict::Failed(errno) => (2, waker, errno.raw_os_error() as u32),
-                Verdict::Delivered(parcel) => (3, waker, parcel.granules()),
+            Self::Waiting { wait_number } => (1, 0, wait_number),
+            Self::Served { waker, outcome } => match outcome {
+                Outcome::Done => (2, waker, 0),
+                Outcome::Retry => (2, waker, Self::RETRY),
+                Outcome::Failed(errno) => (2, waker, errno.raw_os_error() as u32),
+                Outcome::Delivered(parcel) => (3, waker, parcel.granules()),
             },
         };
         kind | u64::from(waker) << 2 | u64::from(value) << 33
@@ -74,22 +74,22 @@ impl State {
 
     fn decode(bits: u64) -> Self {
         let (waker, value) = ((bits >> 2) as u32 & (u32::MAX >> 1), (bits >> 33) as u32);
-        let verdict = match (bits & 3, value) {
+        let outcome = match (bits & 3, value) {
             (0, _) => return Self::Empty,
-            (1, ticket) => return Self::Waiting { ticket },
-            (2, 0) => Verdict::Done,
-            (2, Self::RETRY..) => Verdict::Retry,
-            (2, errno) => Verdict::Failed(Errno::from_raw_os_error(errno as i32)),
-            (_, parcel) => Offset::new(parcel).map_or(Verdict::Retry, Verdict::Delivered),
+            (1, wait_number) => return Self::Waiting { wait_number },
+            (2, 0) => Outcome::Done,
+            (2, Self::RETRY..) => Outcome::Retry,
+            (2, errno) => Outcome::Failed(Errno::from_raw_os_error(errno as i32)),
+            (_, parcel) => Offset::new(parcel).map_or(Outcome::Retry, Outcome::Delivered),
         };
-        Self::Served { waker, verdict }
+        Self::Served { waker, outcome }
     }
 }
 
 shared! {
-    pub struct Seat {
+    pub struct WaitSlot {
         state: Field<State>,
-        last_ticket: Field<u32>,
+        last_wait_number: Field<u32>,
         /// The futex. It changes after anything that the sleeper should look at.
         pub(super) bell: AtomicU32,
         /// Whether the sleeper should poll often, because a death could let it proceed.
@@ -102,9 +102,9 @@ pub fn ring(bell: &AtomicU32) {
     time::wake_one(bell);
 }
 
-impl Seat {
-    pub(super) fn is_waiting(&self, ticket: u32) -> bool {
-        self.state.get() == State::Waiting { ticket }
+impl WaitSlot {
+    pub(super) fn is_waiting(&self, wait_number: u32) -> bool {
+        self.state.get() == State::Waiting { wait_number }
     }
 
     pub(super) fn is_served(&self) -> bool {
@@ -117,7 +117,7 @@ impl Seat {
     }
 
     pub fn parcel(&self) -> Option<Offset<Parcel>> {
-        let State::Served { verdict: Verdict::Delivered(parcel), .. } = self.state.get() else {
+        let State::Served { outcome: Outcome::Delivered(parcel), .. } = self.state.get() else {
             return None;
         };
         Some(parcel)
@@ -125,22 +125,22 @@ impl Seat {
 
     /// Begins a wait. The seat must hold no parcel.
     pub(super) fn sit(&self) -> u32 {
-        let ticket = self.last_ticket.get().wrapping_add(1) & (u32::MAX >> 1);
-        self.last_ticket.put(ticket);
+        let wait_number = self.last_wait_number.get().wrapping_add(1) & (u32::MAX >> 1);
+        self.last_wait_number.put(wait_number);
         self.is_vigilant.put(false);
-        self.state.put(State::Waiting { ticket });
-        ticket
+        self.state.put(State::Waiting { wait_number });
+        wait_number
     }
 
-    /// Ends any wait of `thread`, whose seat this is. Returns the verdict if a waker came first.
-    pub(super) fn withdraw(&self, view: &View, thread: &Thread) -> Result<Option<Verdict>> {
+    /// Ends any wait of `thread`, whose seat this is. Returns the outcome if a waker came first.
+    pub(super) fn withdraw(&self, view: &View, thread: &Thread) -> Result<Option<Outcome>> {
         if let waiting @ State::Waiting { .. } = self.state.get() {
             self.state.compare_and_put(waiting, State::Empty);
         }
-        let State::Served { waker, verdict } = self.state.get() else { return Ok(None) };
+        let State::Served { waker, outcome } = self.state.get() else { return Ok(None) };
         let waker: &Thread = view.get(Offset::new(waker).ok_or(DAMAGED)?)?;
         waker.journal.offer.compare_and_put(view.link(thread).map_or(0, Offset::granules), RECEIPT);
-        Ok(Some(verdict))
+        Ok(Some(outcome))
     }
 
     /// Frees the parcel of a wait that is over.
@@ -154,21 +154,22 @@ impl Seat {
 }
 
 impl<'n> Caller<'n> {
-    /// Gives `verdict` to the wait `ticket` of `sleeper` and commits, or rolls back and returns
+    /// Gives `outcome` to the wait `wait_number` of `sleeper` and commits, or rolls back and returns
     /// false if that wait is over. The bell rings when the caller has let go of its locks; if the
-    /// caller dies before that, the sleeper finds the verdict at its next poll.
-    pub(super) fn serve(&self, sleeper: &'n Thread, ticket: u32, verdict: Verdict) -> bool {
+    /// caller dies before that, the sleeper finds the outcome at its next poll.
+    pub(super) fn serve(&self, sleeper: &'n Thread, wait_number: u32, outcome: Outcome) -> bool {
         let offset = |thread| self.link(thread).map_or(0, Offset::granules);
         let offer = &self.thread.journal.offer;
         offer.put(offset(sleeper));
-        let served = State::Served { waker: offset(self.thread), verdict };
-        let is_accepted = sleeper.seat.state.compare_and_put(State::Waiting { ticket }, served);
+        let served = State::Served { waker: offset(self.thread), outcome };
+        let is_accepted =
+            sleeper.wait.state.compare_and_put(State::Waiting { wait_number }, served);
         if is_accepted {
             self.commit();
         }
         offer.put(0);
         if is_accepted {
-            self.ring_later(&sleeper.seat.bell);
+            self.ring_later(&sleeper.wait.bell);
         } else {
             self.roll_back();
         }

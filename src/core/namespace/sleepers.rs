@@ -4,8 +4,8 @@
 //! not unlink itself: its entry goes stale, and whoever walks the list next drops it. Entries are
 //! kept for reuse until the object is removed.
 
-use super::seat::Verdict;
-use super::thread::{Thread, Token};
+use super::seat::Outcome;
+use super::thread::{Thread, ThreadId};
 use super::{Caller, Field, Link, View, shared};
 use crate::Result;
 use crate::sys::{process, time};
@@ -15,8 +15,8 @@ shared! {
     /// One wait. The words that say what it waits for follow.
     pub struct Sleeper {
         next: Link<Sleeper>,
-        ticket: Field<u32>,
-        pub token: Field<Token>,
+        wait_number: Field<u32>,
+        pub token: Field<ThreadId>,
         room: Field<u32>,
         length: Field<u32>,
         /// Which of the words could not be satisfied at the last attempt.
@@ -47,7 +47,8 @@ pub struct Waiting<'n> {
 impl Sleeper {
     fn waiting<'n>(&'n self, view: &View<'n>) -> Result<Option<Waiting<'n>>> {
         let thread = self.token.get().living(view)?;
-        let Some(thread) = thread.filter(|thread| thread.seat.is_waiting(self.ticket.get())) else {
+        let Some(thread) = thread.filter(|thread| thread.wait.is_waiting(self.wait_number.get()))
+        else {
             return Ok(None);
         };
         Ok(Some(Waiting { entry: self, thread, words: view.after(self, self.length.get())? }))
@@ -61,23 +62,23 @@ impl<'n> Waiting<'n> {
 
     /// Wakes the sleeper, and commits the transaction by doing so. Returns false, having rolled
     /// back, if it has left. A stopped sleeper takes nothing, as on Linux: it is told to retry.
-    pub fn serve(&self, caller: &Caller<'n>, verdict: Verdict) -> bool {
-        let (bell, ticket) = (&self.thread.seat.bell, self.entry.ticket.get());
-        let takes_something = matches!(verdict, Verdict::Done | Verdict::Delivered(_));
+    pub fn serve(&self, caller: &Caller<'n>, outcome: Outcome) -> bool {
+        let (bell, wait_number) = (&self.thread.wait.bell, self.entry.wait_number.get());
+        let takes_something = matches!(outcome, Outcome::Done | Outcome::Delivered(_));
         if takes_something
             && !time::is_awaited(bell, bell.load(SeqCst))
             && process::is_stopped(self.thread.tid.get())
         {
             caller.roll_back();
-            caller.serve(self.thread, ticket, Verdict::Retry);
+            caller.serve(self.thread, wait_number, Outcome::Retry);
             return false;
         }
-        caller.serve(self.thread, ticket, verdict)
+        caller.serve(self.thread, wait_number, outcome)
     }
 
     /// Makes the sleeper poll often from now on.
     pub fn alert(&self, caller: &Caller<'n>) {
-        let seat = &self.thread.seat;
+        let seat = &self.thread.wait;
         if !seat.is_vigilant.get() {
             seat.is_vigilant.put(true);
             caller.ring_later(&seat.bell);
@@ -107,7 +108,7 @@ impl Sleepers {
         obstacle: u32,
     ) -> Result<()> {
         let length = words.len() as u32;
-        caller.thread.seat.clear(caller)?;
+        caller.thread.wait.clear(caller)?;
         if self.spare.get().is_none() {
             self.visit(caller, |_| Ok(Step::Continue))?;
         }
@@ -123,7 +124,7 @@ impl Sleepers {
         entry.next.set(caller, None);
         caller.follow(&self.last)?.map_or(&self.first, next).set(caller, caller.link(entry));
         self.last.set(caller, caller.link(entry));
-        entry.ticket.put(caller.thread.seat.sit());
+        entry.wait_number.put(caller.thread.wait.sit());
         caller.commit();
         Ok(())
     }
@@ -155,7 +156,9 @@ impl Sleepers {
             let entry = entry?;
             let waiting = entry.waiting(caller)?;
             let step = waiting.map_or(Ok(Step::Continue), &mut f)?;
-            if waiting.is_some_and(|waiting| waiting.thread.seat.is_waiting(entry.ticket.get())) {
+            if waiting
+                .is_some_and(|waiting| waiting.thread.wait.is_waiting(entry.wait_number.get()))
+            {
                 previous = Some(entry);
             } else {
                 previous.map_or(&self.first, next).set(caller, entry.next.get());
@@ -172,9 +175,9 @@ impl Sleepers {
         Ok(Step::Continue)
     }
 
-    pub fn wake_all(&self, caller: &Caller, verdict: Verdict) -> Result<()> {
+    pub fn wake_all(&self, caller: &Caller, outcome: Outcome) -> Result<()> {
         self.visit(caller, |sleeper| {
-            sleeper.serve(caller, verdict);
+            sleeper.serve(caller, outcome);
             Ok(Step::Continue)
         })
         .map(drop)

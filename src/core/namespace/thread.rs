@@ -7,7 +7,7 @@
 use super::header::FIRST_THREADS;
 use super::journal::Journal;
 use super::owner::Process;
-use super::seat::Seat;
+use super::seat::WaitSlot;
 use super::{Caller, Field, Gate, Link, Offset, View, paged, shared, word};
 use crate::sys::life::Life;
 use crate::sys::time::{self, MILLISECOND};
@@ -28,7 +28,7 @@ shared! {
         generation: Field<u32>,
         pub tid: Field<i32>,
         pub process: Process,
-        pub seat: CachePadded<Seat>,
+        pub wait: CachePadded<WaitSlot>,
         /// This thread's share of counters that the layers above sum over all slots.
         pub shard: CachePadded<[Field<i64>; 2]>,
         pub journal: CachePadded<Journal>,
@@ -48,11 +48,11 @@ shared! {
 
 /// Names one thread: its slot, and which of the slot's owners it is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Token(u64);
+pub struct ThreadId(u64);
 
-word!(Token as AtomicU64, |token| token.0, |bits| Token(bits));
+word!(ThreadId as AtomicU64, |token| token.0, |bits| ThreadId(bits));
 
-impl Token {
+impl ThreadId {
     pub const NOBODY: Self = Self(0);
 
     #[inline(always)]
@@ -83,9 +83,9 @@ impl Thread {
         self.life.holder() == Some(self.tid.get())
     }
 
-    pub fn token(&self, view: &View) -> Token {
+    pub fn token(&self, view: &View) -> ThreadId {
         let slot = view.link(self).map_or(0, Offset::granules);
-        Token(u64::from(self.generation.get()) << 32 | u64::from(slot))
+        ThreadId(u64::from(self.generation.get()) << 32 | u64::from(slot))
     }
 
     /// Takes the slot unless a living thread has it, and repairs what its last owner left.
@@ -96,7 +96,7 @@ impl Thread {
         self.tid.put(0);
         let repair = || {
             self.journal.recover(view, view.link(self).ok_or(DAMAGED)?)?;
-            self.seat.withdraw(view, self).map(|_| true)
+            self.wait.withdraw(view, self).map(|_| true)
         };
         repair().inspect_err(|_| self.life.release())
     }
@@ -174,17 +174,17 @@ impl<'n> View<'n> {
     }
 
     /// A running thread of the process `pid` that `accept` likes.
-    pub fn find_thread(&self, pid: i32, accept: impl Fn(&Thread) -> bool) -> Token {
+    pub fn find_thread(&self, pid: i32, accept: impl Fn(&Thread) -> bool) -> ThreadId {
         let candidate = |thread: &Thread| {
             let token = thread.token(self);
             let fits = thread.is_running() && thread.process.pid.get() == pid && accept(thread);
             (fits && matches!(token.living(self), Ok(Some(_)))).then_some(token)
         };
-        self.threads().map_while(Result::ok).find_map(candidate).unwrap_or(Token::NOBODY)
+        self.threads().map_while(Result::ok).find_map(candidate).unwrap_or(ThreadId::NOBODY)
     }
 
     /// Whether `holder` is dead and its journal dealt with, so that its locks may be taken.
-    pub fn recover(&self, holder: Token) -> Result<bool> {
+    pub fn recover(&self, holder: ThreadId) -> Result<bool> {
         let thread = holder.slot(self)?;
         if thread.generation.get() != holder.generation() {
             return Ok(true);

@@ -3,8 +3,8 @@
 //! A call that cannot proceed first lingers (see `pace`), then joins the object's sleepers and
 //! sleeps on its seat's bell. Lingering looks to others like a call made a little later.
 
-use super::seat::Verdict;
-use super::thread::Token;
+use super::seat::Outcome;
+use super::thread::ThreadId;
 use super::{Caller, Phase};
 use crate::sys::process;
 use crate::sys::time::{self, MILLISECOND, Nanoseconds, SECOND};
@@ -18,7 +18,7 @@ const VIGILANT_POLL: Nanoseconds = 25 * MILLISECOND;
 
 /// What may end the current call's waits.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Patience {
+pub enum WaitLimit {
     /// A call that Linux never interrupts. Stuck on a lock, it lets handlers run and starts again.
     Uninterruptible,
     /// `msgsnd` and `msgrcv`, ended by a signal or by cancellation.
@@ -33,16 +33,16 @@ pub enum Patience {
 
 impl Caller<'_> {
     #[inline(always)]
-    pub fn be_patient(&self, patience: Patience) {
+    pub fn limit_waits(&self, patience: WaitLimit) {
         self.patience.set(patience);
     }
 
     /// Runs `chore`, which fails with `EBUSY` rather than wait long for a lock.
     pub fn briefly<R>(&self, chore: impl FnOnce() -> Result<R>) -> Result<R> {
-        self.with_patience(Patience::Brief, chore)
+        self.with_patience(WaitLimit::Brief, chore)
     }
 
-    pub fn with_patience<R>(&self, patience: Patience, chore: impl FnOnce() -> R) -> R {
+    pub fn with_patience<R>(&self, patience: WaitLimit, chore: impl FnOnce() -> R) -> R {
         let own = self.patience.replace(patience);
         let result = chore();
         self.patience.set(own);
@@ -51,27 +51,27 @@ impl Caller<'_> {
 
     /// How much longer the call may wait, or the error that ends it now.
     pub(super) fn time_left(&self, now: Nanoseconds) -> Result<Nanoseconds> {
-        if let Patience::For(timeout) = self.patience.get() {
-            self.patience.set(Patience::Until(now.saturating_add(timeout)));
+        if let WaitLimit::For(timeout) = self.patience.get() {
+            self.patience.set(WaitLimit::Until(now.saturating_add(timeout)));
         }
         match self.patience.get() {
-            Patience::Uninterruptible if self.gate.is_signalled() => Err(RESTART),
+            WaitLimit::Uninterruptible if self.gate.is_signalled() => Err(RESTART),
             _ if self.gate.is_signalled() => Err(Errno::INTR),
-            Patience::Cancellable if self.gate.is_cancelled() => Err(RESTART),
-            Patience::Until(deadline) if now >= deadline => Err(Errno::AGAIN),
-            Patience::Until(deadline) => Ok(deadline - now),
+            WaitLimit::Cancellable if self.gate.is_cancelled() => Err(RESTART),
+            WaitLimit::Until(deadline) if now >= deadline => Err(Errno::AGAIN),
+            WaitLimit::Until(deadline) => Ok(deadline - now),
             _ => Ok(Nanoseconds::MAX),
         }
     }
 
     /// Decides whether to go on waiting for a lock. A call that could have succeeded must not fail
     /// merely because the holder was preempted, so it gives up only on one that is stuck.
-    pub(super) fn keep_waiting_for(&self, holder: Token, waited: Nanoseconds) -> Result<()> {
+    pub(super) fn keep_waiting_for(&self, holder: ThreadId, waited: Nanoseconds) -> Result<()> {
         let life = &holder.slot(self)?.life;
         if waited > SECOND / 2 {
             life.bury_if_false();
         }
-        if self.patience.get() == Patience::Brief {
+        if self.patience.get() == WaitLimit::Brief {
             return if waited > 5 * MILLISECOND { Err(Errno::BUSY) } else { Ok(()) };
         }
         let is_stuck = || {
@@ -84,11 +84,11 @@ impl Caller<'_> {
         }
     }
 
-    /// Sleeps until a waker gives a verdict or the call's patience ends. The caller has joined an
+    /// Sleeps until a waker gives an outcome or the call's patience ends. The caller has joined an
     /// object's sleepers and released its locks. `poll` looks at the object in case whoever should
     /// have woken us has died; an error from it ends the wait.
-    pub fn sleep(&self, poll: impl Fn() -> Result<()>) -> Result<Verdict> {
-        let seat = &self.thread.seat;
+    pub fn sleep(&self, poll: impl Fn() -> Result<()>) -> Result<Outcome> {
+        let seat = &self.thread.wait;
         let poll = || match self.briefly(&poll) {
             Err(Errno::BUSY | Errno::NOMEM) => Ok(()),
             result => result,
@@ -117,14 +117,14 @@ impl Caller<'_> {
         };
         self.pace.slept(time::now() - start);
         match seat.withdraw(self, self.thread)?.ok_or(reason)? {
-            Verdict::Failed(errno) => Err(errno),
-            verdict => Ok(verdict),
+            Outcome::Failed(errno) => Err(errno),
+            outcome => Ok(outcome),
         }
     }
 
     fn doze(&self, bell: u32, limit: Nanoseconds) -> Result<()> {
         self.gate.move_to(Phase::Asleep);
-        let result = time::wait(&self.thread.seat.bell, bell, limit);
+        let result = time::wait(&self.thread.wait.bell, bell, limit);
         self.gate.move_to(Phase::Inside);
         result
     }

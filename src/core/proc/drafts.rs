@@ -5,7 +5,7 @@
 //! appended to it. Once its last writer has closed it, calls stop looking.
 
 use super::Setting;
-use crate::namespace::{Caller, Field, Patience, View, digest, shared};
+use crate::namespace::{Caller, Field, View, WaitLimit, digest, shared};
 use crate::root::root;
 use crate::sys::file::{self, File, Hold};
 use crate::sys::text::{Escaped, warn};
@@ -117,7 +117,7 @@ fn is_readable(file: impl AsFd) -> Result<bool> {
 /// Every call may come through here, so a stopped holder of the lock is not waited for.
 #[cold]
 pub fn apply_drafts(caller: &Caller) -> Result<()> {
-    match caller.with_patience(Patience::For(0), || apply_all(caller)) {
+    match caller.with_patience(WaitLimit::For(0), || apply_all(caller)) {
         Err(Errno::AGAIN | Errno::INTR) => Ok(()),
         result => result,
     }

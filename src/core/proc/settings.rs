@@ -152,7 +152,7 @@ impl Setting {
             }
             caller.commit();
         });
-        segments.map_or(Ok(()), |segments| segments.settle()).map(|()| rest.len())
+        segments.map_or(Ok(()), |segments| segments.reap_dead()).map(|()| rest.len())
     }
 
     fn check(self, caller: &Caller, magnitude: u64, is_negative: bool) -> Result<i64> {

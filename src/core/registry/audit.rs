@@ -60,7 +60,7 @@ impl<T: Object> Registry<T> {
         self.keys.buckets.blocks(view, |start, size| audit.owns(start, size))?;
         audit.expect(self.used.is_sound(view)?, || format!("the {kind} index summaries are wrong"));
 
-        let (books, numbering) = (self.books.peek(), Numbering::of(view));
+        let (counts, numbering) = (self.counts.peek(), Numbering::of(view));
         let (mut live, mut keyed, mut weight) = (0, 0, 0u64);
         for index in self.slots.indexes(view)?.map(Index) {
             let Some(object) = self.slots.get(view, index.0)? else { continue };
@@ -88,11 +88,11 @@ impl<T: Object> Registry<T> {
                 }
             }
             // What a vacant slot still owned would show as a leak.
-            if identity.id.get().is_some() || books.dying.get() == Some(index) {
+            if identity.id.get().is_some() || counts.dying.get() == Some(index) {
                 audit.part(name, |audit| each(audit, object, &name));
             }
         }
-        let recorded = (books.live.get(), books.weight.get());
+        let recorded = (counts.live.get(), counts.weight.get());
         audit.expect(recorded == (live, weight), || {
             format!("the {kind} count and total are {recorded:?}, not {:?}", (live, weight))
         });

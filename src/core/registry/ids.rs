@@ -75,7 +75,7 @@ impl Numbering {
 shared! {
     /// Indexes are handed out in a cycle a little larger than the population, and the sequence
     /// advances only when the cycle turns. That keeps the table dense and makes IDs slow to return.
-    pub struct Dispenser {
+    pub struct IdAllocator {
         last: Field<Option<Index>>,
         sequence: Field<Sequence>,
         /// The `*_next_id` setting. It is used once, and moves neither field above.
@@ -83,7 +83,7 @@ shared! {
     }
 }
 
-impl Dispenser {
+impl IdAllocator {
     /// The ID that the next object gets, if there is one. Changes nothing.
     pub fn peek(&self, view: &View, used: &IndexSet, live: u32) -> Result<Option<Id>> {
         let numbering = Numbering::of(view);
@@ -102,7 +102,7 @@ impl Dispenser {
             .map(|index| numbering.id(numbering.after(self.sequence.get()), index)))
     }
 
-    /// Uses up the ID that [`Dispenser::peek`] gave.
+    /// Uses up the ID that [`IdAllocator::peek`] gave.
     pub fn take(&self, caller: &Caller, id: Id) {
         if self.requested.get().is_some() {
             self.requested.set(caller, None);

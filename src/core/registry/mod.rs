@@ -19,7 +19,7 @@ mod limits;
 pub use audit::Audit;
 pub use counters::Totals;
 pub use identity::{Access, Identity};
-use ids::Dispenser;
+use ids::IdAllocator;
 pub use ids::{Id, Index, Numbering};
 use index_set::IndexSet;
 pub use keys::Key;
@@ -54,19 +54,19 @@ pub trait Object: Shared + 'static {
 }
 
 shared! {
-    struct Books {
+    struct Counts {
         /// Odd while the lock is held, or if its holder died.
         version: Field<u32>,
         live: Field<u32>,
         weight: Field<u64>,
         dying: Field<Option<Index>>,
-        dispenser: Dispenser,
+        ids: IdAllocator,
     }
 }
 
 shared! {
     pub struct Registry<T> {
-        books: CachePadded<Lock<Books>>,
+        counts: CachePadded<Lock<Counts>>,
         slots: Paged<T>,
         used: IndexSet,
         keys: Keys,
@@ -108,19 +108,19 @@ impl<T: Object> Registry<T> {
         Ok(object.and_then(|object| Some((object, object.identity().id.get()?))))
     }
 
-    /// A bookmark spares the way through the table. It cannot mislead, as a slot shows its own ID.
+    /// A cached slot spares the way through the table. It cannot mislead, as a slot shows its own ID.
     #[inline(always)]
     pub fn find<'n>(&self, caller: &Caller<'n>, id: Id) -> Result<&'n T> {
-        let bookmarks = &caller.bookmarks[T::KIND as usize];
-        let bookmark = &bookmarks[id.0 as usize % bookmarks.len()];
-        if let Some(slot) = bookmark.get() {
+        let cached_slots = &caller.cached_slots[T::KIND as usize];
+        let cached_slot = &cached_slots[id.0 as usize % cached_slots.len()];
+        if let Some(slot) = cached_slot.get() {
             let object: &T = caller.get(slot.cast())?;
             if object.identity().id.get() == Some(id) {
                 return Ok(object);
             }
         }
         let object = self.find_in_table(caller, id)?;
-        bookmark.set(caller.link(object).map(Offset::cast));
+        cached_slot.set(caller.link(object).map(Offset::cast));
         Ok(object)
     }
 
@@ -160,7 +160,7 @@ impl<T: Object> Registry<T> {
     /// The result of `read`, unless the registry was being changed meanwhile.
     #[inline(always)]
     fn without_lock<R>(&self, read: impl FnOnce() -> R) -> Option<R> {
-        let version = &self.books.peek().version;
+        let version = &self.counts.peek().version;
         let before = version.get();
         before.is_multiple_of(2).then(read).filter(|_| version.get() == before)
     }
@@ -175,9 +175,9 @@ impl<T: Object> Registry<T> {
     }
 
     fn count(&self, view: &View) -> Result<Census> {
-        let (books, highest) = (self.books.peek(), self.used.highest(view)?);
+        let (counts, highest) = (self.counts.peek(), self.used.highest(view)?);
         let highest = highest.map_or(0, |index| index.0 as i32);
-        Ok(Census { live: books.live.get(), weight: books.weight.get(), highest })
+        Ok(Census { live: counts.live.get(), weight: counts.weight.get(), highest })
     }
 
     /// The answer of a get call that creates nothing, or `None` if it must create.
@@ -226,29 +226,29 @@ impl<T: Object> Registry<T> {
     }
 
     pub fn lock<'a>(&'a self, caller: &'a Caller<'a>) -> Result<Locked<'a, T>> {
-        let books = self.books.lock(caller)?;
-        books.version.put(books.version.get() | 1);
-        let locked = Locked { registry: self, books, caller };
-        locked.bury()?;
+        let counts = self.counts.lock(caller)?;
+        counts.version.put(counts.version.get() | 1);
+        let locked = Locked { registry: self, counts, caller };
+        locked.finish_removal()?;
         Ok(locked)
     }
 
     pub fn raw_lock(&self) -> &RawLock {
-        &self.books.raw
+        &self.counts.raw
     }
 }
 
 /// A registry with its lock held.
 pub struct Locked<'a, T> {
     registry: &'a Registry<T>,
-    books: Guard<'a, Books>,
+    counts: Guard<'a, Counts>,
     caller: &'a Caller<'a>,
 }
 
 impl<T> Drop for Locked<'_, T> {
     fn drop(&mut self) {
         self.caller.roll_back();
-        self.books.version.put(self.books.version.get().wrapping_add(1));
+        self.counts.version.put(self.counts.version.get().wrapping_add(1));
     }
 }
 
@@ -258,11 +258,11 @@ impl<T: Object> Locked<'_, T> {
     }
 
     pub fn weight(&self) -> u64 {
-        self.books.weight.get()
+        self.counts.weight.get()
     }
 
     pub fn requested_id(&self) -> &Field<Option<Id>> {
-        &self.books.dispenser.requested
+        &self.counts.ids.requested
     }
 
     #[inline(never)]
@@ -284,13 +284,13 @@ impl<T: Object> Locked<'_, T> {
         limit: i64,
         fill: impl FnOnce(&T) -> Result<()>,
     ) -> Result<Id> {
-        let Self { registry, books, caller } = self;
-        let (numbering, live) = (Numbering::of(caller), books.live.get());
+        let Self { registry, counts, caller } = self;
+        let (numbering, live) = (Numbering::of(caller), counts.live.get());
         if i64::from(live) >= limit || live >= numbering.table_size() {
             return Err(Errno::NOSPC);
         }
-        let Some(id) = books.dispenser.peek(caller, &registry.used, live)? else {
-            books.dispenser.requested.set(caller, None);
+        let Some(id) = counts.ids.peek(caller, &registry.used, live)? else {
+            counts.ids.requested.set(caller, None);
             caller.commit();
             return Err(Errno::NOSPC);
         };
@@ -311,9 +311,9 @@ impl<T: Object> Locked<'_, T> {
             registry.keys.insert(caller, identity)?;
         }
         registry.used.mark(caller, index, true)?;
-        books.dispenser.take(caller, id);
-        books.live.set(caller, live + 1);
-        books.weight.set(caller, books.weight.get() + object.weight());
+        counts.ids.take(caller, id);
+        counts.live.set(caller, live + 1);
+        counts.weight.set(caller, counts.weight.get() + object.weight());
         identity.id.publish(caller, Some(id));
         Ok(id)
     }
@@ -325,30 +325,30 @@ impl<T: Object> Locked<'_, T> {
 
     /// Removes an object whose own locks the caller holds. Commits.
     pub fn remove(&self, object: &T) -> Result<()> {
-        let Self { registry, books, caller } = self;
+        let Self { registry, counts, caller } = self;
         let index = Numbering::of(caller).index(object.identity().id.get().ok_or(DAMAGED)?);
-        if books.dying.get().is_some() {
+        if counts.dying.get().is_some() {
             return Err(crate::RESTART);
         }
         self.make_private(object)?;
         registry.used.mark(caller, index, false)?;
-        books.live.set(caller, books.live.get() - 1);
-        books.weight.set(caller, books.weight.get() - object.weight());
-        books.dying.set(caller, Some(index));
+        counts.live.set(caller, counts.live.get() - 1);
+        counts.weight.set(caller, counts.weight.get() - object.weight());
+        counts.dying.set(caller, Some(index));
         object.identity().id.publish(caller, None);
         // The removal has happened. If this is interrupted, the next holder of the lock resumes it.
-        let _ = self.bury();
+        let _ = self.finish_removal();
         Ok(())
     }
 
-    fn bury(&self) -> Result<()> {
-        if let Some(index) = self.books.dying.get() {
+    fn finish_removal(&self) -> Result<()> {
+        if let Some(index) = self.counts.dying.get() {
             self.registry
                 .slots
                 .get(self.caller, index.0)?
                 .ok_or(DAMAGED)?
                 .dismantle(self.caller)?;
-            self.books.dying.set(self.caller, None);
+            self.counts.dying.set(self.caller, None);
             self.caller.commit();
         }
         Ok(())

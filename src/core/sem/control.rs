@@ -1,7 +1,7 @@
 //! `semget` and `semctl`.
 
-use super::set::{News, Open, SEMVMX, Set};
-use super::settle::operations;
+use super::catch_up::operations;
+use super::set::{LockedSet, News, SEMVMX, Set};
 use super::undo::Adjustment;
 use crate::namespace::Caller;
 use crate::registry::{Access, Id, Key, Limit, Locked, Lookup, Object};
@@ -64,7 +64,7 @@ pub fn control(
             let set = find()?;
             let open = set.open(caller, id)?;
             set.identity.check_control(caller)?;
-            open.settle(core::iter::empty())?;
+            open.catch_up(core::iter::empty())?;
             root(caller).sets.lock(caller)?.remove(set).map(|()| 0)
         }
         _ => Err(Errno::INVAL),
@@ -98,14 +98,19 @@ fn info(caller: &Caller, with_usage: bool, buffer: User) -> Result<i32> {
 }
 
 impl Set {
-    fn open_for<'a>(&'a self, caller: &'a Caller<'a>, id: Id, access: Access) -> Result<Open<'a>> {
+    fn open_for<'a>(
+        &'a self,
+        caller: &'a Caller<'a>,
+        id: Id,
+        access: Access,
+    ) -> Result<LockedSet<'a>> {
         let open = self.open(caller, id)?;
         self.identity.check(caller, access).map(|()| open)
     }
 
     pub fn status(&self, caller: &Caller, id: Id, access: Access) -> Result<SemidDs> {
         let open = self.open_for(caller, id, access)?;
-        open.settle_all()?;
+        open.catch_up_all()?;
         Ok(SemidDs {
             perm: self.identity.describe(caller),
             otime: open.body.operated.get(),
@@ -119,7 +124,7 @@ impl Set {
         let open = self.open(caller, id)?;
         let semaphore = open.semaphores.get(number as usize).ok_or(Errno::INVAL)?;
         self.identity.check(caller, Access::WRITE)?;
-        open.settle(core::iter::once(number as u32))?;
+        open.catch_up(core::iter::once(number as u32))?;
         open.clear_adjustments(&semaphore.adjustments, Adjustment::next, 4)?;
         semaphore.value.set(caller, value);
         semaphore.pid.set(caller, caller.pid);
@@ -131,7 +136,7 @@ impl Set {
         let open = self.open_for(caller, id, Access::WRITE)?;
         let count = open.semaphores.len();
         buffer.probe(count * size_of::<u16>())?;
-        open.settle(core::iter::empty())?;
+        open.catch_up(core::iter::empty())?;
         open.clear_adjustments(&open.body.adjustments, Adjustment::next_in_set, 2 * count + 2)?;
         for (number, semaphore) in open.semaphores.iter().enumerate() {
             let value: u16 = buffer.skip(number * size_of::<u16>()).read()?;
@@ -142,7 +147,7 @@ impl Set {
         Ok(())
     }
 
-    fn commit_values(&self, open: &Open) {
+    fn commit_values(&self, open: &LockedSet) {
         self.identity.changed.set(open.caller, timestamp());
         open.announce(|| News::Anything);
         open.caller.commit();
@@ -150,10 +155,10 @@ impl Set {
     }
 }
 
-impl Open<'_> {
+impl LockedSet<'_> {
     fn query(&self, number: i32, command: i32) -> Result<i32> {
         let semaphore = self.semaphores.get(number as usize).ok_or(Errno::INVAL)?;
-        self.settle(core::iter::once(number as u32))?;
+        self.catch_up(core::iter::once(number as u32))?;
         match command {
             libc::GETVAL => Ok(semaphore.value.get()),
             libc::GETPID => Ok(semaphore.pid.get()),
@@ -174,7 +179,7 @@ impl Open<'_> {
 
     fn get_all(&self, buffer: User) -> Result<()> {
         const PART: usize = 64;
-        self.settle_all()?;
+        self.catch_up_all()?;
         for (part, semaphores) in self.semaphores.chunks(PART).enumerate() {
             let mut values = [0; PART];
             for (value, semaphore) in values.iter_mut().zip(semaphores) {

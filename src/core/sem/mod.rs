@@ -4,16 +4,16 @@
 //! rolls back if one cannot proceed: that is what makes an array atomic. Its commit point is the
 //! end of that transaction. Serving sleepers comes after, and can be finished by anyone.
 
+mod catch_up;
 mod control;
 mod operate;
 mod set;
-mod settle;
 mod undo;
 
+pub(crate) use catch_up::operations;
 pub use control::{control, get};
 pub use operate::operate;
 pub(crate) use set::Set;
-pub(crate) use settle::operations;
 pub(crate) use undo::Adjustment;
 
 use crate::Result;

@@ -1,8 +1,8 @@
 //! `semop` and `semtimedop`.
 
-use super::set::{News, Open, SEMVMX, Set};
+use super::set::{LockedSet, News, SEMVMX, Set};
 use super::undo::{Actor, Adjustment};
-use crate::namespace::{Caller, Linger, Patience, Verdict, Word, word};
+use crate::namespace::{Caller, Linger, Outcome, WaitLimit, Word, word};
 use crate::registry::{Access, Id, Limit};
 use crate::root::root;
 use crate::sys::abi::{Sembuf, Timespec};
@@ -115,7 +115,7 @@ fn run(caller: &Caller, id: Id, operations: &[Sembuf], timeout: Option<Timespec>
     let operations = operations.iter().copied();
     let timeout = timeout.map_or(Ok(Nanoseconds::MAX), duration)?;
     if timeout != Nanoseconds::MAX || operations.clone().any(Sembuf::may_block) {
-        caller.be_patient(Patience::For(timeout));
+        caller.limit_waits(WaitLimit::For(timeout));
     }
     let set = root(caller).sets.find(caller, id)?;
     if operations.clone().any(Sembuf::is_undone) {
@@ -161,7 +161,7 @@ impl Set {
         caller: &'a Caller<'a>,
         id: Id,
         operations: impl Operations,
-    ) -> Result<(Open<'a>, Option<Obstacle>)> {
+    ) -> Result<(LockedSet<'a>, Option<Obstacle>)> {
         let open = self.open(caller, id)?;
         if operations.clone().any(|operation| usize::from(operation.num) >= open.semaphores.len()) {
             return Err(Errno::FBIG);
@@ -169,7 +169,7 @@ impl Set {
         let access =
             if operations.clone().any(Sembuf::alters) { Access::WRITE } else { Access::READ };
         self.identity.check(caller, access)?;
-        open.settle(operations.clone().map(|operation| operation.num.into()))?;
+        open.catch_up(operations.clone().map(|operation| operation.num.into()))?;
         let actor = Actor { thread: caller.thread, token: caller.token };
         open.prepare(actor, operations.clone())?;
         let obstacle = open.perform(actor, operations)?;
@@ -210,7 +210,7 @@ impl Set {
                 )?;
                 open.post_sentries();
                 drop(open);
-                if caller.sleep(|| self.open(caller, id)?.settle_all())? == Verdict::Done {
+                if caller.sleep(|| self.open(caller, id)?.catch_up_all())? == Outcome::Done {
                     return Ok(());
                 }
             }
@@ -218,8 +218,8 @@ impl Set {
     }
 }
 
-impl Open<'_> {
-    /// Gets all the memory that [`Open::perform`] needs. Commits.
+impl LockedSet<'_> {
+    /// Gets all the memory that [`LockedSet::perform`] needs. Commits.
     pub fn prepare(&self, actor: Actor, operations: impl Operations) -> Result<()> {
         self.caller.reserve(3 * operations.len() + 2)?;
         for operation in operations.filter(|operation| operation.is_undone()) {

@@ -1,7 +1,7 @@
 //! A set's shared state.
 
 use super::undo::Adjustment;
-use crate::namespace::{Caller, Field, Guard, Link, Lock, Sleepers, Verdict, View, shared, word};
+use crate::namespace::{Caller, Field, Guard, Link, Lock, Outcome, Sleepers, View, shared, word};
 use crate::registry::{Id, Identity, Kind, Object};
 use crate::{DAMAGED, Errno, Result};
 
@@ -57,7 +57,7 @@ shared! {
 }
 
 /// A set with its lock held.
-pub struct Open<'a> {
+pub struct LockedSet<'a> {
     pub caller: &'a Caller<'a>,
     pub body: Guard<'a, Body>,
     pub semaphores: &'a [Semaphore],
@@ -73,10 +73,10 @@ impl Body {
 
 impl Set {
     #[inline(always)]
-    pub fn open<'a>(&'a self, caller: &'a Caller<'a>, id: Id) -> Result<Open<'a>> {
+    pub fn open<'a>(&'a self, caller: &'a Caller<'a>, id: Id) -> Result<LockedSet<'a>> {
         let body = self.body.lock(caller)?;
         self.identity.confirm(id)?;
-        Ok(Open { caller, body, semaphores: self.body.peek().semaphores(caller)? })
+        Ok(LockedSet { caller, body, semaphores: self.body.peek().semaphores(caller)? })
     }
 
     pub(super) fn initialise(&self, caller: &Caller, count: u32) -> Result<()> {
@@ -96,7 +96,7 @@ impl Set {
     }
 }
 
-impl<'a> Open<'a> {
+impl<'a> LockedSet<'a> {
     /// A semaphore whose number has been checked before.
     #[inline(always)]
     pub fn semaphore(&self, number: impl Into<u32>) -> Result<&'a Semaphore> {
@@ -126,7 +126,7 @@ impl Object for Set {
 
     fn dismantle(&self, caller: &Caller) -> Result<()> {
         let body = self.body.peek();
-        body.sleepers.wake_all(caller, Verdict::Failed(Errno::IDRM))?;
+        body.sleepers.wake_all(caller, Outcome::Failed(Errno::IDRM))?;
         body.sleepers.dismantle(caller)?;
         caller.free_list(&body.adjustments, Adjustment::next_in_set)?;
         caller.free_link(&body.array)

@@ -4,9 +4,9 @@
 //! could affect it, and applies those whose owner is dead. While the owners live, that costs a few
 //! loads each. An adjustment that is back at zero is free for any process to reuse.
 
-use super::set::{News, Open, SEMVMX, Semaphore};
+use super::set::{LockedSet, News, SEMVMX, Semaphore};
 use crate::Result;
-use crate::namespace::{Field, Link, Owner, Thread, Token, shared};
+use crate::namespace::{Field, Link, Owner, Thread, ThreadId, shared};
 use crate::sys::time::timestamp;
 
 shared! {
@@ -36,10 +36,10 @@ impl Adjustment {
 #[derive(Clone, Copy)]
 pub struct Actor<'a> {
     pub thread: &'a Thread,
-    pub token: Token,
+    pub token: ThreadId,
 }
 
-impl<'a> Open<'a> {
+impl<'a> LockedSet<'a> {
     #[inline(always)]
     pub fn adjustment_of(
         &self,

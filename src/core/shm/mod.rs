@@ -31,7 +31,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) const LAYOUT: u64 = digest(&[Segment::LAYOUT, Space::LAYOUT, Attachment::LAYOUT]);
 
 /// Clears up after the dead.
-pub(crate) fn settle(caller: &Caller) -> Result<()> {
+pub(crate) fn reap_dead(caller: &Caller) -> Result<()> {
     Table::lock(caller).map(drop)
 }
 

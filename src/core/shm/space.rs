@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 use super::segment::Segment;
-use crate::namespace::{Field, Link, Offset, Token, View, shared};
+use crate::namespace::{Field, Link, Offset, ThreadId, View, shared};
 use crate::sys::arch::PAGE;
 use crate::sys::file::{self, File, Hold};
 use crate::sys::text::Path;
@@ -49,7 +49,7 @@ shared! {
         pub attachments: Link<Attachment>,
         /// Zero for a child that has not run yet.
         pub pid: Field<i32>,
-        pub leader: Field<Token>,
+        pub leader: Field<ThreadId>,
         pub is_exiting: Field<bool>,
     }
 }
@@ -91,14 +91,14 @@ impl Space {
         }
         // A leader's end nearly always means the space's, and an exec closes its pipes a moment
         // before it frees the token. Whoever watched such a pipe must find the attachments gone.
-        let chances = if self.leader.get() == Token::NOBODY { 0 } else { 100 };
+        let chances = if self.leader.get() == ThreadId::NOBODY { 0 } else { 100 };
         for _ in 0..chances {
             if !self.is_token_held(view) {
                 return Ok(false);
             }
             time::nap(100 * MICROSECOND);
         }
-        self.leader.put(Token::NOBODY);
+        self.leader.put(ThreadId::NOBODY);
         Ok(self.is_token_held(view))
     }
 }

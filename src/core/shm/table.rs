@@ -35,14 +35,14 @@ impl<'a> Table<'a> {
             segments: root(caller).segments.lock(caller)?,
             common: &root(caller).shm,
         };
-        table.settle().map(|()| table)
+        table.reap_dead().map(|()| table)
     }
 
-    pub fn settle(&self) -> Result<()> {
+    pub fn reap_dead(&self) -> Result<()> {
         for space in self.caller.walk(&self.common.spaces, Space::next) {
             let space = space?;
             if !space.is_alive(self.caller)? {
-                self.bury(space)?;
+                self.reap(space)?;
             }
         }
         if self.is_removal_forced() {
@@ -69,7 +69,7 @@ impl<'a> Table<'a> {
     }
 
     /// The token's file goes before the record does, so a kill cannot strand it.
-    fn bury(&self, space: &Space) -> Result<()> {
+    fn reap(&self, space: &Space) -> Result<()> {
         let caller = self.caller;
         for attachment in caller.walk(&space.attachments, Attachment::next) {
             self.detach(space, attachment?)?;

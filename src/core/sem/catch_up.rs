@@ -4,9 +4,9 @@
 //! says that this is still to be done, so whoever locks the set next finishes for a killed waker.
 
 use super::operate::Operations;
-use super::set::{News, Open};
+use super::set::{LockedSet, News};
 use super::undo::{Actor, Adjustment};
-use crate::namespace::{Field, Step, Verdict, Waiting, Word};
+use crate::namespace::{Field, Outcome, Step, Waiting, Word};
 use crate::sys::abi::Sembuf;
 use crate::{Errno, Result};
 
@@ -18,23 +18,23 @@ pub fn operations<'a>(sleeper: &Waiting<'a>) -> impl Operations + use<'a> {
     sleeper.words.iter().map(Field::get).map(Sembuf::unpack)
 }
 
-impl<'a> Open<'a> {
+impl<'a> LockedSet<'a> {
     /// Brings up to date as much as a call on the semaphores `numbers` can observe.
     #[inline(always)]
-    pub fn settle(&self, numbers: impl Iterator<Item = u32>) -> Result<()> {
+    pub fn catch_up(&self, numbers: impl Iterator<Item = u32>) -> Result<()> {
         if !self.body.sleepers.is_empty() {
-            return self.settle_all();
+            return self.catch_up_all();
         }
         for number in numbers {
             if self.find_orphan(&self.semaphore(number)?.adjustments, Adjustment::next)?.is_some() {
-                return self.settle_all();
+                return self.catch_up_all();
             }
         }
         Ok(())
     }
 
     #[inline(never)]
-    pub fn settle_all(&self) -> Result<()> {
+    pub fn catch_up_all(&self) -> Result<()> {
         if self.body.news.get() != News::Anything {
             self.spread_news()?;
         }
@@ -109,20 +109,20 @@ impl<'a> Open<'a> {
         }
         let actor = Actor { thread: sleeper.thread, token: sleeper.entry.token.get() };
         let prepared = caller.briefly(|| self.prepare(actor, operations.clone()));
-        let verdict = match prepared.and_then(|()| self.perform(actor, operations)) {
-            Ok(None) => Verdict::Done,
+        let outcome = match prepared.and_then(|()| self.perform(actor, operations)) {
+            Ok(None) => Outcome::Done,
             Ok(Some(obstacle)) => {
                 sleeper.entry.obstacle.put(obstacle.position);
                 return false;
             }
-            Err(errno @ (Errno::AGAIN | Errno::RANGE)) => Verdict::Failed(errno),
+            Err(errno @ (Errno::AGAIN | Errno::RANGE)) => Outcome::Failed(errno),
             // The trouble is ours, so the sleeper may do better itself.
             Err(_) => {
                 caller.roll_back();
-                Verdict::Retry
+                Outcome::Retry
             }
         };
-        sleeper.serve(caller, verdict) && verdict == Verdict::Done
+        sleeper.serve(caller, outcome) && outcome == Outcome::Done
     }
 
     /// Has the oldest sleepers poll, if a death could let them proceed.
