@@ -11,6 +11,8 @@
 //! The C exports sit on top, in a crate of their own. Only `admin` and the audits use the heap.
 
 pub mod admin;
+mod members;
+mod memory;
 pub mod msg;
 pub mod namespace;
 pub mod proc;
@@ -20,6 +22,8 @@ pub mod sem;
 pub mod shm;
 pub mod store;
 pub mod sys;
+mod transaction;
+mod waiting;
 
 pub use registry::{Id, Key};
 pub use root::{LAYOUT, reclaim};

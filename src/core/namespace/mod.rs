@@ -3,50 +3,34 @@
 //! It offers typed offsets, an allocator, locks, transactions and sleeping, and knows nothing of
 //! System V. Start with `journal`, which explains how every change survives a kill.
 
-mod caller;
-mod field;
-mod gate;
-mod header;
-mod heap;
-mod journal;
-mod list;
-mod lock;
 mod open;
-mod owner;
-mod pace;
-mod paged;
-mod seat;
-mod sleepers;
-mod thread;
-mod view;
-mod wait;
 
-pub use crate::store::{Cause, location};
-pub use caller::Caller;
-pub(crate) use field::{
+pub use crate::members::caller::Caller;
+pub(crate) use crate::members::owner::Owner;
+pub(crate) use crate::members::thread::{Thread, ThreadId};
+pub(crate) use crate::memory::field::{
     Change, Field, GRANULE, Link, Offset, Shared, Word, cast, digest, shared, word,
 };
-pub use gate::{Gate, Phase};
-pub(crate) use header::FORMAT;
-pub(crate) use heap::TAG;
-pub(crate) use lock::{Guard, Lock, RawLock};
+pub(crate) use crate::memory::header::FORMAT;
+pub use crate::memory::view::View;
+pub use crate::store::{Cause, location};
+pub(crate) use crate::transaction::heap::TAG;
+pub(crate) use crate::transaction::lock::{Guard, Lock, RawLock};
+pub(crate) use crate::transaction::paged::Paged;
+pub use crate::waiting::gate::{Gate, Phase};
+pub(crate) use crate::waiting::pace::Linger;
+pub(crate) use crate::waiting::seat::{Outcome, Parcel};
+pub(crate) use crate::waiting::sleepers::{Sleepers, Step, Waiting};
+pub(crate) use crate::waiting::wait::WaitLimit;
 pub use open::Namespace;
 pub(crate) use open::find;
-pub(crate) use owner::Owner;
-pub(crate) use pace::Linger;
-pub(crate) use paged::Paged;
-pub(crate) use seat::{Outcome, Parcel};
-pub(crate) use sleepers::{Sleepers, Step, Waiting};
-pub(crate) use thread::{Thread, ThreadId};
-pub use view::View;
-pub(crate) use wait::WaitLimit;
 
 /// A digest of how this layer's structures are laid out.
 pub(crate) const LAYOUT: u64 = digest(&[
-    header::FIXED_SIZE as u64,
-    header::Header::LAYOUT,
-    heap::Tag::LAYOUT,
+    crate::memory::header::FIXED_SIZE as u64,
+    crate::memory::header::Header::LAYOUT,
+    crate::transaction::heap::Tag::LAYOUT,
     Thread::LAYOUT,
     Parcel::LAYOUT,
-    sleepers::Sleeper::LAYOUT,
+    crate::waiting::sleepers::Sleeper::LAYOUT,
 ]);

@@ -3,10 +3,10 @@
 //! Every user holds a shared lock on the state file through its mapping, which costs no descriptor
 //! and ends with the process. Whoever gets the exclusive lock therefore knows that it is alone.
 
-use super::header::{FIXED_SIZE, Label};
-use super::view::Windows;
 use super::{GRANULE, View, digest};
 use crate::Errno;
+use crate::memory::header::{FIXED_SIZE, Label};
+use crate::memory::view::Windows;
 use crate::store::location::{Absence, Request, STATE};
 use crate::store::{Cause, Files, Found, failed_to};
 use crate::sys::file::{self, File, Hold};
@@ -18,7 +18,7 @@ use rustix::mm::MapFlags;
 type Result<T> = core::result::Result<T, Cause>;
 
 pub struct Namespace {
-    pub(super) windows: Windows,
+    pub(crate) windows: Windows,
     pub files: Files,
     identity: u64,
 }
@@ -154,7 +154,7 @@ impl Namespace {
         Ok(())
     }
 
-    pub(super) fn reopen(&self) -> crate::Result<File> {
+    pub(crate) fn reopen(&self) -> crate::Result<File> {
         let state =
             file::open(self.files.path().join(STATE).as_c_str(), OFlags::RDWR).and_then(|state| {
                 if identity(&fs::fstat(&state)?) == self.identity {
@@ -167,7 +167,7 @@ impl Namespace {
     }
 
     /// Makes the state file at least `size` bytes long.
-    pub(super) fn lengthen(&self, size: usize) -> crate::Result<()> {
+    pub(crate) fn lengthen(&self, size: usize) -> crate::Result<()> {
         let state = self.reopen()?;
         let is_long_enough = fs::fstat(&state).is_ok_and(|status| status.st_size as usize >= size);
         if is_long_enough {

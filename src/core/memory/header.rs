@@ -1,9 +1,9 @@
 //! The fixed part of the state file: the header, the root area, and the first page of threads.
 
-use super::heap::Heap;
-use super::thread::{ThreadPage, Threads};
-use super::{Cause, Field, GRANULE, Lock, digest, shared};
+use crate::members::thread::{ThreadPage, Threads};
+use crate::namespace::{Cause, Field, GRANULE, Lock, digest, shared};
 use crate::sys::arch::PAGE;
+use crate::transaction::heap::Heap;
 use crossbeam::utils::CachePadded;
 
 /// Raised with every change to what is stored. A release must go on reading all earlier versions.
@@ -56,7 +56,7 @@ impl Label {
         digest(&[self.format.get().into(), self.is_extended.get().into(), self.layout.get()])
     }
 
-    pub(super) fn initialise(&self, layout: u64, is_extended: bool) {
+    pub(crate) fn initialise(&self, layout: u64, is_extended: bool) {
         self.magic.put(MAGIC);
         self.format.put(FORMAT);
         self.is_extended.put(is_extended);
@@ -64,7 +64,7 @@ impl Label {
         self.checksum.put(self.sum());
     }
 
-    pub(super) fn verify(&self, layout: u64, extended: Option<bool>) -> Result<(), Cause> {
+    pub(crate) fn verify(&self, layout: u64, extended: Option<bool>) -> Result<(), Cause> {
         if self.magic.get() != MAGIC {
             Err(Cause::Foreign)
         } else if self.format.get() > FORMAT {

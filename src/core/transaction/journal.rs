@@ -12,9 +12,9 @@
 //! - The outcome given to a sleeper. The survivor sees it in the sleeper's seat or, if the sleeper
 //!   has moved on, in the receipt that it left in [`Journal::offer`].
 
-use super::field::{AnyField, Change};
-use super::thread::Thread;
-use super::{Caller, Field, Link, Offset, View, shared};
+use crate::members::thread::Thread;
+use crate::memory::field::{AnyField, Change};
+use crate::namespace::{Caller, Field, Link, Offset, View, shared};
 use crate::{DAMAGED, Result};
 
 /// Room for the largest transaction whose size does not depend on its arguments.
@@ -25,7 +25,7 @@ const WIDE: u64 = 1;
 const COMMIT_POINT: u64 = 2;
 
 /// The value of [`Journal::offer`] once the sleeper has seen its outcome.
-pub(super) const RECEIPT: u32 = u32::MAX;
+pub(crate) const RECEIPT: u32 = u32::MAX;
 
 shared! {
     pub struct Entry {
@@ -38,7 +38,7 @@ shared! {
     pub struct Journal {
         length: Field<u32>,
         /// The thread to which an outcome is being given, as an offset, or [`RECEIPT`], or zero.
-        pub(super) offer: Field<u32>,
+        pub(crate) offer: Field<u32>,
         /// Entries beyond the inline ones.
         pub spill: Link<Entry>,
         spill_length: Field<u32>,
@@ -90,7 +90,7 @@ impl Journal {
     }
 
     /// Finishes what the dead thread at `owner` left: keeps it if it committed, else undoes it.
-    pub(super) fn recover(&self, view: &View, owner: Offset<Thread>) -> Result<()> {
+    pub(crate) fn recover(&self, view: &View, owner: Offset<Thread>) -> Result<()> {
         if self.was_accepted(view, owner)? || self.was_published(view)? {
             self.length.put(0);
         }
@@ -119,7 +119,7 @@ impl Journal {
 impl Caller<'_> {
     /// Writes an entry, only then counts it, and only then changes the field.
     #[inline(never)]
-    pub(super) fn apply(&self, place: AnyField, new: u64, is_commit_point: bool) {
+    pub(crate) fn apply(&self, place: AnyField, new: u64, is_commit_point: bool) {
         let (journal, length) = (&self.thread.journal, self.thread.journal.length.get());
         let entry = journal.entry(self, length).expect("a transaction within its reservation");
         entry.record(place, self.position_of(place.address()), place.read(), is_commit_point);

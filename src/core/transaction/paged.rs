@@ -3,7 +3,7 @@
 //! Pages appear on demand and are never freed or moved. So a reference to an element stays valid,
 //! and stays an element of this type, whatever is removed meanwhile.
 
-use super::{Caller, Link, Shared, View, shared};
+use crate::namespace::{Caller, Link, Shared, View, shared};
 use crate::{DAMAGED, Result};
 
 const PAGE: usize = 64;
@@ -65,7 +65,7 @@ impl<T: Shared> Paged<T> {
 
 /// What `link` points to, created empty if it is null.
 #[inline]
-pub(super) fn provide<'n, T: Shared>(caller: &Caller<'n>, link: &Link<T>) -> Result<&'n T> {
+pub(crate) fn provide<'n, T: Shared>(caller: &Caller<'n>, link: &Link<T>) -> Result<&'n T> {
     if let Some(existing) = caller.follow(link)? {
         return Ok(existing);
     }

@@ -1,13 +1,14 @@
 //! A thread as it uses a namespace.
 
-use super::heap::Tag;
-use super::pace::Pace;
-use super::thread::{Thread, ThreadId};
-use super::wait::WaitLimit;
-use super::{Cause, Gate, Namespace, Offset, View, seat};
 use crate::Result;
+use crate::members::thread::{Thread, ThreadId};
+use crate::namespace::{Cause, Gate, Namespace, Offset, View};
 use crate::sys::credentials::Credentials;
 use crate::sys::life;
+use crate::transaction::heap::Tag;
+use crate::waiting::pace::Pace;
+use crate::waiting::seat;
+use crate::waiting::wait::WaitLimit;
 use core::cell::Cell;
 use core::sync::atomic::AtomicU32;
 
@@ -16,11 +17,11 @@ pub struct Caller<'n> {
     pub thread: &'n Thread,
     pub token: ThreadId,
     pub pid: i32,
-    pub(super) gate: &'n Gate,
-    pub(super) patience: Cell<WaitLimit>,
-    pub(super) holds_heap: Cell<bool>,
+    pub(crate) gate: &'n Gate,
+    pub(crate) patience: Cell<WaitLimit>,
+    pub(crate) holds_heap: Cell<bool>,
     /// A free block whose storage goes back to the file system after the commit.
-    pub(super) to_discard: Cell<Option<Offset<Tag>>>,
+    pub(crate) to_discard: Cell<Option<Offset<Tag>>>,
     /// Where in the file a bell lies that must ring once the locks are released, or zero.
     to_ring: Cell<usize>,
     pub(crate) pace: Pace,
@@ -40,7 +41,7 @@ impl<'n> Caller<'n> {
         Ok(Self::in_slot(view, thread, gate))
     }
 
-    pub(super) fn in_slot(view: View<'n>, thread: &'n Thread, gate: &'n Gate) -> Self {
+    pub(crate) fn in_slot(view: View<'n>, thread: &'n Thread, gate: &'n Gate) -> Self {
         Self {
             token: thread.token(&view),
             pid: thread.process.pid.get(),
@@ -68,13 +69,13 @@ impl<'n> Caller<'n> {
 
     /// Waking under a lock would send the woken thread straight into it. Only one bell is held
     /// back, which covers nearly all calls.
-    pub(super) fn ring_later(&self, bell: &AtomicU32) {
+    pub(crate) fn ring_later(&self, bell: &AtomicU32) {
         self.ring_now();
         self.to_ring.set(self.position(bell));
     }
 
     #[inline(always)]
-    pub(super) fn ring_now(&self) {
+    pub(crate) fn ring_now(&self) {
         if self.to_ring.get() != 0 {
             self.ring_held_back();
         }

@@ -4,11 +4,11 @@
 //! that store commits its transaction. If the sleeper wins, because of a signal or a time-out, the
 //! waker rolls back. The sleeper needs no lock either way, so a stopped process cannot detain it.
 
-use super::journal::RECEIPT;
-use super::thread::Thread;
-use super::{Caller, Field, Offset, View, shared, word};
+use crate::members::thread::Thread;
+use crate::namespace::{Caller, Field, Offset, View, shared, word};
 use crate::sys::time;
 use crate::sys::user::Bytes;
+use crate::transaction::journal::RECEIPT;
 use crate::{DAMAGED, Errno, Result};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
@@ -40,7 +40,7 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum State {
+pub(crate) enum State {
     Empty,
     /// The number tells this wait from the seat's earlier ones, which may still be listed.
     Waiting {
@@ -91,9 +91,9 @@ shared! {
         state: Field<State>,
         last_wait_number: Field<u32>,
         /// The futex. It changes after anything that the sleeper should look at.
-        pub(super) bell: AtomicU32,
+        pub(crate) bell: AtomicU32,
         /// Whether the sleeper should poll often, because a death could let it proceed.
-        pub(super) is_vigilant: Field<bool>,
+        pub(crate) is_vigilant: Field<bool>,
     }
 }
 
@@ -103,15 +103,15 @@ pub fn ring(bell: &AtomicU32) {
 }
 
 impl WaitSlot {
-    pub(super) fn is_waiting(&self, wait_number: u32) -> bool {
+    pub(crate) fn is_waiting(&self, wait_number: u32) -> bool {
         self.state.get() == State::Waiting { wait_number }
     }
 
-    pub(super) fn is_served(&self) -> bool {
+    pub(crate) fn is_served(&self) -> bool {
         !matches!(self.state.get(), State::Waiting { .. })
     }
 
-    pub(super) fn waker(&self) -> Option<Offset<Thread>> {
+    pub(crate) fn waker(&self) -> Option<Offset<Thread>> {
         let State::Served { waker, .. } = self.state.get() else { return None };
         Offset::new(waker)
     }
@@ -124,7 +124,7 @@ impl WaitSlot {
     }
 
     /// Begins a wait. The seat must hold no parcel.
-    pub(super) fn sit(&self) -> u32 {
+    pub(crate) fn sit(&self) -> u32 {
         let wait_number = self.last_wait_number.get().wrapping_add(1) & (u32::MAX >> 1);
         self.last_wait_number.put(wait_number);
         self.is_vigilant.put(false);
@@ -133,7 +133,7 @@ impl WaitSlot {
     }
 
     /// Ends any wait of `thread`, whose seat this is. Returns the outcome if a waker came first.
-    pub(super) fn withdraw(&self, view: &View, thread: &Thread) -> Result<Option<Outcome>> {
+    pub(crate) fn withdraw(&self, view: &View, thread: &Thread) -> Result<Option<Outcome>> {
         if let waiting @ State::Waiting { .. } = self.state.get() {
             self.state.compare_and_put(waiting, State::Empty);
         }
@@ -157,7 +157,7 @@ impl<'n> Caller<'n> {
     /// Gives `outcome` to the wait `wait_number` of `sleeper` and commits, or rolls back and returns
     /// false if that wait is over. The bell rings when the caller has let go of its locks; if the
     /// caller dies before that, the sleeper finds the outcome at its next poll.
-    pub(super) fn serve(&self, sleeper: &'n Thread, wait_number: u32, outcome: Outcome) -> bool {
+    pub(crate) fn serve(&self, sleeper: &'n Thread, wait_number: u32, outcome: Outcome) -> bool {
         let offset = |thread| self.link(thread).map_or(0, Offset::granules);
         let offer = &self.thread.journal.offer;
         offer.put(offset(sleeper));

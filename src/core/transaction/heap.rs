@@ -7,8 +7,8 @@
 //! Free blocks may have holes in the file. A block is given storage before it is handed out,
 //! because touching a hole on a full file system raises `SIGBUS`.
 
-use super::header::FIXED_SIZE;
-use super::{Caller, Field, GRANULE, Link, Offset, Shared, View, shared, word};
+use crate::memory::header::FIXED_SIZE;
+use crate::namespace::{Caller, Field, GRANULE, Link, Offset, Shared, View, shared, word};
 use crate::sys::arch::PAGE;
 use crate::sys::user::zero_bytes;
 use crate::{DAMAGED, Errno, Result};
@@ -111,7 +111,7 @@ impl Heap {
         self.end.get().0
     }
 
-    pub(super) fn initialise(&self) {
+    pub(crate) fn initialise(&self) {
         self.end.put(End(FIRST));
     }
 
@@ -302,7 +302,7 @@ impl<'n> Caller<'n> {
 
     /// Storage goes back only after the commit, since taking back a free needs the contents.
     #[cold]
-    pub(super) fn release_heap(&self, committed: bool) {
+    pub(crate) fn release_heap(&self, committed: bool) {
         let block = self.to_discard.take().filter(|_| committed);
         if let Some(Ok(block)) = block.map(|offset| Block::at(self, offset.granules())) {
             self.discard(block.beyond(block.tag.backed.get()));

@@ -4,11 +4,11 @@
 //! not unlink itself: its entry goes stale, and whoever walks the list next drops it. Entries are
 //! kept for reuse until the object is removed.
 
-use super::seat::Outcome;
-use super::thread::{Thread, ThreadId};
-use super::{Caller, Field, Link, View, shared};
 use crate::Result;
+use crate::members::thread::{Thread, ThreadId};
+use crate::namespace::{Caller, Field, Link, View, shared};
 use crate::sys::{process, time};
+use crate::waiting::seat::Outcome;
 use core::sync::atomic::Ordering::SeqCst;
 
 shared! {
@@ -199,7 +199,7 @@ impl Sleepers {
         for entry in view.walk(&self.first, next).chain(view.walk(&self.spare, next)) {
             let entry = entry?;
             let size = size_of::<Sleeper>() + entry.room.get() as usize * size_of::<u64>();
-            block(view.link(entry).map_or(0, super::Offset::granules), size);
+            block(view.link(entry).map_or(0, crate::namespace::Offset::granules), size);
         }
         let last = view.walk(&self.first, next).last().transpose()?;
         Ok(self.last.get() == last.and_then(|last| view.link(last)))

@@ -1,12 +1,12 @@
 //! Singly linked lists in the namespace.
 
-use super::{Caller, Link, Shared, View};
+use crate::namespace::{Caller, Link, Shared, View};
 use crate::{DAMAGED, Result};
 
 /// The nodes of a list. A cycle, which only damage can make, ends the walk with an error.
 pub struct Walk<'v, 'n, T> {
     view: &'v View<'n>,
-    link: Option<super::Offset<T>>,
+    link: Option<crate::namespace::Offset<T>>,
     next: fn(&T) -> &Link<T>,
     steps: u32,
 }

@@ -3,9 +3,9 @@
 //! An owner names a witness: any one of its threads. While the witness runs, the process does,
 //! and checking that takes no system call. Once it has gone, the kernel is asked.
 
-use super::thread::{Thread, ThreadId};
-use super::{Caller, Cause, Field, View, shared};
 use crate::Result;
+use crate::members::thread::{Thread, ThreadId};
+use crate::namespace::{Caller, Cause, Field, View, shared};
 use crate::sys::process::{self, Birth};
 
 shared! {
@@ -19,7 +19,7 @@ shared! {
 
 impl Process {
     /// Describes the calling process, but not its birth, which is slow to find and seldom needed.
-    pub(super) fn begin(&self, view: &View) {
+    pub(crate) fn begin(&self, view: &View) {
         self.pid.put(rustix::process::getpid().as_raw_pid());
         self.era.put(view.header().world.era.get());
         self.inode.put(0);

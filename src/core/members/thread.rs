@@ -4,13 +4,14 @@
 //! for a moment or for good, first repairs what that thread left: [`Thread::take_over`] is the
 //! only recovery routine there is.
 
-use super::header::FIRST_THREADS;
-use super::journal::Journal;
-use super::owner::Process;
-use super::seat::WaitSlot;
-use super::{Caller, Field, Gate, Link, Offset, View, paged, shared, word};
+use crate::members::owner::Process;
+use crate::memory::header::FIRST_THREADS;
+use crate::namespace::{Caller, Field, Gate, Link, Offset, View, shared, word};
 use crate::sys::life::Life;
 use crate::sys::time::{self, MILLISECOND};
+use crate::transaction::journal::Journal;
+use crate::transaction::paged;
+use crate::waiting::seat::WaitSlot;
 use crate::{DAMAGED, Errno, RESTART, Result};
 use crossbeam::utils::CachePadded;
 
@@ -119,7 +120,7 @@ impl Thread {
 }
 
 impl Threads {
-    pub(super) fn initialise(&self) {
+    pub(crate) fn initialise(&self) {
         self.count.put(8);
     }
 
@@ -131,7 +132,7 @@ impl Threads {
         Ok(&page[(number % PER_PAGE) as usize])
     }
 
-    pub(super) fn claim<'n>(&self, view: &View<'n>, gate: &'n Gate) -> Result<&'n Thread> {
+    pub(crate) fn claim<'n>(&self, view: &View<'n>, gate: &'n Gate) -> Result<&'n Thread> {
         loop {
             let count = self.count.get();
             let cursor = self.cursor.get().min(count).max(1);

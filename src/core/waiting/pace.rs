@@ -4,8 +4,8 @@
 //! which pays if its partner runs on another CPU, and then yields, which pays if they share one.
 //! Each thread stops doing whichever has not paid lately, so slow traffic costs no extra CPU.
 
-use super::Caller;
 use crate::Result;
+use crate::namespace::Caller;
 use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds};
 use core::cell::Cell;
 
@@ -86,7 +86,7 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub(super) fn slept(&self, duration: Nanoseconds) {
+    pub(crate) fn slept(&self, duration: Nanoseconds) {
         if duration < LINGERING && self.lingering.sitting_out.get() > 0 {
             self.lingering.sitting_out.set(0);
         }
@@ -187,7 +187,7 @@ fn spin(end: Nanoseconds, stride: u32, has_changed: impl Fn() -> bool) -> bool {
 impl Caller<'_> {
     /// Lets other threads run, unless that has lately fed a busy program. Being away for long is
     /// fine if many of the namespace's threads had a turn meanwhile, so each CPU counts them.
-    pub(super) fn yield_cpu(&self) -> bool {
+    pub(crate) fn yield_cpu(&self) -> bool {
         let start = time::now();
         if start < self.pace.no_yields_until.get() {
             return false;

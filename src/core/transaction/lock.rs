@@ -8,8 +8,8 @@
 //!
 //! The order is: a queue's tail, its head, or a set; then the settings; a registry; the heap.
 
-use super::thread::ThreadId;
-use super::{Caller, Field, shared};
+use crate::members::thread::ThreadId;
+use crate::namespace::{Caller, Field, shared};
 use crate::sys::time::{self, MICROSECOND, MILLISECOND};
 use crate::{DAMAGED, Result};
 use core::sync::atomic::AtomicU32;
@@ -43,7 +43,7 @@ impl RawLock {
     }
 
     #[inline(always)]
-    pub(super) fn acquire(&self, caller: &Caller) -> Result<()> {
+    pub(crate) fn acquire(&self, caller: &Caller) -> Result<()> {
         if self.try_acquire(caller) { Ok(()) } else { self.contend(caller) }
     }
 
@@ -84,7 +84,7 @@ impl RawLock {
     }
 
     #[inline(always)]
-    pub(super) fn release(&self) {
+    pub(crate) fn release(&self) {
         self.holder.put(ThreadId::NOBODY);
         if self.wanted.load(Relaxed) != 0 {
             self.wake();
@@ -99,7 +99,7 @@ impl RawLock {
 }
 
 impl<T> Lock<T> {
-    /// Fails only when the wait is given up: see [`WaitLimit`](super::WaitLimit).
+    /// Fails only when the wait is given up: see [`WaitLimit`](crate::namespace::WaitLimit).
     #[inline(always)]
     pub fn lock<'a>(&'a self, caller: &'a Caller<'a>) -> Result<Guard<'a, T>> {
         self.raw.acquire(caller)?;

@@ -1,7 +1,7 @@
 //! The types that may live in a namespace: fields, offsets, and structures made of them.
 #![allow(unsafe_code)]
 
-use super::Caller;
+use crate::namespace::Caller;
 use crate::sys::life::Life;
 use crate::sys::user::Bytes;
 use crate::{DAMAGED, Result};
@@ -132,9 +132,9 @@ impl AnyField<'_> {
 
 #[derive(Clone, Copy)]
 pub struct Change<'a> {
-    pub(super) place: AnyField<'a>,
-    pub(super) old: u64,
-    pub(super) new: u64,
+    pub(crate) place: AnyField<'a>,
+    pub(crate) old: u64,
+    pub(crate) new: u64,
 }
 
 impl Change<'_> {

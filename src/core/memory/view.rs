@@ -6,8 +6,8 @@
 //! cannot, the whole file is mapped again and the old window stays as an alias.
 #![allow(unsafe_code)]
 
-use super::header::{FIXED_SIZE, Header, ROOT, ROOT_SIZE};
-use super::{GRANULE, Link, Namespace, Offset, Shared};
+use crate::memory::header::{FIXED_SIZE, Header, ROOT, ROOT_SIZE};
+use crate::namespace::{GRANULE, Link, Namespace, Offset, Shared};
 use crate::sys::arch::PAGE;
 use crate::sys::file::File;
 use crate::sys::user::Bytes;
@@ -185,14 +185,14 @@ impl<'n> View<'n> {
     }
 
     #[inline(always)]
-    pub(super) fn position_of(&self, address: usize) -> usize {
+    pub(crate) fn position_of(&self, address: usize) -> usize {
         let position = address.wrapping_sub(self.base.get());
         if position < self.limit.get() { position } else { self.position_in_alias(address) }
     }
 
     /// Where the file starts, if all of this view's references are into one window.
     #[inline(always)]
-    pub(super) fn only_base(&self) -> Option<usize> {
+    pub(crate) fn only_base(&self) -> Option<usize> {
         (!self.has_moved.get()).then(|| self.base.get())
     }
 
@@ -223,7 +223,7 @@ impl<'n> View<'n> {
     }
 
     /// Makes the first `size` bytes reachable. The file must have them.
-    pub(super) fn cover(&self, size: usize) -> Result<()> {
+    pub(crate) fn cover(&self, size: usize) -> Result<()> {
         let window = self.namespace.windows.cover(size, || self.namespace.reopen());
         let (base, _) = window.ok_or(Errno::NOMEM)?;
         if self.base.replace(base) != base {
@@ -234,7 +234,7 @@ impl<'n> View<'n> {
     }
 
     /// Gives storage to the pages that hold `range`, or fails where touching them would fault.
-    pub(super) fn back(&self, range: Range<usize>) -> Result<()> {
+    pub(crate) fn back(&self, range: Range<usize>) -> Result<()> {
         let (start, end) = (range.start & !(PAGE - 1), range.end.next_multiple_of(PAGE));
         let pages: &Bytes = self.slice_at(start, end - start)?;
         // SAFETY: populating changes no byte.
@@ -248,7 +248,7 @@ impl<'n> View<'n> {
     }
 
     /// Returns the whole pages inside `range` to the file system, if it takes them.
-    pub(super) fn discard(&self, range: Range<usize>) {
+    pub(crate) fn discard(&self, range: Range<usize>) {
         let (start, end) = (range.start.next_multiple_of(PAGE), range.end & !(PAGE - 1));
         let pages: Result<&Bytes> = self.slice_at(start, end.saturating_sub(start));
         if let Ok(pages @ [_, ..]) = pages {

@@ -41,14 +41,14 @@ impl Gate {
         compiler_fence(SeqCst);
     }
 
-    pub(super) fn connect(&self, bell: &'static AtomicU32) {
+    pub(crate) fn connect(&self, bell: &'static AtomicU32) {
         self.bell.store(core::ptr::from_ref(bell).cast_mut(), SeqCst);
     }
 
     fn ring(&self) {
         // SAFETY: `connect` stores only references that are valid for ever.
         if let Some(bell) = unsafe { self.bell.load(SeqCst).as_ref() } {
-            super::seat::ring(bell);
+            crate::waiting::seat::ring(bell);
         }
     }
 

@@ -3,11 +3,11 @@
 //! A call that cannot proceed first lingers (see `pace`), then joins the object's sleepers and
 //! sleeps on its seat's bell. Lingering looks to others like a call made a little later.
 
-use super::seat::Outcome;
-use super::thread::ThreadId;
-use super::{Caller, Phase};
+use crate::members::thread::ThreadId;
+use crate::namespace::{Caller, Phase};
 use crate::sys::process;
 use crate::sys::time::{self, MILLISECOND, Nanoseconds, SECOND};
+use crate::waiting::seat::Outcome;
 use crate::{Errno, RESTART, Result};
 use core::sync::atomic::Ordering::SeqCst;
 
@@ -50,7 +50,7 @@ impl Caller<'_> {
     }
 
     /// How much longer the call may wait, or the error that ends it now.
-    pub(super) fn time_left(&self, now: Nanoseconds) -> Result<Nanoseconds> {
+    pub(crate) fn time_left(&self, now: Nanoseconds) -> Result<Nanoseconds> {
         if let WaitLimit::For(timeout) = self.patience.get() {
             self.patience.set(WaitLimit::Until(now.saturating_add(timeout)));
         }
@@ -66,7 +66,7 @@ impl Caller<'_> {
 
     /// Decides whether to go on waiting for a lock. A call that could have succeeded must not fail
     /// merely because the holder was preempted, so it gives up only on one that is stuck.
-    pub(super) fn keep_waiting_for(&self, holder: ThreadId, waited: Nanoseconds) -> Result<()> {
+    pub(crate) fn keep_waiting_for(&self, holder: ThreadId, waited: Nanoseconds) -> Result<()> {
         let life = &holder.slot(self)?.life;
         if waited > SECOND / 2 {
             life.bury_if_false();
