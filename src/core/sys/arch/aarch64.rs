@@ -21,8 +21,12 @@ pub const HUGE_PAGE_SHIFTS: [i32; 4] = [16, 21, 25, 30];
 /// How many unused words follow each time in a `semid_ds`.
 pub const SEM_TIME_GAP: usize = 0;
 
-/// The number of `open`, where there is such a system call beside `openat`.
-pub const SYS_OPEN: Option<c_long> = None;
+// System calls that exist only in their `at` form here. No call can have these numbers.
+pub const SYS_ACCESS: c_long = c_long::MIN + 1;
+pub const SYS_CREAT: c_long = c_long::MIN + 2;
+pub const SYS_LSTAT: c_long = c_long::MIN + 3;
+pub const SYS_OPEN: c_long = c_long::MIN + 4;
+pub const SYS_STAT: c_long = c_long::MIN + 5;
 
 /// The calling thread's own [`THREAD_BLOCK`](super::THREAD_BLOCK) bytes.
 #[inline(always)]

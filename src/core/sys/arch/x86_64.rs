@@ -19,8 +19,12 @@ pub const HUGE_PAGE_SHIFTS: [i32; 2] = [21, 30];
 /// How many unused words follow each time in a `semid_ds`.
 pub const SEM_TIME_GAP: usize = 1;
 
-/// The number of `open`, where there is such a system call beside `openat`.
-pub const SYS_OPEN: Option<c_long> = Some(libc::SYS_open);
+// System calls that newer processors have only in their `at` form.
+pub const SYS_ACCESS: c_long = libc::SYS_access;
+pub const SYS_CREAT: c_long = libc::SYS_creat;
+pub const SYS_LSTAT: c_long = libc::SYS_lstat;
+pub const SYS_OPEN: c_long = libc::SYS_open;
+pub const SYS_STAT: c_long = libc::SYS_stat;
 
 /// The calling thread's own [`THREAD_BLOCK`](super::THREAD_BLOCK) bytes.
 #[inline(always)]
