@@ -70,7 +70,6 @@ static struct { atomic_long checks, failures; } *tally;
 
 __attribute__((format(printf, 4, 5)))
 static inline void judge(bool passed, const char *file, int line, const char *format, ...) {
-    tally->checks++;
     if (passed) return;
     char text[2048];
     va_list values;
@@ -83,25 +82,30 @@ static inline void judge(bool passed, const char *file, int line, const char *fo
 
 static inline const char *errno_name(int error) { return strerrorname_np(error) ?: "?"; }
 
-#define JUDGE(passed, ...) judge(passed, __FILE__, __LINE__, __VA_ARGS__)
+/* A check is counted before its call is made. Whoever sees the call's effect may then kill the
+ * caller at once, and the total is the same. */
+#define COUNTED(...) ({ tally->checks++; __VA_ARGS__; })
+#define VERDICT(passed, ...) judge(passed, __FILE__, __LINE__, __VA_ARGS__)
+
+#define JUDGE(passed, ...) COUNTED(VERDICT(passed, __VA_ARGS__))
 #define CHECK(condition) JUDGE(condition, "false: %s", #condition)
-#define EQUAL(actual, expected) ({                                                        \
+#define EQUAL(actual, expected) COUNTED(                                                  \
     long actual_ = (long)(actual), expected_ = (long)(expected);                          \
-    JUDGE(actual_ == expected_, "%s is %ld, not %ld (errno %s)", #actual, actual_,        \
-          expected_, errno_name(errno)); })
-#define SAME_TEXT(actual, expected) ({                                                    \
+    VERDICT(actual_ == expected_, "%s is %ld, not %ld (errno %s)", #actual, actual_,      \
+            expected_, errno_name(errno)))
+#define SAME_TEXT(actual, expected) COUNTED(                                              \
     const char *actual_ = (actual), *expected_ = (expected);                              \
-    JUDGE(!strcmp(actual_, expected_), "%s is\n%s\nnot\n%s", #actual, actual_, expected_); })
+    VERDICT(!strcmp(actual_, expected_), "%s is\n%s\nnot\n%s", #actual, actual_, expected_))
 /* Yields the call's result. */
-#define OK(call) ({                                                                       \
+#define OK(call) COUNTED(                                                                 \
     __auto_type result_ = (call);                                                         \
-    JUDGE((long)result_ != -1, "%s failed with %s", #call, errno_name(errno));            \
-    result_; })
-#define FAILS(call, error) ({                                                             \
+    VERDICT((long)result_ != -1, "%s failed with %s", #call, errno_name(errno));          \
+    result_)
+#define FAILS(call, error) COUNTED(                                                       \
     errno = 0;                                                                            \
     long result_ = (long)(call);                                                          \
-    JUDGE(result_ == -1 && errno == (error), "%s gave %ld (%s), not %s", #call, result_,  \
-          errno_name(errno), errno_name(error)); })
+    VERDICT(result_ == -1 && errno == (error), "%s gave %ld (%s), not %s", #call,         \
+            result_, errno_name(errno), errno_name(error)))
 #define ASSERT(condition) ({                                                              \
     if (!(condition)) {                                                                   \
         JUDGE(false, "false: %s (errno %s)", #condition, errno_name(errno));              \

@@ -93,11 +93,23 @@ TEST(a_fatal_signal_ends_a_blocked_call) {
     expect_no_sleeper_left();
 }
 
-static volatile sig_atomic_t calling, handled_while_calling;
+static volatile sig_atomic_t calling, signalled_while_calling, slept_on;
 
-static void count_and_rearm(int signal) {
-    count(signal);
-    handled_while_calling += calling;
+/* Time spent waiting for a CPU does not count. */
+static long sleeps_so_far(void) {
+    struct rusage usage;
+    ASSERT(getrusage(RUSAGE_SELF, &usage) == 0);
+    return usage.ru_nvcsw;
+}
+
+/* The next alarm ends a call that slept through this one. On a busy machine it may also reach a
+ * call that only lost the CPU on its way out. */
+static void note_and_rearm(int signal) {
+    static long sleeps;
+    (void)signal;
+    slept_on |= calling && signalled_while_calling && sleeps_so_far() > sleeps;
+    signalled_while_calling |= calling;
+    sleeps = sleeps_so_far();
     set_alarm(calling ? 50000 : 1000);
 }
 
@@ -107,16 +119,16 @@ TEST(a_signal_just_after_a_call_begins_is_not_slept_through) {
     enum { ROUNDS = 4000, ALLOWED = ROUNDS / 50 };
     int missed = 0;
     create();
-    handle(SIGALRM, count_and_rearm, SA_RESTART);
+    handle(SIGALRM, note_and_rearm, SA_RESTART);
     for (int round = 0; round < ROUNDS && missed <= ALLOWED; round++) {
-        handled_while_calling = 0;
+        signalled_while_calling = slept_on = false;
         set_alarm(10 + round / BLOCKING_CALLS % 100);
         calling = true;
         long result = block_in(round);
         calling = false;
         ASSERT(result == -1 && errno == EINTR);
         set_alarm(0);
-        missed += handled_while_calling > 1;
+        missed += slept_on;
     }
     JUDGE(missed <= ALLOWED, "slept through %d signals", missed);
 }

@@ -3,6 +3,8 @@
 
 ROLE(use_everything) { use_every_mechanism(); }
 
+ROLE(die_inside_a_check) { DIES_OF(SPAWN(OK(raise(SIGKILL))), SIGKILL); }
+
 ROLE(create_queues) { REPEAT(i, arguments[0]) new_queue(); }
 
 /* Fills the first queues with messages of the given size. */

@@ -21,5 +21,6 @@ expect 'uid, device and faked owners' '0 character special file 1 3 80' "$(xargs
 
 nothing_is_left() { [ "$(ipcs | grep -c ^0x)" = 0 ]; }
 eventually nothing_is_left
-[ "$(wc -l <state)" -ge 81 ] || fail 'the state was not saved'
+the_state_is_saved() { [ -f state ] && [ "$(wc -l <state)" -ge 81 ]; }
+eventually the_state_is_saved
 echo ok

@@ -23,7 +23,7 @@ fn assert_unaffected(program: &str, arguments: &[&str], expected: &str) {
 fn bash_is_unaffected() {
     let script = r#"
         trap 'echo trapped' USR1; kill -USR1 $$
-        sleep 1000 & kill -KILL $!; wait $! 2>/dev/null; echo $?
+        { sleep 1000 & kill -KILL $!; wait $!; } 2>/dev/null; echo $?
         yes | head -n 1; echo "${PIPESTATUS[0]}"
         cat <(echo substituted) <<<unused"#;
     let expected = "trapped\n137\ny\n141\nsubstituted\n";

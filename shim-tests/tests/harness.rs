@@ -6,7 +6,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use shim_tests::{
-    Confine, Namespace, SYSTEM_V_CALLS, Supervise, on_kernel, project_path, public_directory,
+    CProgram, Confine, Namespace, SYSTEM_V_CALLS, Supervise, on_kernel, project_path,
+    public_directory,
 };
 
 #[test]
@@ -34,6 +35,12 @@ fn each_kernel_command_gets_an_empty_ipc_namespace() {
         let created = on_kernel("ipcmk").arg("-Q").env("LC_ALL", "C").finish().success();
         assert_eq!(created, "Message queue id: 0\n");
     }
+}
+
+#[test]
+fn a_c_check_is_counted_even_if_its_process_does_not_outlive_the_call() {
+    let mut case = on_kernel(CProgram::new("workloads").path());
+    assert_eq!(case.arg("die_inside_a_check").finish().success(), "2 checks\n");
 }
 
 #[test]

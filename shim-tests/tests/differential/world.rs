@@ -221,6 +221,8 @@ impl World {
         self.collect_woken(&turn.watched, &mut woken)?;
         for _ in 0..SECOND_LOOKS {
             if due.iter().any(|actor| !woken.contains_key(actor)) {
+                // The lock's holder may be waiting for a CPU, for however long.
+                self.wait_for_quiet()?;
                 thread::sleep(Duration::from_millis(1));
                 self.collect_woken(&turn.watched, &mut woken)?;
             }

@@ -19,16 +19,16 @@ fn keyed_sets_fit_their_share_of_6_gib_and_the_next_gets_enospc() {
     assert_sound(&namespace.path());
 }
 
-/// Sleepers also wake to poll, so the test compares counts. Waking all each time would give a
-/// hundred wake-ups per bystander.
+/// Waking all each time would give a hundred wake-ups per bystander. A sleeper may also wake once a
+/// second to poll, and on a busy machine there are many seconds.
 #[test]
 fn of_2000_processes_1000_sleep_on_one_object_and_wake_one_by_one() {
     for kind in ["queue", "set"] {
         let namespace = Namespace::new();
         let mut command = namespace.preload(victim("scale"));
         let output = command.args(["crowd", "2000", "1000", kind]).finish().success();
-        let herd = figure(&output, "wakings") * figure(&output, "bystanders");
-        assert!(figure(&output, "bystander wake-ups") < herd / 5, "{output}");
+        let each = figure(&output, "bystander wake-ups") / figure(&output, "bystanders");
+        assert!(each < figure(&output, "wakings") / 5 + figure(&output, "seconds"), "{output}");
         assert_sound(&namespace.path());
         report(&format!("{kind}: {}", output.trim().replace('\n', ", ")));
     }

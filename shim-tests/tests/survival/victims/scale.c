@@ -7,6 +7,7 @@
 #include "common.h"
 
 #include <sys/syscall.h>
+#include <time.h>
 
 enum { MOST_PROCESSES = 2000, WAKINGS = 100 };
 
@@ -93,10 +94,11 @@ static void crowd(int processes, int sleepers, bool queue)
     while (semctl(roll, 0, GETVAL) < processes)
         usleep(1000);
 
-    long naps = -naps_taken(pids + WAKINGS, sleepers - WAKINGS);
+    long seconds = -time(NULL), naps = -naps_taken(pids + WAKINGS, sleepers - WAKINGS);
     for (int at = 0; at < WAKINGS; at++)
         REQUIRE(give(queue, id) == 0 && wait(&status) == pids[at] && status == 0);
     naps += naps_taken(pids + WAKINGS, sleepers - WAKINGS);
+    seconds += time(NULL);
 
     REQUIRE((queue ? msgctl(id, IPC_RMID, NULL) : semctl(id, 0, IPC_RMID)) == 0);
     for (int at = WAKINGS; at < sleepers; at++)
@@ -104,8 +106,8 @@ static void crowd(int processes, int sleepers, bool queue)
     for (int at = sleepers; at < processes; at++)
         REQUIRE(kill(pids[at], SIGKILL) == 0 && wait(NULL) == pids[at]);
     REQUIRE(semctl(roll, 0, GETVAL) == 0);
-    printf("%d wakings\n%d bystanders\n%ld bystander wake-ups\n", WAKINGS, sleepers - WAKINGS,
-           naps);
+    printf("%d wakings\n%d bystanders\n", WAKINGS, sleepers - WAKINGS);
+    printf("%ld bystander wake-ups\n%ld seconds\n", naps, seconds);
 }
 
 static void churn_once(uint64_t round, int resident)
