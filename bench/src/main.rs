@@ -79,7 +79,7 @@ fn run(options: &Options) -> Result<()> {
         let figures = section.run(&mut bench).with_context(|| format!("section {section}"))?;
         let report = Report::new(&bench, figures)?;
         println!("{}", report.markdown());
-        report.save(Path::new(directory), section)?;
+        report.save(Path::new(directory), &section.to_string())?;
     }
     println!("Took {} s. JSON and charts are in {directory}/.", started.elapsed().as_secs());
     Ok(())

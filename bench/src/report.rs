@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use crate::measure::{Bench, Measurement};
-use crate::sections::Section;
 
 /// What a section shows.
 pub struct Figures {
@@ -66,7 +65,7 @@ impl<'a> Report<'a> {
         format!("{}\n\n{setting}.\n", self.figures.tables.join("\n\n"))
     }
 
-    pub fn save(&self, directory: &Path, section: Section) -> Result<()> {
+    pub fn save(&self, directory: &Path, section: &str) -> Result<()> {
         fs::create_dir_all(directory).with_context(|| directory.display().to_string())?;
         let write = |extension: &str, contents: &str| {
             let path = directory.join(format!("{section}.{extension}"));
