@@ -14,7 +14,7 @@ bench-smoke: bench-build
 	$(BENCH_DRIVER) run --all --scale-down 50 --runs 1
 
 bench-publish:
-	$(BENCH_DRIVER) publish
+	$(BENCH_DRIVER) publish $(BENCH)
 
 # `sysvshim run` preloads the library beside it, so the single-counter build gets its own copy.
 bench-build: all $(BENCH_PROGRAMS)

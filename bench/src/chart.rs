@@ -8,13 +8,15 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use crate::launch::Side;
 use crate::measure::Measurement;
 use crate::series::Series;
-use crate::table::{count, duration, three_digits};
+use crate::table::{count, duration, factor};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 const WIDTH: u32 = 900;
 const HEADING_HEIGHT: u32 = 64;
 const BAR_HEIGHT: u32 = 24;
+/// How many of the best rows are drawn, and how many of the worst.
+const ROWS_AT_EACH_END: usize = 8;
 const PANEL_HEIGHT: u32 = 360;
 const AXIS_HEIGHT: u32 = 48;
 const LABEL_WIDTH: f64 = 50.0;
@@ -59,22 +61,37 @@ fn canvas<'a>(
     Ok(svg)
 }
 
-/// A bar for each row's speed-up, from 1 on a logarithmic axis, with a whisker for its spread.
-pub fn speed_ups(title: &str, rows: &[Measurement]) -> Result<String> {
-    let ratios: Vec<Series> = rows.iter().map(|row| row.speed_up("ns")).collect();
-    let least = ratios.iter().map(Series::min).fold(0.6, f64::min);
-    let most = ratios.iter().map(Series::max).fold(2.0, f64::max);
-    let height = rows.len() as f64;
+/// A label and a speed-up for each line of the chart. One line, with none, stands for the middle.
+fn both_ends(rows: &[Measurement]) -> Vec<(String, Option<Series>)> {
+    let mut ranked: Vec<_> = rows.iter().map(|row| (&row.label, row.speed_up("ns"))).collect();
+    ranked.sort_by(|(_, a), (_, b)| b.median().total_cmp(&a.median()));
+    let mut lines: Vec<_> =
+        ranked.into_iter().map(|(label, ratio)| (label.clone(), Some(ratio))).collect();
+    let middle = ROWS_AT_EACH_END..rows.len().saturating_sub(ROWS_AT_EACH_END);
+    if !middle.is_empty() {
+        let label = format!("({} more in between)", middle.len());
+        lines.splice(middle, [(label, None)]);
+    }
+    lines
+}
 
-    canvas(title, rows, BAR_HEIGHT * rows.len() as u32 + AXIS_HEIGHT + 10, |area| {
-        let span = (least / 1.2..most * 2.2).log_scale();
+/// Bars for the highest and lowest speed-ups, from 1 on a logarithmic axis, with their spreads.
+pub fn best_and_worst(title: &str, rows: &[Measurement]) -> Result<String> {
+    let lines = both_ends(rows);
+    let ratios = || lines.iter().filter_map(|(_, ratio)| ratio.as_ref());
+    let least = ratios().map(Series::min).fold(0.6, f64::min);
+    let most = ratios().map(Series::max).fold(2.0, f64::max);
+    let height = lines.len() as f64;
+
+    canvas(title, rows, BAR_HEIGHT * lines.len() as u32 + AXIS_HEIGHT + 10, |area| {
+        let span = (least / 1.2..most * 3.0).log_scale();
         let mut chart = ChartBuilder::on(area)
             .margin_left(350)
             .margin_right(20)
             .margin_bottom(10)
             .x_label_area_size(AXIS_HEIGHT)
             .build_cartesian_2d(
-                span.with_key_points(ticks(least / 1.2, most * 2.2)),
+                span.with_key_points(ticks(least / 1.2, most * 3.0)),
                 0.0..height,
             )?;
         chart
@@ -89,17 +106,20 @@ pub fn speed_ups(title: &str, rows: &[Measurement]) -> Result<String> {
 
         let plot = chart.plotting_area();
         let beside = |side| font(16).pos(Pos::new(side, VPos::Center));
-        for (position, (row, ratio)) in rows.iter().zip(&ratios).enumerate() {
-            let (y, median) = (height - position as f64 - 0.5, ratio.median());
+        for (position, (label, ratio)) in lines.iter().enumerate() {
+            let y = height - position as f64 - 0.5;
+            let (left, top) = area.get_base_pixel();
+            let edge = chart.backend_coord(&(least / 1.2, y));
+            area.draw_text(label, &beside(HPos::Right), (edge.0 - left - 8, edge.1 - top))?;
+
+            let Some(ratio) = ratio else { continue };
+            let median = ratio.median();
             let winner = if median >= 1.0 { Side::Shim } else { Side::Kernel };
             let corners = [(median.min(1.0), y + 0.35), (median.max(1.0), y - 0.35)];
             plot.draw(&Rectangle::new(corners, colour(winner).mix(0.75).filled()))?;
             plot.draw(&PathElement::new([(ratio.min(), y), (ratio.max(), y)], INK))?;
-            let figure = Text::new(three_digits(median) + "×", (6, 0), beside(HPos::Left));
+            let figure = Text::new(factor(median) + "×", (6, 0), beside(HPos::Left));
             plot.draw(&(EmptyElement::at((ratio.max().max(1.0), y)) + figure))?;
-            let (left, top) = area.get_base_pixel();
-            let (x, y) = chart.backend_coord(&(least / 1.2, y));
-            area.draw_text(&row.label, &beside(HPos::Right), (x - left - 8, y - top))?;
         }
         Ok(plot.draw(&PathElement::new([(1.0, 0.0), (1.0, height)], INK))?)
     })

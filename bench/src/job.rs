@@ -19,6 +19,8 @@ pub struct Job {
     pub open_ended: bool,
     /// It needs 24-bit indexes.
     pub extended: bool,
+    /// It runs beside threads that keep every CPU busy.
+    pub busy: bool,
     /// `kernel.NAME=VALUE` limits for the shim.
     pub shim_limits: Vec<String>,
     /// The exit codes that mean success.
@@ -34,6 +36,7 @@ impl Job {
             command,
             open_ended: false,
             extended: false,
+            busy: false,
             shim_limits: Vec::new(),
             good_codes: &[0],
             parser,
@@ -58,6 +61,10 @@ impl Job {
     pub fn under(mut self, wrapper: &str) -> Self {
         self.command.insert(0, wrapper.into());
         self
+    }
+
+    pub fn busy(self) -> Self {
+        Self { busy: true, ..self }
     }
 
     pub fn extended(self) -> Self {

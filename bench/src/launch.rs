@@ -4,8 +4,9 @@
 //! kernel object can exist, so a call that slipped past the preload fails its workload's check. A
 //! seccomp filter would do the same, but would tax every system call of whichever side carried it.
 
-use std::fs;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, hint, thread};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::geteuid;
@@ -15,6 +16,9 @@ use crate::job::{Job, Metrics};
 
 /// Only a hang takes this long.
 const TIME_LIMIT: &str = "600s";
+
+/// As on a build server that runs twice as many jobs as it has CPUs.
+const SPINNERS_PER_CPU: usize = 2;
 
 const CLOSE_KERNEL: &str = r#"
     echo 0 >/proc/sys/kernel/msgmni
@@ -69,8 +73,26 @@ impl Launcher {
             Side::Shim => shim("target/release/sysvshim", job),
             Side::SingleCounter => shim("target/bench/single-counter/release/sysvshim", job),
         };
-        job.parse(&execute(command, job)?)
+        let spinners =
+            if job.busy { SPINNERS_PER_CPU * thread::available_parallelism()?.get() } else { 0 };
+        job.parse(&beside_spinners(spinners, || execute(command, job))?)
     }
+}
+
+fn beside_spinners<T>(spinners: usize, work: impl FnOnce() -> T) -> T {
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        for _ in 0..spinners {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    hint::spin_loop()
+                }
+            });
+        }
+        let result = work();
+        done.store(true, Ordering::Relaxed);
+        result
+    })
 }
 
 fn fresh_ipc_namespace() -> Command {

@@ -35,7 +35,10 @@ enum Command {
     /// Measure, print the tables, and write JSON and charts under target/bench/
     Run(Options),
     /// Copy the last full-size results to docs/
-    Publish,
+    Publish {
+        /// What to publish [default: all that has results]
+        sections: Vec<Section>,
+    },
 }
 
 #[derive(Args)]
@@ -65,7 +68,10 @@ impl Options {
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Run(options) => run(&options),
-        Command::Publish => publish::publish(Path::new(RESULTS), Path::new("docs")),
+        Command::Publish { sections } => {
+            let sections = if sections.is_empty() { Section::value_variants() } else { &sections };
+            publish::publish(sections, Path::new(RESULTS), Path::new("docs"))
+        }
     }
 }
 

@@ -71,7 +71,14 @@ pub fn with_spread(series: &Series, text: impl Fn(f64) -> String) -> String {
 }
 
 pub fn ratio(ratios: &Series) -> String {
-    with_spread(ratios, three_digits)
+    with_spread(ratios, factor)
+}
+
+/// A small ratio keeps two digits that are not zero.
+pub fn factor(ratio: f64) -> String {
+    let zeros =
+        [0.0995, 0.00995, 0.000995, 0.0000995].iter().filter(|&&limit| ratio < limit).count();
+    if zeros == 0 { three_digits(ratio) } else { format!("{ratio:.*}", zeros + 2) }
 }
 
 pub fn three_digits(value: f64) -> String {
@@ -112,6 +119,10 @@ mod tests {
     fn numbers_keep_three_digits_across_the_edges_of_units() {
         let times = [9.996, 99.96, 999.4, 999.6, -1500.0, 5.2e12].map(duration);
         assert_eq!(times, ["10.0 ns", "100 ns", "999 ns", "1.00 µs", "-1.50 µs", "5200 s"]);
+        assert_eq!(
+            [24.13, 0.76, 0.0231, 0.00052].map(factor),
+            ["24.1", "0.76", "0.023", "0.00052"]
+        );
         assert_eq!(size(6.0 * f64::from(1 << 30)), "6.00 GiB");
         assert_eq!([999, 1000, 16_000_016].map(count), ["999", "1,000", "16,000,016"]);
     }

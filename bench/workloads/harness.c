@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <sys/msg.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -68,7 +69,21 @@ struct cost stop_clocks(struct cost start) {
     return (struct cost){.wall = wall, .cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID) - start.cpu};
 }
 
+long cpu_of_children(void) {
+    struct rusage usage;
+    CHECK(getrusage(RUSAGE_CHILDREN, &usage) == 0);
+    return (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000000 +
+           (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * 1000;
+}
+
 void make_first_call(void) { CHECK(msgget(1, 0) == -1 && errno == ENOENT); }
+
+pid_t fork_dependent(void) {
+    pid_t parent = getpid(), child = fork();
+    CHECK(child >= 0);
+    if (child == 0) CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
+    return child;
+}
 
 static struct crew {
     pthread_barrier_t barrier;
@@ -83,11 +98,7 @@ void meet_other_workers(void) {
 }
 
 static void start_worker(int worker, work_function *work, void *context) {
-    pid_t parent = getpid(), child = fork();
-    CHECK(child >= 0);
-    if (child > 0) return;
-    /* When one worker fails the parent exits, and the others must not wait for it forever. */
-    CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
+    if (fork_dependent() > 0) return;
     make_first_call();
     meet_other_workers();
     struct cost start = start_clocks();

@@ -38,9 +38,15 @@ long now(void);
 struct cost start_clocks(void);
 struct cost stop_clocks(struct cost start);
 
+/* The CPU time of the children that have been waited for. */
+long cpu_of_children(void);
+
 /* A process's first call joins the namespace. That cost has a workload of its own, so the others
  * pay it before their clocks start. */
 void make_first_call(void);
+
+/* Forks a child that dies with its parent, so that a failed check leaves nobody waiting. */
+pid_t fork_dependent(void);
 
 /* Runs `work` in `count` processes that start together. The cost runs from the first one's start
  * to the last one's end and sums their CPU time; it leaves out fork, first call and exit. */

@@ -144,6 +144,22 @@ void key_new_process(char **arguments) {
     report_sampled_pass("look_up_ns", "look_up_worst_ns", look_up, keys, processes);
 }
 
+/* The other half of `key_spawn`. */
+void key_find(char **arguments) { CHECK(semget(number(arguments[0]), 1, LOOK_UP) >= 0); }
+
+/* One operation is the whole life of a process that looks up one key. */
+void key_spawn(char **arguments) {
+    long processes = number(arguments[0]);
+    CHECK(semget(1, 1, CREATE) >= 0);
+    long cpu_before = cpu_of_children();
+    struct cost start = start_clocks();
+    for (long process = 0; process < processes; process++)
+        run_program((char *[]){SELF, "key-find", "1", NULL}, environ);
+    struct cost cost = stop_clocks(start);
+    cost.cpu += cpu_of_children() - cpu_before;
+    report_cost(cost, processes);
+}
+
 static void report_first_calls(long keys, long processes) {
     double *times = shared_memory(processes * sizeof *times);
     for (long process = 0; process < processes; process++)

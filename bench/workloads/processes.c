@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/msg.h>
-#include <sys/resource.h>
 #include <sys/sem.h>
 #include <sys/shm.h>
 #include <time.h>
@@ -91,13 +90,6 @@ static clockid_t fakeroot_daemon_clock(char *any_file) {
     CHECK(queue.msg_lrpid > 0 && queue.msg_lrpid != getpid());
     CHECK(clock_getcpuclockid(queue.msg_lrpid, &clock) == 0);
     return clock;
-}
-
-static long cpu_of_children(void) {
-    struct rusage usage;
-    CHECK(getrusage(RUSAGE_CHILDREN, &usage) == 0);
-    return (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000000 +
-           (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * 1000;
 }
 
 static long read_only_files;

@@ -1,4 +1,4 @@
-/* semop: alone, as a lock, between two processes, after a death, and on sets at high indexes. */
+/* semop: alone, as a lock, between two processes, in a ring, after a death, and at high indexes. */
 #include "workloads.h"
 
 #include <signal.h>
@@ -7,13 +7,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static int new_set(int size) {
+int new_set(int size) {
     int set = semget(IPC_PRIVATE, size, 0600);
     CHECK(set >= 0);
     return set;
 }
 
-static void change(int set, int semaphore, int by, int flags) {
+void change(int set, int semaphore, int by, int flags) {
     struct sembuf operation = {.sem_num = semaphore, .sem_op = by, .sem_flg = flags};
     CHECK(semop(set, &operation, 1) == 0);
 }
@@ -64,6 +64,34 @@ void semop_lock(char **arguments) {
     CHECK(*lock.guarded == processes * lock.lockings_each && semctl(lock.set, 0, GETVAL) == 1);
 }
 
+struct ring {
+    int set, processes;
+    long laps;
+    volatile long *hops;
+};
+
+static void pass_the_token(int worker, void *context) {
+    const struct ring *ring = context;
+    for (long lap = 0; lap < ring->laps; lap++) {
+        change(ring->set, worker, -1, 0);
+        CHECK((*ring->hops)++ == lap * ring->processes + worker);
+        change(ring->set, (worker + 1) % ring->processes, +1, 0);
+    }
+}
+
+/* Each process waits on its own semaphore, and then posts the next. One operation is one hop. */
+void semop_ring(char **arguments) {
+    long processes = number(arguments[0]);
+    struct ring ring = {
+        .set = new_set(processes),
+        .processes = processes,
+        .laps = divide_up(number(arguments[1]), processes),
+        .hops = shared_memory(sizeof(long)),
+    };
+    change(ring.set, 0, +1, 0);
+    report_cost(run_workers(processes, pass_the_token, &ring), processes * ring.laps);
+}
+
 /* Takes the lock, and is killed holding it at a random moment after another has fallen asleep. */
 static _Noreturn void die_holding(int set, long *killed_at) {
     change(set, 0, -1, SEM_UNDO);
@@ -74,10 +102,12 @@ static _Noreturn void die_holding(int set, long *killed_at) {
     abort();
 }
 
-/* The time from a holder's death until a sleeper has its lock. The holder stays a zombie. */
+/* The time from a holder's death until a sleeper has its lock. The holder stays a zombie.
+ * The CPU time is what the sleeper uses over its whole wait. */
 void semop_death(char **arguments) {
     long deaths = number(arguments[0]), *killed_at = shared_memory(sizeof *killed_at);
     double *times = shared_memory(deaths * sizeof *times);
+    long cpu = 0;
     int set = new_set(1);
     for (long death = 0; death < deaths; death++) {
         change(set, 0, +1, 0);
@@ -85,12 +115,15 @@ void semop_death(char **arguments) {
         CHECK(holder >= 0);
         if (holder == 0) die_holding(set, killed_at);
         change(set, 0, 0, 0);
+        struct cost start = start_clocks();
         change(set, 0, -1, 0);
         times[death] = now() - *killed_at;
+        cpu += stop_clocks(start).cpu;
         int status;
         CHECK(waitpid(holder, &status, 0) == holder && status == SIGKILL);
     }
-    report("p50_ns", percentile(times, deaths, 50));
+    report("ns", percentile(times, deaths, 50));
+    report("cpu_ns", (double)cpu / deaths);
     report("p99_ns", percentile(times, deaths, 99));
 }
 

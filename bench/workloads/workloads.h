@@ -6,7 +6,9 @@
 typedef void workload(char **arguments);
 
 /* semaphores.c */
-workload semop_alone, semop_lock, semop_round_trip, semop_death, semop_depth;
+workload semop_alone, semop_lock, semop_round_trip, semop_ring, semop_death, semop_depth;
+int new_set(int size);
+void change(int set, int semaphore, int by, int flags);
 
 /* messages.c */
 workload message_alone, message_stream, message_round_trip, message_by_type, message_paced;
@@ -16,11 +18,16 @@ void expect_message(int queue, long type, long serial, size_t size);
 
 /* keys.c */
 workload key_create, key_look_up, key_worst, key_new_process, key_first_call, key_scale, key_call;
+workload key_spawn, key_find;
 void create_keyed_sets(long count);
 
 /* segments.c */
 workload segment_cycle;
 int new_segment(size_t size);
+
+/* crowds.c */
+workload crowd_of_sleepers, crowd_of_holders, crowd_of_attachers, crowd_of_attachments;
+workload do_nothing_for_ever;
 
 /* listing.c */
 workload listing_full, listing_gap;

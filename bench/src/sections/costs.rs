@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 
 use anyhow::Result;
+use tempfile::TempDir;
 
 use super::MOST_KEYS;
 use crate::job::Job;
@@ -37,19 +38,35 @@ pub fn preload(bench: &mut Bench<'_>) -> Result<Figures> {
     })))
 }
 
-pub fn fakeroot(bench: &mut Bench<'_>) -> Result<Figures> {
-    const FILES_PER_DIRECTORY: u64 = 200;
-    let files = bench.scaled(20_000);
-    let tree = tempfile::tempdir_in("target/bench")?;
-    for file in 0..files {
-        let directory = tree.path().join((file / FILES_PER_DIRECTORY).to_string());
-        fs::create_dir_all(&directory)?;
-        File::create(directory.join(file.to_string()))?;
+/// Empty files for fakeroot to work on. They go when this is dropped.
+pub struct FileTree {
+    directory: TempDir,
+    pub files: u64,
+}
+
+impl FileTree {
+    pub fn new(files: u64) -> Result<Self> {
+        const FILES_PER_DIRECTORY: u64 = 200;
+        let directory = tempfile::tempdir_in("target/bench")?;
+        for file in 0..files {
+            let parent = directory.path().join((file / FILES_PER_DIRECTORY).to_string());
+            fs::create_dir_all(&parent)?;
+            File::create(parent.join(file.to_string()))?;
+        }
+        Ok(Self { directory, files })
     }
-    // Relative, because the checkout's own path may hold spaces.
-    let name = tree.path().strip_prefix(std::env::current_dir()?)?.display();
-    let job = Job::workload(&format!("fakeroot-chmod {name} {files}")).under("fakeroot-sysv");
-    let row = bench.compare(&format!("chmod -R over {} files", count(files)), &job)?;
+
+    pub fn chmod(&self) -> Result<Job> {
+        // Relative, because the checkout's own path may hold spaces.
+        let name = self.directory.path().strip_prefix(std::env::current_dir()?)?.display();
+        Ok(Job::workload(&format!("fakeroot-chmod {name} {}", self.files)).under("fakeroot-sysv"))
+    }
+}
+
+pub fn fakeroot(bench: &mut Bench<'_>) -> Result<Figures> {
+    let tree = FileTree::new(bench.scaled(20_000))?;
+    let row =
+        bench.compare(&format!("chmod -R over {} files", count(tree.files)), &tree.chmod()?)?;
     Ok(Figures::table(table("Under fakeroot-sysv", [&row], comparison)))
 }
 
@@ -75,6 +92,6 @@ pub fn death(bench: &mut Bench<'_>) -> Result<Figures> {
     let job = Job::workload(&format!("semop-death {}", bench.scaled(50)));
     let row = bench.compare("From the kill to the sleeper's return", &job)?;
     Ok(Figures::table(table("Delay", [&row], |row| {
-        [times_on_both(row, "p50", "p50_ns"), times_on_both(row, "p99", "p99_ns")].concat()
+        [times_on_both(row, "p50", "ns"), times_on_both(row, "p99", "p99_ns")].concat()
     })))
 }

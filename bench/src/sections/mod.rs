@@ -21,7 +21,7 @@ const MOST_KEYS: u64 = 31_900;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Section {
-    /// Semaphores, messages, round trips, keys, listing, segments and stress-ng
+    /// Every kind of call, on an idle machine, in a crowd and on a busy machine
     Headline,
     /// CPU time at 1,000 messages a second
     Paced,
@@ -48,6 +48,15 @@ pub enum Section {
 }
 
 impl Section {
+    /// The page of the documentation that shows its figures.
+    pub fn page(self) -> &'static str {
+        use Section::*;
+        match self {
+            Headline | Paced | Preload | Fakeroot | FirstCall | Death => "performance.md",
+            Keys | Listing | Depth | Counters | CacheLines | Scale => "experiments.md",
+        }
+    }
+
     pub fn run(self, bench: &mut Bench<'_>) -> Result<Figures> {
         match self {
             Self::Headline => headline::run(bench),
