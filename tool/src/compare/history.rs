@@ -102,7 +102,7 @@ impl History {
     }
 }
 
-fn length(statements: &[Statement]) -> u64 {
+pub fn length(statements: &[Statement]) -> u64 {
     let lengths = statements.iter().map(|statement| match statement {
         Statement::Once(_) => 1,
         Statement::Repeat(times, body) => times.saturating_mul(length(body)),

@@ -1,15 +1,22 @@
 //! Reading a history that a user wrote.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::mem;
 use std::path::Path;
-use std::{fs, io, mem};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::history::{History, Statement, Step};
+use super::history::{self, History, Statement, Step};
 use super::id::Kind;
+use crate::output::{number, size};
 
+const MOST_BYTES: u64 = 4 << 20;
+const MOST_CALLS: u64 = 100_000_000;
 const DEEPEST_LOOP: usize = 16;
+/// How many characters of a bad line a message repeats.
+const LONGEST_QUOTE: usize = 40;
 
 /// Where objects with no name go. Named ones take the slots after it.
 const NAMELESS: usize = 0;
@@ -17,13 +24,25 @@ const NAMELESS: usize = 0;
 pub fn read(file: &Path) -> Result<History> {
     let name = file.display();
     let bytes = if file == Path::new("-") {
-        io::read_to_string(io::stdin()).map(String::into_bytes)
+        read_start(io::stdin())
     } else {
-        fs::read(file)
+        File::open(file).and_then(read_start)
     };
     let bytes = bytes.with_context(|| format!("cannot read the script {name}"))?;
+    ensure!(
+        bytes.len() as u64 <= MOST_BYTES,
+        "{name}: a script has at most {}; shorten it with `repeat`",
+        size(MOST_BYTES)
+    );
     let statements = parse(&decode(&bytes)).with_context(|| name.to_string())?;
     Ok(History::written(name.to_string(), statements))
+}
+
+/// Reads just enough to tell that the input is too long, since it may be endless.
+fn read_start(input: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Follows a byte-order mark. What is not UTF-8 is read so that different names stay different.
@@ -37,13 +56,17 @@ fn parse(text: &str) -> Result<Vec<Statement>> {
     let mut parser = Parser::default();
     for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
         let code = line.split('#').next().unwrap_or_default();
-        let words: Vec<_> = code.split_whitespace().collect();
-        parser.take(&words, number).with_context(|| format!("line {number}"))?;
+        parser.take(code.trim(), number).with_context(|| format!("line {number}"))?;
     }
     if let Some(open) = parser.loops.last() {
         bail!("line {}: this `repeat` is never closed; add `end`", open.line);
     }
     ensure!(!parser.statements.is_empty(), "the script does nothing; start with `create msg`");
+    ensure!(
+        history::length(&parser.statements) <= MOST_CALLS,
+        "a script makes at most {} calls; lower its `repeat` counts",
+        number(MOST_CALLS)
+    );
     Ok(parser.statements)
 }
 
@@ -62,7 +85,9 @@ struct OpenLoop {
 }
 
 impl Parser {
-    fn take(&mut self, words: &[&str], line: usize) -> Result<()> {
+    fn take(&mut self, code: &str, line: usize) -> Result<()> {
+        // No statement has four words.
+        let words: Vec<_> = code.split_whitespace().take(4).collect();
         let Some((verb, operands)) = words.split_first() else { return Ok(()) };
         match (verb.to_lowercase().as_str(), operands) {
             ("create", [kind]) => self.create(kind, NAMELESS)?,
@@ -73,6 +98,7 @@ impl Parser {
             }
             ("remove", [name]) => {
                 let slot = *self.slots.get(*name).with_context(|| {
+                    let name = short(name);
                     format!("nothing is called `{name}`; put `create msg {name}` before this")
                 })?;
                 self.statements.push(Statement::Once(Step::Remove { slot }));
@@ -92,7 +118,7 @@ impl Parser {
             _ => bail!(
                 "cannot read `{}`; write `create msg|sem|shm [NAME]`, `remove NAME`, \
                  `repeat COUNT` or `end`",
-                words.join(" ")
+                short(code)
             ),
         }
         Ok(())
@@ -100,7 +126,7 @@ impl Parser {
 
     fn create(&mut self, word: &str, slot: usize) -> Result<()> {
         let kind = Kind::ALL.into_iter().find(|kind| word.eq_ignore_ascii_case(kind.prefix()));
-        let kind = kind.with_context(|| format!("`{word}` is no kind; write msg, sem or shm"))?;
+        let kind = kind.with_context(|| format!("`{}` is no kind; write msg, sem or shm", short(word)))?;
         self.statements.push(Statement::Once(Step::Create { kind, slot }));
         Ok(())
     }
@@ -110,7 +136,14 @@ impl Parser {
 pub fn count(text: &str) -> Result<u64> {
     let is_well_grouped = text.split([',', '_']).skip(1).all(|group| group.len() == 3);
     let value = text.replace([',', '_'], "").parse().ok().filter(|_| is_well_grouped);
-    value.with_context(|| format!("`{text}` is no count; write a whole number, like 1000"))
+    value.with_context(|| format!("`{}` is no count; write a whole number, like 1000", short(text)))
+}
+
+fn short(text: &str) -> String {
+    match text.char_indices().nth(LONGEST_QUOTE) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
 #[cfg(test)]
@@ -156,10 +189,20 @@ mod tests {
             ("create msg a b", "line 1: cannot read `create msg a b`"),
             ("repeat 99999999999\nend", "the script does nothing"),
             (&"repeat 1\n".repeat(17), "line 17: loops nest"),
+            ("repeat 100,000,001\ncreate msg\nend", "a script makes at most 100,000,000 calls"),
+            (&("repeat 99999\n".repeat(9) + "create msg\n" + &"end\n".repeat(9)), "a script makes"),
         ];
         for (script, expected) in mistakes {
             let message = format!("{:#}", parse(script).unwrap_err());
             assert!(message.starts_with(expected), "{message}");
+        }
+    }
+
+    #[test]
+    fn only_the_start_of_a_long_mistake_is_quoted() {
+        for start in ["", "create ", "remove ", "repeat ", "create msg a "] {
+            let message = format!("{:#}", parse(&(start.to_owned() + &"é".repeat(9999))).unwrap_err());
+            assert!(message.contains("é...`") && message.chars().count() < 200, "{message}");
         }
     }
 }

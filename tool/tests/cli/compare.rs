@@ -139,3 +139,12 @@ fn a_script_is_played_alone_and_its_name_is_escaped() {
     fs::write(directory.path().join(name), "create msg\ndelete it\n").unwrap();
     assert_refused(&command.finish(), 1, &["line 2", "delete it", "remove NAME"]);
 }
+
+#[test]
+fn an_endless_script_is_refused_in_little_memory() {
+    for script in ["/dev/zero", "- </dev/zero"] {
+        let mut command = on_kernel("sh");
+        command.args(["-c", &format!(r#"ulimit -v 100000; "$0" compare --script {script}"#)]);
+        assert_refused(&command.arg(tool()).finish(), 1, &["at most 4 MiB"]);
+    }
+}
