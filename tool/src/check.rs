@@ -10,7 +10,7 @@ use crate::output::{self, count, escape};
 
 pub fn check(choice: &Choice) -> Result<ExitCode> {
     let namespace = choice.existing()?;
-    let broken = admin::check(&namespace.directory, &namespace.options)?;
+    let broken = namespace.join(admin::check)?;
     let directory = escape(&namespace.directory);
     if broken.is_empty() {
         output::print(format!("{directory} is sound\n"))?;

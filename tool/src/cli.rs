@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::namespace::{Choice, Sharing};
-use crate::{compare, run, status};
+use crate::namespace::{Choice, Sharing, Store};
+use crate::{compare, list, run, status};
 
 /// Run programs on System V IPC in user space
 ///
@@ -27,6 +27,8 @@ Examples:
   sysvshim compare --svg ids.svg"
 )]
 pub struct Cli {
+    #[command(flatten)]
+    pub store: Store,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -61,12 +63,9 @@ Examples:
     #[command(after_help = "\
 Examples:
   sysvshim list
+  sudo sysvshim list --all
   sysvshim list --json | jq -r '.[] | select(.in_use) | .name'")]
-    List {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    List(list::Arguments),
 
     /// Remove a namespace with all its objects
     ///

@@ -1,18 +1,34 @@
 //! `sysvshim list`.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
+use clap::Args;
 use serde::Serialize;
 use sysvshim_core::admin::{self, Options};
+use sysvshim_core::store::{Absence, Cause, HOME_PREFIX};
 
+use crate::namespace::Namespace;
 use crate::output::{self, escape, size};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// List every user's, which takes root
+    #[arg(short, long)]
+    all: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
 
 #[derive(Serialize)]
 struct Entry {
     name: String,
     directory: String,
+    uid: u32,
     in_use: bool,
     #[serde(flatten)]
     contents: Contents,
@@ -25,16 +41,29 @@ enum Contents {
     Unreadable { error: String },
 }
 
-pub fn list(json: bool) -> Result<()> {
-    let home = admin::home()?;
-    let listing = fs::read_dir(&home).with_context(|| format!("cannot read {}", home.display()))?;
-    let mut entries: Vec<_> = listing.flatten().filter_map(|it| Entry::read(&it.path())).collect();
-    entries.sort_by(|a, b| a.name.cmp(&b.name));
+pub fn list(&Arguments { all, json }: &Arguments) -> Result<()> {
+    let homes = if all { every_home()? } else { own_home()?.into_iter().collect() };
+    let mut entries = Vec::new();
+    for home in homes {
+        match fs::read_dir(&home) {
+            Ok(listing) => {
+                entries.extend(listing.flatten().filter_map(|it| Entry::read(it.path())))
+            }
+            Err(error) if all => output::complain(format_args!(
+                "cannot read {}: {error}; only root sees other users' namespaces",
+                home.display()
+            )),
+            Err(error) => bail!("cannot read {}: {error}", home.display()),
+        }
+    }
+    entries.sort_by(|a, b| a.directory.cmp(&b.directory));
     if json {
         return output::print_json(&entries);
     }
-    let heading = "NAME\tIN USE\tMODE\tQUEUES\tSETS\tSEGMENTS\tMEMORY";
-    output::print(output::table(heading, entries.iter().map(Entry::row)))?;
+    // Another user's namespace can be named only by its path.
+    let first = if all { "DIRECTORY\tOWNER" } else { "NAME" };
+    let heading = format!("{first}\tIN USE\tMODE\tQUEUES\tSETS\tSEGMENTS\tMEMORY");
+    output::print(output::table(&heading, entries.iter().map(|entry| entry.row(all))))?;
     for entry in &entries {
         if let Contents::Unreadable { error } = &entry.contents {
             output::complain(error);
@@ -43,11 +72,30 @@ pub fn list(json: bool) -> Result<()> {
     Ok(())
 }
 
+fn own_home() -> Result<Option<PathBuf>> {
+    match admin::home(Absence::Refuse) {
+        Err(error) if error.cause == Some(Cause::Missing) => Ok(None),
+        home => Ok(Some(home?)),
+    }
+}
+
+fn every_home() -> Result<BTreeSet<PathBuf>> {
+    let is_home = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        let uid = name.to_str().and_then(|name| name.strip_prefix(HOME_PREFIX));
+        uid.is_some_and(|uid| uid.parse::<u32>().is_ok())
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+    };
+    let entries = admin::stores()?.into_iter().flat_map(fs::read_dir).flatten().flatten();
+    Ok(entries.filter(is_home).map(|entry| entry.path()).collect())
+}
+
 impl Entry {
     /// `None` for what is no namespace, or is just coming or going.
-    fn read(directory: &Path) -> Option<Self> {
-        let options = Options::default();
-        let contents = match admin::snapshot(directory, &options) {
+    fn read(directory: PathBuf) -> Option<Self> {
+        let namespace = Namespace { directory, options: Options::default() };
+        let directory = &namespace.directory;
+        let contents = match namespace.visit(admin::snapshot) {
             Ok(snapshot) => Contents::Readable {
                 extended: snapshot.extended,
                 bytes: snapshot.footprint(),
@@ -58,17 +106,18 @@ impl Entry {
             Err(_) if !fs::read_dir(directory).is_ok_and(|mut it| it.next().is_some()) => {
                 return None;
             }
-            Err(error) => Contents::Unreadable { error: error.to_string() },
+            Err(error) => Contents::Unreadable { error: format!("{error:#}") },
         };
         Some(Self {
             name: directory.file_name()?.to_string_lossy().into_owned(),
             directory: directory.to_string_lossy().into_owned(),
-            in_use: admin::in_use(directory, &options).unwrap_or(false),
+            uid: directory.symlink_metadata().ok()?.uid(),
+            in_use: namespace.visit(admin::in_use).unwrap_or(false),
             contents,
         })
     }
 
-    fn row(&self) -> String {
+    fn row(&self, with_owner: bool) -> String {
         let contents = match self.contents {
             Contents::Readable { extended, bytes, queues, sets, segments } => {
                 let bits = if extended { 24 } else { 15 };
@@ -76,6 +125,11 @@ impl Entry {
             }
             Contents::Unreadable { .. } => "unreadable\t-\t-\t-\t-".to_owned(),
         };
-        format!("{}\t{}\t{contents}", escape(&self.name), if self.in_use { "yes" } else { "no" })
+        let first = if with_owner {
+            format!("{}\t{}", escape(&self.directory), self.uid)
+        } else {
+            escape(&self.name)
+        };
+        format!("{first}\t{}\t{contents}", if self.in_use { "yes" } else { "no" })
     }
 }

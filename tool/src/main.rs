@@ -14,6 +14,7 @@ mod output;
 mod private;
 mod run;
 mod status;
+mod visit;
 
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
@@ -26,7 +27,8 @@ use cli::{Cli, Command};
 use library::Library;
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let Cli { store, command } = Cli::parse();
+    store.apply();
     if !matches!(command, Command::Probe { .. } | Command::Play(_)) {
         private::sweep();
     }
@@ -50,9 +52,9 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Check(choice) => return check::check(&choice),
         Command::Compare(arguments) => return compare::compare(&arguments),
         Command::Status(arguments) => status::status(&arguments)?,
-        Command::List { json } => list::list(json)?,
+        Command::List(arguments) => list::list(&arguments)?,
         Command::Remove { name, force, sharing } => {
-            namespace::Namespace::choose(Some(&name), &sharing)?.remove(force)?;
+            namespace::Namespace::existing(Some(&name), &sharing)?.remove(force)?;
         }
         Command::Library => {
             output::print([Library::find()?.path().as_os_str().as_bytes(), b"\n"].concat())?;

@@ -43,6 +43,7 @@ fn public_commands() -> Command {
         .about(all.get_about().cloned().unwrap_or_default())
         .long_about(all.get_long_about().cloned().unwrap_or_default())
         .after_help(all.get_after_help().cloned().unwrap_or_default())
+        .args(all.get_arguments().cloned())
         .subcommand_required(true)
         .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
 }

@@ -1,12 +1,16 @@
 //! Which namespace a command means, from its options and the environment.
 
-use std::env;
 use std::ffi::{CString, OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
+use std::{env, io};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use sysvshim_core::admin::{self, Options};
+use sysvshim_core::store::Absence;
+
+use crate::visit::Visit;
 
 /// The options of a command that looks at one namespace.
 #[derive(Args)]
@@ -27,6 +31,14 @@ pub struct Sharing {
     group: Option<u32>,
 }
 
+#[derive(Args)]
+pub struct Store {
+    /// Keep named and private namespaces under DIR [default: $SYSVSHIM_STORE, else /dev/shm]
+    #[arg(long, global = true, value_name = "DIR", display_order = 100)]
+    #[arg(value_parser = PathBufValueParser::new().try_map(without_dots))]
+    store: Option<PathBuf>,
+}
+
 pub struct Namespace {
     pub directory: PathBuf,
     pub options: Options,
@@ -34,18 +46,46 @@ pub struct Namespace {
 
 impl Choice {
     pub fn existing(&self) -> Result<Namespace> {
-        let name = self.name.as_deref().or(self.namespace.as_deref());
-        let namespace = Namespace::choose(name, &self.sharing)?;
-        namespace.expect_present()?;
-        Ok(namespace)
+        Namespace::existing(self.name.as_deref().or(self.namespace.as_deref()), &self.sharing)
+    }
+}
+
+impl Store {
+    /// Puts the choice into the environment, where the core and all our children find it.
+    #[allow(unsafe_code)]
+    pub fn apply(&self) {
+        if let Some(store) = &self.store {
+            // SAFETY: no other thread exists yet.
+            unsafe { env::set_var("SYSVSHIM_STORE", store) };
+        }
     }
 }
 
 impl Namespace {
-    pub fn choose(name: Option<&OsStr>, sharing: &Sharing) -> Result<Self> {
+    pub fn existing(name: Option<&OsStr>, sharing: &Sharing) -> Result<Self> {
+        let mut namespace = Self::choose(name, sharing, Absence::Refuse)?;
+        namespace.options.is_bound = false;
+        ensure!(
+            namespace.directory.try_exists().unwrap_or(true),
+            "there is no namespace at {}; `sysvshim list` shows yours",
+            namespace.directory.display()
+        );
+        Ok(namespace)
+    }
+
+    /// One that is named may be created. One that is inherited must be the enclosing `run`'s.
+    pub fn to_run(name: Option<&OsStr>, sharing: &Sharing) -> Result<Self> {
+        let mut namespace = Self::choose(name, sharing, Absence::Create)?;
+        if name.is_some() {
+            namespace.options.is_bound = false;
+        }
+        Ok(namespace)
+    }
+
+    fn choose(name: Option<&OsStr>, sharing: &Sharing, absence: Absence) -> Result<Self> {
         let inherited = inherited_name();
         let name = name.or(inherited.as_deref()).unwrap_or("default".as_ref());
-        let mut namespace = Self::at(admin::directory(name)?)?;
+        let mut namespace = Self::at(admin::directory(name, absence)?)?;
         namespace.options.group = sharing.group.or(namespace.options.group);
         Ok(namespace)
     }
@@ -60,19 +100,45 @@ impl Namespace {
         Ok(Self { directory, options })
     }
 
-    pub fn remove(&self, force: bool) -> Result<()> {
-        self.expect_present()?;
-        Ok(admin::remove(&self.directory, &self.options, force)?)
+    /// Runs `f` on the namespace, and as its owner if we are root.
+    pub fn visit<R: Send>(&self, f: impl Operation<R> + Send) -> Result<R> {
+        match Visit::of(&self.directory)? {
+            Some(visit) => visit.aside(|path| self.reached_by(path, f))?,
+            None => self.reached_by(&self.directory, f),
+        }
     }
 
-    fn expect_present(&self) -> Result<()> {
-        ensure!(
-            self.directory.try_exists().unwrap_or(true),
-            "there is no namespace at {}; `sysvshim list` shows yours",
-            self.directory.display()
-        );
+    /// The same for an `f` that becomes a member. Members can disturb each other's memory, so the
+    /// whole process gives up being root.
+    pub fn join<R>(&self, f: impl Operation<R>) -> Result<R> {
+        match Visit::of(&self.directory)? {
+            Some(visit) => self.reached_by(&visit.enter()?, f),
+            None => self.reached_by(&self.directory, f),
+        }
+    }
+
+    pub fn remove(&self, force: bool) -> Result<()> {
+        let visit = Visit::of(&self.directory)?;
+        self.visit(|path: &Path, options: &Options| admin::remove(path, options, force))?;
+        visit.inspect(Visit::remove_if_empty);
         Ok(())
     }
+
+    fn reached_by<R>(&self, path: &Path, f: impl Operation<R>) -> Result<R> {
+        Ok(f(path, &self.options).map_err(|error| error.about(&self.directory))?)
+    }
+}
+
+/// One of the core's functions on a namespace.
+pub trait Operation<R>: FnOnce(&Path, &Options) -> Result<R, admin::Error> {}
+
+impl<R, F: FnOnce(&Path, &Options) -> Result<R, admin::Error>> Operation<R> for F {}
+
+/// The absolute path, with no `..`. What follows the last of those need not exist yet.
+fn without_dots(path: PathBuf) -> io::Result<PathBuf> {
+    let path = path::absolute(path)?;
+    let Some(start) = path.ancestors().find(|it| it.ends_with("..")) else { return Ok(path) };
+    Ok(start.canonicalize()?.join(path.strip_prefix(start).expect("it is an ancestor")))
 }
 
 fn inherited_name() -> Option<OsString> {

@@ -1,22 +1,24 @@
 //! Private namespaces, and clearing up those that outlived their launcher.
 //!
-//! A private namespace is a named one called `private-<number>`. Before creating it, the launcher
-//! locks the byte of that number in the directory of namespaces. The kernel drops the lock however
-//! the launcher ends, so an unlocked number marks an orphan, whatever became of the launcher's pid.
+//! A private namespace is a named one called `private-<number>`, whose launcher keeps its directory
+//! locked. The kernel drops the lock however the launcher ends, so an unlocked directory marks an
+//! orphan, whatever became of the launcher's pid.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::AsRawFd;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::fs::{FlockOperation, flock};
 use sysvshim_core::admin::{self, Options};
+use sysvshim_core::store::Absence;
 
 const PREFIX: &str = "private-";
-const DIGITS: usize = 12;
+const DIGITS: usize = 16;
 
 /// The claim on a private namespace. Dropping it removes the namespace, unless that is in use.
 pub struct Private {
@@ -26,14 +28,28 @@ pub struct Private {
 
 impl Private {
     pub fn claim() -> Result<Self> {
-        let home = admin::home()?;
-        let number = random_number()? & ((1 << (4 * DIGITS)) - 1);
-        let lock = File::open(&home)
-            .and_then(|file| {
-                lock_byte(&file, libc::F_OFD_SETLK, libc::F_RDLCK, number).and(Ok(file))
-            })
-            .with_context(|| format!("cannot lock {}; use --namespace instead", home.display()))?;
-        Ok(Self { directory: home.join(format!("{PREFIX}{number:0DIGITS$x}")), _lock: lock })
+        let home = admin::home(Absence::Create)?;
+        loop {
+            match Self::claim_in(&home) {
+                // A sweep came between the creation and the lock.
+                Err(error) if error.kind() == ErrorKind::NotFound && home.exists() => {}
+                result => {
+                    return result.with_context(|| {
+                        format!("cannot create a namespace in {}, so use --store", home.display())
+                    });
+                }
+            }
+        }
+    }
+
+    fn claim_in(home: &Path) -> io::Result<Self> {
+        let directory = home.join(format!("{PREFIX}{:0DIGITS$x}", random_number()?));
+        DirBuilder::new().mode(0o700).create(&directory)?;
+        let lock = File::open(&directory)?;
+        flock(&lock, FlockOperation::LockExclusive)?;
+        // The program may change its user, and must still pass through.
+        fs::set_permissions(&directory, Permissions::from_mode(0o711))?;
+        Ok(Self { directory, _lock: lock })
     }
 
     pub fn directory(&self) -> &Path {
@@ -55,12 +71,10 @@ impl Drop for Private {
 
 /// Removes the private namespaces that have neither a launcher nor a user.
 pub fn sweep() {
-    let Ok(home) = admin::home() else { return };
-    let (Ok(locks), Ok(entries)) = (File::open(&home), fs::read_dir(&home)) else { return };
-    for entry in entries.flatten() {
-        let Some(number) = number_in(&entry.file_name()) else { continue };
-        let holder = lock_byte(&locks, libc::F_OFD_GETLK, libc::F_WRLCK, number);
-        if holder.is_ok_and(|kind| kind == libc::F_UNLCK) {
+    let Ok(Ok(entries)) = admin::home(Absence::Refuse).map(fs::read_dir) else { return };
+    for entry in entries.flatten().filter(|entry| is_private(&entry.file_name())) {
+        let Ok(lock) = File::open(entry.path()) else { continue };
+        if flock(&lock, FlockOperation::NonBlockingLockExclusive).is_ok() {
             remove_if_unused(&entry.path());
         }
     }
@@ -75,30 +89,13 @@ fn remove_if_unused(directory: &Path) -> bool {
     !directory.exists()
 }
 
-fn number_in(name: &OsStr) -> Option<i64> {
-    let digits = name.to_str()?.strip_prefix(PREFIX).filter(|digits| digits.len() == DIGITS)?;
-    i64::from_str_radix(digits, 16).ok()
+fn is_private(name: &OsStr) -> bool {
+    let digits = name.to_str().and_then(|name| name.strip_prefix(PREFIX));
+    digits.is_some_and(|it| it.len() == DIGITS && it.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-/// Sets or tests a lock on one byte. A test returns the kind of lock that stands in the way.
-#[allow(unsafe_code)]
-fn lock_byte(file: &File, command: i32, kind: i32, offset: i64) -> io::Result<i32> {
-    let mut lock = libc::flock {
-        l_type: kind as i16,
-        l_whence: libc::SEEK_SET as i16,
-        l_start: offset,
-        l_len: 1,
-        l_pid: 0,
-    };
-    // SAFETY: the descriptor is open, and both commands take a pointer to one `flock`.
-    match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(lock.l_type.into()),
-    }
-}
-
-fn random_number() -> io::Result<i64> {
+fn random_number() -> io::Result<u64> {
     let mut bytes = [0; 8];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(i64::from_ne_bytes(bytes))
+    Ok(u64::from_ne_bytes(bytes))
 }

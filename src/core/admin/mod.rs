@@ -8,16 +8,15 @@ pub use snapshot::{
     Adjustment, HeldLock, Object, Queue, Segment, Set, Sleeper, Snapshot, Wish, snapshot,
 };
 
-use crate::namespace::location::{Absence, Request, Store, as_ticket};
 use crate::namespace::{Caller, Cause, Gate, Namespace, find};
 use crate::proc::{self, Setting};
-use crate::store::Found;
+use crate::store::{Absence, Found, Request, Ticket};
 use crate::sys::file::Hold;
 use crate::sys::text::{self, Escaped};
 use crate::sys::time::{self, MILLISECOND};
 use crate::{DAMAGED, Errno, LAYOUT, RESTART};
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// A failure, with the namespace, the cause and the remedy in its text.
@@ -31,6 +30,12 @@ pub struct Error {
 impl Error {
     fn new(namespace: &[u8], cause: Cause) -> Self {
         Self { message: format!("namespace {}: {cause}", Escaped(namespace)), cause: Some(cause) }
+    }
+
+    /// The same failure, of a namespace that the user knows by another path.
+    #[must_use]
+    pub fn about(self, directory: &Path) -> Self {
+        self.cause.map_or(self, |cause| Self::new(directory.as_os_str().as_bytes(), cause))
     }
 
     fn bad_value(setting: Setting, value: &[u8], errno: Errno) -> Self {
@@ -55,19 +60,25 @@ type Result<T> = std::result::Result<T, Error>;
 pub struct Options {
     pub extended: Option<bool>,
     pub group: Option<u32>,
-    pub ticket: Option<OsString>,
+    pub ticket: Option<Ticket>,
+    /// Whether only the namespace that has this ticket will do.
+    pub is_bound: bool,
+}
+
+fn read_environment() -> Result<Request> {
+    let variables: Vec<_> = std::env::vars_os().collect();
+    let variable = |name: &str| {
+        variables.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_bytes())
+    };
+    let mut request = Request::new();
+    request.read(variable).map_err(|cause| Error::new(&request.name, cause))?;
+    Ok(request)
 }
 
 impl Options {
     pub fn from_environment() -> Result<Self> {
-        let variables: Vec<_> = std::env::vars_os().collect();
-        let variable = |name: &str| {
-            variables.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_bytes())
-        };
-        let mut request = Request::default();
-        request.read(variable).map_err(|cause| Error::new(&request.name, cause))?;
-        let ticket = request.ticket.map(|ticket| OsString::from_vec(ticket.to_vec()));
-        Ok(Self { extended: request.extended, group: request.group, ticket })
+        let Request { extended, group, ticket, is_bound, .. } = read_environment()?;
+        Ok(Self { extended, group, ticket, is_bound })
     }
 
     /// Runs `f` on a request for the namespace `name`, trying again while others keep it busy.
@@ -76,13 +87,9 @@ impl Options {
         name: impl AsRef<OsStr>,
         f: impl Fn(&Request) -> std::result::Result<R, Cause>,
     ) -> Result<R> {
-        let request = Request {
-            name: text::Path::of(name.as_ref().as_bytes()),
-            ticket: self.ticket.as_ref().and_then(|ticket| as_ticket(ticket.as_bytes())),
-            extended: self.extended,
-            group: self.group,
-            temporary: text::Text::of(std::env::var_os("TMPDIR").unwrap_or_default().as_bytes()),
-        };
+        let Self { extended, group, ticket, is_bound } = *self;
+        let name = text::Path::of(name.as_ref().as_bytes());
+        let request = Request { name, extended, group, ticket, is_bound, ..read_environment()? };
         let deadline = time::now() + 10 * time::SECOND;
         loop {
             match f(&request) {
@@ -93,8 +100,8 @@ impl Options {
     }
 }
 
-fn path_buf(path: text::Path) -> PathBuf {
-    OsString::from_vec(path.to_vec()).into()
+fn path_buf(path: &[u8]) -> PathBuf {
+    OsStr::from_bytes(path).into()
 }
 
 /// What an errno from inside an open namespace means for the tool.
@@ -107,16 +114,24 @@ fn cause(errno: Errno) -> Cause {
     }
 }
 
-/// The directory of this user's named namespaces, created if it is missing.
-pub fn home() -> Result<PathBuf> {
-    Options::default().with("default", |request| request.home(Absence::Create)).map(path_buf)
+/// The places where named namespaces may be, the best first.
+pub fn stores() -> Result<Vec<PathBuf>> {
+    Ok(read_environment()?.stores().map(path_buf).collect())
+}
+
+/// The directory of this user's named namespaces.
+pub fn home(absence: Absence) -> Result<PathBuf> {
+    let request = read_environment()?;
+    let home = request.home(absence).map_err(|cause| {
+        let store = Escaped(request.stores().next().unwrap_or_default());
+        Error { message: format!("a namespace in {store}: {cause}"), cause: Some(cause) }
+    })?;
+    Ok(path_buf(&home))
 }
 
 /// The directory that a name or an absolute path stands for.
-pub fn directory(name_or_path: &OsStr) -> Result<PathBuf> {
-    Options::default()
-        .with(name_or_path, |request| request.directory(Absence::Create))
-        .map(path_buf)
+pub fn directory(name_or_path: &OsStr, absence: Absence) -> Result<PathBuf> {
+    Options::default().with(name_or_path, |request| Ok(path_buf(&request.directory(absence)?)))
 }
 
 /// Creates the namespace if it is missing, applies `settings`, and returns its ticket.
@@ -136,7 +151,8 @@ pub fn prepare(directory: &Path, options: &Options, settings: &[(&str, &str)]) -
                 result => result.map_err(cause)?,
             };
         }
-        Ok(Ok(String::from_utf8_lossy(namespace.files.ticket()).into_owned()))
+        let issued = namespace.files.ticket().issued_for(&request.name);
+        Ok(Ok(String::from_utf8_lossy(&issued).into_owned()))
     })?
 }
 
@@ -166,22 +182,13 @@ fn is_alone(found: &Found) -> std::result::Result<bool, Cause> {
 pub fn remove(directory: &Path, options: &Options, force: bool) -> Result<()> {
     options.with(directory, |request| {
         let directory = request.directory(Absence::Refuse)?;
-        let store = Store::enter(&directory, request, Absence::Refuse)?;
-        if rustix::fs::access(store.path.as_c_str(), rustix::fs::Access::WRITE_OK)
-            == Err(Errno::ACCESS)
-        {
-            return Err(Cause::NotCreator);
+        directory.enter(request, Absence::Refuse)?;
+        let exclusive = directory.lock()?;
+        // A namespace whose state file cannot be opened cannot gain users either.
+        let found = find(request, LAYOUT, Absence::Refuse).ok();
+        if !force && !found.as_ref().map_or(Ok(true), is_alone)? {
+            return Err(Cause::InUse);
         }
-        store.exclusively(|| {
-            // A namespace whose state file cannot be opened cannot gain users either.
-            let found = find(request, LAYOUT, Absence::Refuse).ok();
-            if !force && !found.as_ref().map_or(Ok(true), is_alone)? {
-                return Err(Cause::InUse);
-            }
-            store.clear(true)?;
-            let _ = rustix::fs::rmdir(store.path.as_c_str());
-            let _ = rustix::fs::rmdir(directory.as_c_str());
-            Ok(())
-        })
+        exclusive.remove()
     })
 }

@@ -11,6 +11,9 @@ pub enum Cause {
     /// An environment variable, and what it should hold.
     BadVariable(&'static str, &'static str),
     Missing,
+    /// The namespace that `run` gave this process is not at its path.
+    OutOfReach,
+    OverflowOutOfReach,
     Untrusted(&'static str),
     Foreign,
     Damaged(&'static str),
@@ -54,6 +57,7 @@ impl Cause {
             Self::System(_, Errno::NOSPC | Errno::DQUOT | Errno::FBIG) => Errno::NOSPC,
             Self::System(_, Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::AGAIN)
             | Self::Deleted
+            | Self::OverflowOutOfReach
             | Self::CannotFollowProcesses => Errno::NOMEM,
             _ => Errno::ACCESS,
         }
@@ -83,6 +87,16 @@ impl fmt::Display for Cause {
                 write!(f, "{name} has a bad value; set it to {wanted}")
             }
             Self::Missing => f.write_str("it does not exist; `sysvshim list` shows those that do"),
+            Self::OutOfReach => f.write_str(
+                "this process was started on it but cannot reach it, as it was removed or a \
+                 sandbox hides it; make its directory visible there, or start again with \
+                 `sysvshim run --store` on a directory that is",
+            ),
+            Self::OverflowOutOfReach => f.write_str(
+                "a segment that did not fit there is under /var/tmp or /tmp, and this process \
+                 cannot see it; share those directories, or use `sysvshim run --store` with a \
+                 larger file system",
+            ),
             Self::Untrusted(why) => write!(
                 f,
                 "{why}, so another user could control it; remove that, choose a directory of your \
@@ -139,7 +153,8 @@ impl fmt::Display for Cause {
 
 /// `strerror` may allocate, and knows no remedies.
 fn explain(errno: Errno) -> (&'static str, &'static str) {
-    const ELSEWHERE: &str = "set SYSVSHIM_NAMESPACE to a directory that you can write";
+    const ELSEWHERE: &str =
+        "set SYSVSHIM_STORE or SYSVSHIM_NAMESPACE to a directory that you can write";
     match errno {
         Errno::NOSPC | Errno::DQUOT => {
             ("no space left", "free some, or choose another file system")

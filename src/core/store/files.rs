@@ -1,46 +1,126 @@
-//! The directory that holds a namespace's files.
+//! A namespace's files. Apart from the state file, each is called `KIND.NUMBER`.
 
-use super::Cause;
-use crate::Errno;
-use crate::sys::text::{Path, Text};
+use super::directory::STORE;
+use super::location::STATE;
+use super::{Area, Cause, Directory, Ticket};
+use crate::sys::file::{self, File};
+use crate::sys::text::{Path, Text, with_path};
+use crate::{Errno, Result};
+use core::ffi::CStr;
+use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fs::{self, AtFlags, CWD, OFlags, Stat, StatVfs};
 
+/// The files in one area of a namespace.
 #[derive(Clone, Default)]
 pub struct Files {
-    /// The ticket's directory.
-    pub(super) path: Path,
-    /// How much of `path` is the namespace's own directory.
-    pub(super) directory_length: usize,
+    directory: Directory,
+    pub(super) ticket: Ticket,
+    pub(super) area: Area,
+}
+
+pub(super) fn name(kind: &str, number: u64) -> Text<48> {
+    let mut name = Text::of(kind.as_bytes());
+    name.push(b".").push(itoa::Buffer::new().format(number).as_bytes());
+    name
 }
 
 impl Files {
+    pub(super) fn new(directory: Directory, ticket: Ticket) -> Self {
+        Self { directory, ticket, area: Area::MAIN }
+    }
+
+    /// The same namespace's files in another area.
+    #[must_use]
+    pub fn within(&self, area: Area) -> Self {
+        Self { area, ..self.clone() }
+    }
+
     pub fn directory(&self) -> &[u8] {
-        &self.path[..self.directory_length]
+        &self.directory
     }
 
-    pub fn ticket(&self) -> &[u8] {
-        self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn open_state(&self) -> Result<File> {
+        self.in_main(STATE, |path| file::open(path, OFlags::RDWR))
     }
 
-    /// The path of the file `KIND.NUMBER`.
+    pub fn open(&self, kind: &str, number: u64, flags: OFlags) -> Result<File> {
+        self.at(&name(kind, number), |directory, path| file::open_at(directory, path, flags))
+    }
+
+    /// Fails if the file exists.
+    pub fn create(&self, kind: &str, number: u64, flags: OFlags) -> Result<File> {
+        self.at(&name(kind, number), |directory, path| file::create_at(directory, path, flags))
+    }
+
+    pub fn remove(&self, kind: &str, number: u64) -> Result<()> {
+        self.at(&name(kind, number), |directory, path| {
+            fs::unlinkat(directory, path, AtFlags::empty())
+        })
+    }
+
+    pub fn status(&self, kind: &str, number: u64) -> Result<Stat> {
+        self.at(&name(kind, number), |directory, path| {
+            fs::statat(directory, path, AtFlags::SYMLINK_NOFOLLOW)
+        })
+    }
+
+    pub fn each_name(&self, visit: impl FnMut(&CStr) -> Result<()>) -> Result<()> {
+        let open =
+            |directory: BorrowedFd, path: &CStr| file::open_at(directory, path, OFlags::RDONLY);
+        file::each_name(self.at(b".", open)?, visit)
+    }
+
+    /// The size, the free space and the flags of the area's file system.
+    pub fn space(&self) -> Result<StatVfs> {
+        self.in_main(&self.area.path(self.ticket), |path| fs::statvfs(path))
+    }
+
+    /// The path of the area's directory. It takes a kibibyte of stack.
+    pub fn path(&self) -> Path {
+        let mut path = Path::of(&self.directory);
+        path.push(STORE).push(b"/").push(&self.ticket);
+        if self.area != Area::MAIN {
+            path.push(b"/").push(&self.area.path(self.ticket));
+        }
+        path
+    }
+
+    /// The path of a file, for another process to open.
     pub fn file(&self, kind: &str, number: u64) -> Path {
-        let mut name = Text::<48>::of(kind.as_bytes());
-        self.path.join(name.push(b".").push(itoa::Buffer::new().format(number).as_bytes()))
+        let mut path = self.path();
+        path.push(b"/").push(&name(kind, number));
+        path
     }
 
     pub fn report(&self, cause: Cause) -> Errno {
         cause.report(self.directory())
     }
 
-    /// Reports a failure to open or create one of the namespace's files, and returns its errno.
+    /// Reports a failure to open or create one of the area's files, and returns its errno.
     pub fn report_file(&self, errno: Errno) -> Errno {
         match errno {
             Errno::NOSPC | Errno::DQUOT => Errno::NOSPC,
-            Errno::NOENT => self.report(Cause::Deleted),
+            Errno::NOENT if self.area == Area::MAIN => self.report(Cause::Deleted),
+            Errno::NOENT => self.report(Cause::OverflowOutOfReach),
             _ => self.report(Cause::System("open one of its files", errno)),
+        }
+    }
+
+    /// Calls `f` with the path of `name` in the ticket's directory.
+    pub(super) fn in_main<R>(&self, name: &[u8], f: impl FnOnce(&CStr) -> R) -> R {
+        with_path(&[&self.directory, STORE, b"/", &self.ticket, b"/", name], f)
+    }
+
+    /// Calls `f` with a directory, and the path from there to `name` in this area.
+    fn at<R>(&self, name: &[u8], f: impl FnOnce(BorrowedFd, &CStr) -> Result<R>) -> Result<R> {
+        if self.area == Area::MAIN {
+            self.in_main(name, |path| f(CWD, path))
+        } else {
+            f(self.open_overflow()?.as_fd(), Text::<48>::of(name).as_c_str())
         }
     }
 }

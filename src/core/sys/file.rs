@@ -5,7 +5,7 @@ use crate::{Errno, Result};
 use core::ffi::CStr;
 use core::mem::{ManuallyDrop, MaybeUninit};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
-use rustix::fs::{self, FlockOperation, Mode, OFlags, RawDir};
+use rustix::fs::{self, AtFlags, CWD, FlockOperation, Mode, OFlags, RawDir};
 use rustix::io::DupFlags;
 use rustix::process::{Resource, getrlimit};
 
@@ -58,7 +58,12 @@ impl Drop for File {
 /// Opens `path`, which must not end in a symbolic link. Writes append, so that a thread printing
 /// to a descriptor that its daemon has closed cannot overwrite a file that we hold for a moment.
 pub fn open(path: &CStr, flags: OFlags) -> Result<File> {
-    fs::open(
+    open_at(CWD, path, flags)
+}
+
+pub fn open_at(directory: impl AsFd, path: &CStr, flags: OFlags) -> Result<File> {
+    fs::openat(
+        directory,
         path,
         flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::APPEND,
         Mode::RUSR | Mode::WUSR,
@@ -68,7 +73,11 @@ pub fn open(path: &CStr, flags: OFlags) -> Result<File> {
 
 /// Creates a file that any uid may use. The directory around it decides who can reach it.
 pub fn create(path: &CStr, flags: OFlags) -> Result<File> {
-    let file = open(path, flags | OFlags::CREATE | OFlags::EXCL)?;
+    create_at(CWD, path, flags)
+}
+
+pub fn create_at(directory: impl AsFd, path: &CStr, flags: OFlags) -> Result<File> {
+    let file = open_at(directory, path, flags | OFlags::CREATE | OFlags::EXCL)?;
     fs::fchmod(&file, Mode::from_raw_mode(0o666))?;
     Ok(file)
 }
@@ -128,26 +137,44 @@ pub enum Hold {
     Exclusive,
 }
 
-/// Calls `visit` with each name in a directory, from its start.
-pub fn each_name(directory: impl AsFd, mut visit: impl FnMut(&CStr) -> Result<()>) -> Result<()> {
-    fs::seek(&directory, fs::SeekFrom::Start(0))?;
-    let mut buffer = [MaybeUninit::uninit(); 1024];
+/// The first answer that `choose` gives for a name in a directory that was just opened.
+#[inline(never)]
+pub fn find_name<R>(
+    directory: impl AsFd,
+    mut choose: impl FnMut(&CStr) -> Option<R>,
+) -> Result<Option<R>> {
+    // Just enough for the longest name, since stack is scarce.
+    let mut buffer = [MaybeUninit::uninit(); 288];
     let mut entries = RawDir::new(directory, &mut buffer);
     while let Some(entry) = entries.next() {
         let entry = entry?;
-        if !matches!(entry.file_name().to_bytes(), b"." | b"..") {
-            visit(entry.file_name())?;
+        if !matches!(entry.file_name().to_bytes(), b"." | b"..")
+            && let Some(answer) = choose(entry.file_name())
+        {
+            return Ok(Some(answer));
         }
     }
-    Ok(())
+    Ok(None)
+}
+
+/// Calls `visit` with each name in a directory, from its start.
+pub fn each_name(directory: impl AsFd, mut visit: impl FnMut(&CStr) -> Result<()>) -> Result<()> {
+    fs::seek(&directory, fs::SeekFrom::Start(0))?;
+    find_name(directory, |name| visit(name).err())?.map_or(Ok(()), Err)
+}
+
+/// Creates a directory with exactly this mode, whatever the umask.
+pub fn create_directory(parent: impl AsFd, name: &CStr, mode: Mode) -> Result<()> {
+    fs::mkdirat(&parent, name, Mode::RWXU)?;
+    fs::chmodat(&parent, name, mode, AtFlags::empty())
 }
 
 /// Removes a directory of plain files.
-pub fn remove_directory(path: &CStr) -> Result<()> {
-    let directory = open(path, OFlags::RDONLY | OFlags::DIRECTORY)?;
-    each_name(&directory, |name| match fs::unlinkat(&directory, name, fs::AtFlags::empty()) {
+pub fn remove_directory(parent: impl AsFd, name: &CStr) -> Result<()> {
+    let directory = open_at(&parent, name, OFlags::RDONLY | OFlags::DIRECTORY)?;
+    each_name(&directory, |name| match fs::unlinkat(&directory, name, AtFlags::empty()) {
         Err(Errno::NOENT) => Ok(()),
         result => result,
     })?;
-    fs::rmdir(path)
+    fs::unlinkat(parent, name, AtFlags::REMOVEDIR)
 }

@@ -6,6 +6,7 @@
 
 pub mod abi;
 pub mod arch;
+pub mod counted;
 pub mod credentials;
 pub mod file;
 pub mod life;

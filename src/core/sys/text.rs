@@ -77,6 +77,14 @@ impl<const N: usize> Write for Text<N> {
     }
 }
 
+/// Calls `f` with the parts joined into a path, which is on the stack only meanwhile.
+#[inline(never)]
+pub fn with_path<R>(parts: &[&[u8]], f: impl FnOnce(&CStr) -> R) -> R {
+    let mut path = Path::new();
+    parts.iter().for_each(|part| _ = path.push(part));
+    f(path.as_c_str())
+}
+
 /// Shows bytes from outside on one line, with nothing that a terminal would act on.
 pub struct Escaped<'a>(pub &'a [u8]);
 
@@ -96,10 +104,34 @@ pub fn parse<T: core::str::FromStr>(digits: &[u8]) -> Option<T> {
     core::str::from_utf8(digits).ok()?.parse().ok()
 }
 
-/// Writes one line to standard error.
+/// Writes one line to standard error. It takes one `write` unless it holds a very long name.
 #[cold]
+#[inline(never)]
 pub fn warn(message: fmt::Arguments<'_>) {
-    let mut line = Text::<2048>::format(format_args!("sysvshim: {message}"));
-    line.truncate(2046);
-    let _ = super::file::write_all(rustix::stdio::stderr(), line.push(b"\n"));
+    let mut line = Stderr(Text::new());
+    let _ = writeln!(line, "sysvshim: {message}");
+    line.flush();
+}
+
+struct Stderr(Text<{ Stderr::ROOM + 1 }>);
+
+impl Stderr {
+    const ROOM: usize = 511;
+
+    fn flush(&mut self) {
+        let _ = super::file::write_all(rustix::stdio::stderr(), &self.0);
+        self.0.truncate(0);
+    }
+}
+
+impl Write for Stderr {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for piece in text.as_bytes().chunks(Self::ROOM) {
+            if self.0.len() + piece.len() > Self::ROOM {
+                self.flush();
+            }
+            self.0.push(piece);
+        }
+        Ok(())
+    }
 }

@@ -3,10 +3,11 @@
 use crate::config;
 use crate::room::Room;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use once_cell::race::OnceRef;
 use sysvshim_core::namespace::Namespace;
-use sysvshim_core::namespace::location::{Absence, Request, Store};
+use sysvshim_core::namespace::location::{Absence, Request};
+use sysvshim_core::sys::counted::Counted;
 use sysvshim_core::sys::time::{self, MICROSECOND};
 use sysvshim_core::{LAYOUT, RESTART, Result};
 
@@ -100,18 +101,8 @@ fn open() -> Result<&'static Namespace> {
 /// Notes the ticket of an existing namespace, which the process cannot learn once it has another
 /// uid. This opens and creates nothing.
 pub fn remember_namespace() {
-    static ROOM: Room<Request> = Room::new();
-    static IS_TAKEN: AtomicBool = AtomicBool::new(false);
     let request = &config::get().request;
-    if NAMESPACE.get().is_some() || REMEMBERED.get().is_some() || request.ticket.is_some() {
-        return;
-    }
-    let Ok(name) = request.directory(Absence::Refuse) else { return };
-    let ticket = Store::enter(&name, request, Absence::Refuse).and_then(|store| store.ticket());
-    if let Ok(ticket @ Some(_)) = ticket
-        && !IS_TAKEN.swap(true, AcqRel)
-    {
-        // SAFETY: the flag lets only one thread come here.
-        let _ = REMEMBERED.set(unsafe { ROOM.fill(Request { name, ticket, ..request.clone() }) });
+    if NAMESPACE.get().is_none() && request.ticket.is_none() {
+        let _ = REMEMBERED.get_or_try_init(|| request.with_ticket().map(Counted::leak));
     }
 }

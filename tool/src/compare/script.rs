@@ -126,7 +126,8 @@ impl Parser {
 
     fn create(&mut self, word: &str, slot: usize) -> Result<()> {
         let kind = Kind::ALL.into_iter().find(|kind| word.eq_ignore_ascii_case(kind.prefix()));
-        let kind = kind.with_context(|| format!("`{}` is no kind; write msg, sem or shm", short(word)))?;
+        let kind =
+            kind.with_context(|| format!("`{}` is no kind; write msg, sem or shm", short(word)))?;
         self.statements.push(Statement::Once(Step::Create { kind, slot }));
         Ok(())
     }
@@ -201,7 +202,8 @@ mod tests {
     #[test]
     fn only_the_start_of_a_long_mistake_is_quoted() {
         for start in ["", "create ", "remove ", "repeat ", "create msg a "] {
-            let message = format!("{:#}", parse(&(start.to_owned() + &"é".repeat(9999))).unwrap_err());
+            let message =
+                format!("{:#}", parse(&(start.to_owned() + &"é".repeat(9999))).unwrap_err());
             assert!(message.contains("é...`") && message.chars().count() < 200, "{message}");
         }
     }

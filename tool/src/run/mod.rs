@@ -1,16 +1,17 @@
 //! `sysvshim run`.
 //!
-//! On a lasting namespace the launcher becomes the program, pid and all. On a private one it stays
-//! as the program's parent, to remove the namespace afterwards.
+//! The launcher becomes the program, pid and all, unless it has work left when that ends: to remove
+//! a private namespace, or to explain a death by `--strict`. Then it stays as the parent.
 
 mod inspect;
+mod parent;
 mod signals;
-mod supervise;
+mod strict;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -48,6 +49,9 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "-")]
     trace: Option<PathBuf>,
+    /// End with SIGSYS any process whose System V call would still reach the kernel
+    #[arg(long)]
+    strict: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     program: Vec<OsString>,
@@ -70,16 +74,23 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         output::complain(format_args!("warning: {warning}"));
     }
     signals::pass_on_ignored(&mut command);
-    let outcome = if arguments.private { supervise::run(command) } else { Err(command.exec()) };
+    if arguments.strict {
+        strict::apply(&["msg", "sem", "shm"])?;
+    }
+    let stays = arguments.private || arguments.strict;
+    let outcome = if stays { parent::run(command) } else { Err(command.exec()) };
     drop(private);
-    Ok(outcome.map_or_else(|error| not_started(program, &error), supervise::end_likewise))
+    if arguments.strict && outcome.as_ref().is_ok_and(|it| it.signal() == Some(libc::SIGSYS)) {
+        output::complain(format_args!("{} {}", program.display(), strict::EXPLANATION));
+    }
+    Ok(outcome.map_or_else(|error| not_started(program, &error), parent::end_likewise))
 }
 
 impl Arguments {
     fn namespace(&self, private: Option<&Private>) -> Result<Namespace> {
         let mut namespace = match private {
             Some(private) => Namespace::at(private.directory().to_owned())?,
-            None => Namespace::choose(self.namespace.as_deref(), &self.sharing)?,
+            None => Namespace::to_run(self.namespace.as_deref(), &self.sharing)?,
         };
         if self.private {
             namespace.options.group = None;

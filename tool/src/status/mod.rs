@@ -35,7 +35,7 @@ pub fn status(arguments: &Arguments) -> Result<()> {
     let namespace = arguments.choice.existing()?;
     let directory = &namespace.directory;
     loop {
-        let snapshot = admin::snapshot(directory, &namespace.options)?;
+        let snapshot = namespace.visit(admin::snapshot)?;
         if arguments.json {
             output::print_json(&json::render(directory, &snapshot))?;
         } else if arguments.watch {

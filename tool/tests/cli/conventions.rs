@@ -83,7 +83,7 @@ fn bash_completes_options_and_only_public_commands() {
     assert_eq!(completed("sysvshim run --pr"), "--private\n");
     assert_eq!(
         completed("sysvshim ''"),
-        format!("-h -V --help --version {} help\n", COMMANDS.join(" "))
+        format!("-h -V --store --help --version {} help\n", COMMANDS.join(" "))
     );
 }
 

@@ -9,5 +9,8 @@ mod namespaces;
 mod run;
 mod signals;
 mod status;
+mod stores;
+mod strict;
 mod support;
+mod visits;
 mod warnings;

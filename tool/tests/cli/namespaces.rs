@@ -2,39 +2,30 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{self, Stdio};
+use std::process::Stdio;
 
-use serde_json::Value;
-use shim_tests::{Namespace, Supervise, compile, sysvshim, wait_until};
+use shim_tests::{Namespace, Supervise, compile, wait_until};
 
 use crate::support::{
-    ACTOR, about, assert_refused, first_line, holder, json, kill, squeezed, state, state_file,
+    ACTOR, Store, about, assert_refused, first_line, holder, kill, squeezed, state, state_file,
 };
-
-fn listed(name: &str) -> Option<Value> {
-    let all = json(&mut sysvshim(&["list", "--json"]));
-    all.as_array().unwrap().iter().find(|entry| entry["name"] == name).cloned()
-}
-
-fn is_listed(directory: &Path) -> bool {
-    listed(directory.file_name().unwrap().to_str().unwrap()).is_some()
-}
 
 #[test]
 fn a_named_namespace_is_listed_until_it_is_removed() {
-    let name = format!("listed-test-{}", process::id());
-    let holder = sysvshim(&["run", "-n", &name]).arg(compile(ACTOR)).arg("hold").start();
+    let store = Store::new();
+    let name = "listed";
+    let holder = store.sysvshim(&["run", "-n", name]).arg(compile(ACTOR)).arg("hold").start();
     first_line(&holder);
-    let text = squeezed(&sysvshim(&["list"]).finish().success());
+    let text = squeezed(&store.sysvshim(&["list"]).finish().success());
     assert!(text.contains(&format!("\n{name} yes 15-bit 0 1 1 ")), "{text}");
     drop(holder);
-    let entry = listed(&name).unwrap();
+    let entry = store.listed(name).unwrap();
     assert_eq!((&entry["in_use"], &entry["sets"]), (&false.into(), &1.into()));
 
     fs::write(state_file(entry["directory"].as_str().unwrap().as_ref()), "spoilt").unwrap();
-    assert!(listed(&name).unwrap()["error"].as_str().unwrap().contains(&name));
-    assert_eq!(sysvshim(&["remove", &name]).finish().success(), "");
-    assert_eq!(listed(&name), None);
+    assert!(store.listed(name).unwrap()["error"].as_str().unwrap().contains(name));
+    assert_eq!(store.sysvshim(&["remove", name]).finish().success(), "");
+    assert_eq!(store.listed(name), None);
 }
 
 #[test]
@@ -42,7 +33,7 @@ fn a_namespace_in_use_is_removed_only_by_force() {
     let namespace = Namespace::new();
     let _holder = holder(&namespace);
     assert_refused(&about(&namespace, &["remove"]).finish(), 1, &["in use", "--force"]);
-    assert!(namespace.path().exists());
+    assert!(&namespace.path().exists());
     about(&namespace, &["remove", "--force"]).finish().success();
     assert!(!namespace.path().exists());
 }
@@ -85,10 +76,11 @@ fn check_passes_a_live_namespace_and_fails_a_damaged_one() {
 
 #[test]
 fn a_private_namespace_is_fresh_and_goes_with_its_launcher() {
+    let store = Store::new();
     for _ in 0..2 {
         let script = r#""$0" create; echo "$SYSVSHIM_NAMESPACE"; exit 3"#;
         let outcome =
-            sysvshim(&["run", "--private", "sh", "-c", script]).arg(compile(ACTOR)).finish();
+            store.sysvshim(&["run", "--private", "sh", "-c", script]).arg(compile(ACTOR)).finish();
         let directory = outcome.stdout.strip_prefix("0\n/").unwrap().trim();
         assert_eq!(outcome.status.code(), Some(3));
         assert!(!Path::new("/").join(directory).exists());
@@ -97,24 +89,28 @@ fn a_private_namespace_is_fresh_and_goes_with_its_launcher() {
 
 #[test]
 fn an_idle_private_namespace_is_cleared_up_only_once_its_launcher_is_killed() {
-    let mut command = sysvshim(&["run", "--private", "sh", "-c", "echo $SYSVSHIM_NAMESPACE; cat"]);
+    let store = Store::new();
+    let mut command =
+        store.sysvshim(&["run", "--private", "sh", "-c", "echo $SYSVSHIM_NAMESPACE; cat"]);
     let launcher = command.stdin(Stdio::piped()).start();
     let directory = PathBuf::from(first_line(&launcher));
-    assert!(is_listed(&directory));
+    assert!(store.listed(&directory).is_some());
     drop(launcher);
-    wait_until("a later command clears it up", || !is_listed(&directory));
+    wait_until("a later command clears it up", || store.listed(&directory).is_none());
     assert!(!directory.exists());
 }
 
 #[test]
 fn a_private_namespace_that_is_still_in_use_is_cleared_up_after_its_last_user() {
+    let store = Store::new();
     let script = r#"("$0" hold & echo $! $SYSVSHIM_NAMESPACE >&2) | head -n 1"#;
-    let launcher = sysvshim(&["run", "--private", "sh", "-c", script]).arg(compile(ACTOR)).start();
+    let launcher =
+        store.sysvshim(&["run", "--private", "sh", "-c", script]).arg(compile(ACTOR)).start();
     wait_until("the launcher ends", || launcher.has_ended());
     let said = launcher.stderr();
     let (pid, directory) = said.trim().split_once(' ').unwrap();
-    assert!(is_listed(directory.as_ref()));
+    assert!(store.listed(directory).is_some());
     kill(pid, "KILL");
     wait_until("the user is gone", || matches!(state(pid), None | Some('Z')));
-    wait_until("a later command clears it up", || !is_listed(directory.as_ref()));
+    wait_until("a later command clears it up", || store.listed(directory).is_none());
 }

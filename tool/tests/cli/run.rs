@@ -131,3 +131,12 @@ fn members_of_a_group_share_a_namespace_and_others_stay_out() {
     assert_eq!(create(&["--reuid=1", "--regid=1", "--groups=64000"]).success(), "1\n");
     assert_refused(&create(&AS_NOBODY[1..]), 125, &[namespace.path().to_str().unwrap()]);
 }
+
+#[test]
+fn as_a_containers_first_process_the_launcher_reaps_orphans() {
+    let script = "orphan=$(sh -c 'sleep .1 & echo $!'); while [ -e /proc/$orphan ]; do sleep .01; done; exit 3";
+    let (namespace, mut command) = (Namespace::new(), on_kernel("unshare"));
+    command.args(["--pid", "--kill-child", "--mount-proc"]).arg(namespace.tool());
+    command.args(["run", "--private", "sh", "-c", script]);
+    assert_eq!(command.finish().status.code(), Some(3));
+}

@@ -1,16 +1,46 @@
 //! What these tests share beyond the harness.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
-use shim_tests::{Namespace, Outcome, Running, Supervise, compile, tool, wait_until};
+use shim_tests::{Namespace, Outcome, Running, Supervise, compile, sysvshim, tool, wait_until};
+use tempfile::TempDir;
 
 pub const ACTOR: &str = "tool/tests/programs/actor.c";
 
 /// Runs the command that follows it as a user who owns nothing.
 pub const AS_NOBODY: [&str; 4] = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+
+/// A place for named and private namespaces that no other test looks into.
+pub struct Store(TempDir);
+
+impl Store {
+    pub fn new() -> Self {
+        let directory = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
+        fs::set_permissions(&directory, fs::Permissions::from_mode(0o1777)).unwrap();
+        Self(directory)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn sysvshim(&self, arguments: &[&str]) -> Command {
+        let mut command = sysvshim(arguments);
+        command.env("SYSVSHIM_STORE", self.path());
+        command
+    }
+
+    /// What `list` says of the namespace with this name, or with this directory.
+    pub fn listed(&self, name: impl AsRef<Path>) -> Option<Value> {
+        let name = name.as_ref().file_name().unwrap().to_str().unwrap();
+        let all = json(&mut self.sysvshim(&["list", "--json"]));
+        all.as_array().unwrap().iter().find(|entry| entry["name"] == name).cloned()
+    }
+}
 
 /// Starts the actor, and waits until it holds an undo adjustment and an attachment.
 pub fn holder(namespace: &Namespace) -> Running {

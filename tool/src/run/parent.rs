@@ -32,7 +32,11 @@ pub fn run(mut command: Command) -> io::Result<ExitStatus> {
             _ => {}
         }
         let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
-        while let Some((_, status)) = process::waitpid(Some(program), changes)? {
+        // Any child is reaped, since a container's first process inherits its orphans.
+        while let Some((child, status)) = process::wait(changes)? {
+            if child != program {
+                continue;
+            }
             if status.exited() || status.signaled() {
                 return Ok(ExitStatus::from_raw(status.as_raw()));
             }

@@ -1,0 +1,135 @@
+//! A namespace's own directory: learning its ticket, and creating and deleting what it holds.
+
+use super::location::{Absence, Request, STATE};
+use super::trust::Trust;
+use super::{Cause, Files, Result, Ticket, failed_to};
+use crate::Errno;
+use crate::sys::counted::Counted;
+use crate::sys::file::{self, File, Hold};
+use crate::sys::text::{Path, Text, with_path};
+use core::ffi::CStr;
+use rustix::fs::{self, Access, AtFlags, Mode, OFlags};
+
+/// The directory that hides the ticket.
+pub(super) const STORE: &[u8] = b"/store";
+const UNFINISHED: &[u8] = b"new-";
+
+/// An absolute path that is cheap to copy. The default is the empty one, where no file is.
+#[derive(Clone, Default)]
+pub struct Directory(Option<Counted<Path>>);
+
+/// The right to create or remove the namespace, which one process has at a time.
+pub struct Exclusive<'a> {
+    directory: &'a Directory,
+    store: File,
+}
+
+impl core::ops::Deref for Directory {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.0.as_ref().map_or(b"", |path| path)
+    }
+}
+
+impl Directory {
+    pub(super) fn build(fill: impl FnOnce(&mut Path) -> Result<()>) -> Result<Self> {
+        let (path, filled) = Counted::build(fill).map_err(failed_to("note its name"))?;
+        filled.map(|()| Self(Some(path)))
+    }
+
+    /// Checks that the directory is the user's or the group's, before anything in it is believed.
+    pub fn enter(&self, request: &Request, absence: Absence) -> Result<()> {
+        let trust = Trust::new(request.group, absence);
+        if request.name.starts_with(b"/") {
+            trust.vet_ancestors(self)?;
+        }
+        with_path(&[self], |directory| trust.enter(directory).map(drop))?;
+        with_path(&[self, STORE], |store| {
+            let status = trust.enter(store)?;
+            // A copy, or a creator that was killed, leaves the modes that its umask gave.
+            let mode = status.st_mode & 0o777;
+            let is_right = mode == 0o751 || (mode == 0o711 && trust.group.is_none());
+            if !is_right && status.st_uid == trust.uid && absence == Absence::Create {
+                trust.set_access(store).map_err(failed_to("protect its directory"))?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn ticket(&self) -> Result<Option<Ticket>> {
+        file::find_name(self.open_store()?, |name| Ticket::parse(name.to_bytes()))
+            .map_err(failed_to("list its directory"))
+    }
+
+    pub fn lock(&self) -> Result<Exclusive<'_>> {
+        let store = self.open_store()?;
+        if file::try_lock(&store, Hold::Exclusive).map_err(failed_to("lock its directory"))? {
+            Ok(Exclusive { directory: self, store })
+        } else {
+            Err(Cause::Busy)
+        }
+    }
+
+    fn open_store(&self) -> Result<File> {
+        with_path(&[self, STORE], |store| file::open(store, OFlags::RDONLY | OFlags::DIRECTORY))
+            .map_err(failed_to("list its directory"))
+    }
+}
+
+impl Exclusive<'_> {
+    /// Has `fill` write a state file out of sight, and commits by renaming its directory.
+    pub(super) fn create(&self, fill: impl FnOnce(&File) -> crate::Result<()>) -> Result<()> {
+        self.clear_unfinished()?;
+        let create = || {
+            let (store, ticket) = (&self.store, Ticket::random()?);
+            let mut unfinished = Text::<48>::of(UNFINISHED);
+            let unfinished = unfinished.push(&ticket).as_c_str();
+            file::create_directory(store, unfinished, Mode::from_raw_mode(0o777))?;
+            let state = [self.directory, STORE, b"/", unfinished.to_bytes(), b"/", STATE];
+            fill(&with_path(&state, |state| file::create(state, OFlags::RDWR))?)?;
+            fs::renameat(store, unfinished, store, Text::<48>::of(&ticket).as_c_str())
+        };
+        create().map_err(failed_to("create it")).inspect_err(|_| _ = self.clear_unfinished())
+    }
+
+    /// Removes the ticket's directory if it is empty.
+    pub(super) fn discard(&self, ticket: Ticket) -> crate::Result<()> {
+        fs::unlinkat(&self.store, Text::<48>::of(&ticket).as_c_str(), AtFlags::REMOVEDIR)
+    }
+
+    /// Deletes the namespace's files, and its directory if nothing else is in it.
+    pub fn remove(self) -> Result<()> {
+        let directory = self.directory;
+        let may_write = with_path(&[directory, STORE], |store| fs::access(store, Access::WRITE_OK));
+        if may_write == Err(Errno::ACCESS) {
+            return Err(Cause::NotCreator);
+        }
+        self.clear_unfinished()?;
+        let remove = |name: &CStr| {
+            let Some(ticket) = Ticket::parse(name.to_bytes()) else { return Ok(()) };
+            Files::new(directory.clone(), ticket).remove_overflow();
+            file::remove_directory(&self.store, name)
+        };
+        file::each_name(&self.store, remove).map_err(failed_to("delete its files"))?;
+        for emptied in [STORE, b""] {
+            let _ = with_path(&[directory, emptied], |path| fs::rmdir(path));
+        }
+        Ok(())
+    }
+
+    /// Deletes what killed creators left.
+    fn clear_unfinished(&self) -> Result<()> {
+        let remove = |name: &CStr| {
+            let is_unfinished = name.to_bytes().starts_with(UNFINISHED);
+            if is_unfinished { file::remove_directory(&self.store, name) } else { Ok(()) }
+        };
+        file::each_name(&self.store, remove).map_err(failed_to("delete its files"))
+    }
+}
+
+impl Drop for Exclusive<'_> {
+    fn drop(&mut self) {
+        file::unlock(&self.store);
+    }
+}
