@@ -1,22 +1,68 @@
 //! The environment as it was when the process started. Daemons clear or overwrite theirs later.
 #![allow(unsafe_code)]
 
-use crate::clib::environment::{environment, variable};
-use crate::clib::glibc::first_environment;
+use crate::clib::environment::{first_environment, strings, value_of, variable};
 use crate::room::Room;
+use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::AcqRel, Ordering::Relaxed};
+use core::{mem, slice};
 use once_cell::race::OnceRef;
 use sysvshim_core::namespace::Cause;
 use sysvshim_core::namespace::location::Request;
-use sysvshim_core::sys::text::Path;
+
+pub const NAMESPACE: &str = "SYSVSHIM_NAMESPACE";
+pub const TICKET: &str = "SYSVSHIM_TICKET";
+pub const STORE: &str = "SYSVSHIM_STORE";
+const ONLY: &str = "SYSVSHIM_ONLY";
+const TRACE: &str = "SYSVSHIM_TRACE";
+
+/// The variables that children get back if they are started without them.
+pub const INHERITED: [&str; 7] =
+    [NAMESPACE, TICKET, STORE, TRACE, ONLY, "SYSVSHIM_GROUP", "SYSVSHIM_TRACE_TIMES"];
+
+const MECHANISMS: [&[u8]; 3] = [b"msg", b"sem", b"shm"];
+
+/// No usable entry is longer.
+const LONGEST_ENTRY: usize = 1100;
 
 #[derive(Default)]
 pub struct Config {
     pub request: Request,
     /// What was wrong with the variables. It is reported at the first call.
     pub fault: Option<Cause>,
-    /// Where to trace to, or nothing.
-    pub trace: Path,
+    /// For each of [`MECHANISMS`], whether it stays the kernel's.
+    is_left_out: [bool; 3],
+    /// Copies of the entries of [`INHERITED`].
+    entries: [Option<&'static CStr>; INHERITED.len()],
+}
+
+impl Config {
+    /// The whole `NAME=value` of an inherited variable.
+    pub fn entry(&self, name: &str) -> Option<&'static CStr> {
+        self.entries[INHERITED.iter().position(|&it| it == name)?]
+    }
+
+    /// Whether a function or a /proc file is ours to serve. Its name begins with its mechanism's.
+    pub fn serves(&self, name: &[u8]) -> bool {
+        let mut mechanisms = MECHANISMS.iter().zip(self.is_left_out);
+        !mechanisms.any(|(mechanism, is_left_out)| is_left_out && name.starts_with(mechanism))
+    }
+
+    fn read_mechanisms(&mut self) -> Result<(), Cause> {
+        let list = self.entry(ONLY).and_then(|entry| value_of(entry, ONLY));
+        let Some(list) = list.filter(|list| !list.is_empty()) else { return Ok(()) };
+        let names = list.split(|&byte| byte == b',');
+        if !names.clone().all(|name| MECHANISMS.contains(&name)) {
+            return Err(Cause::BadVariable(ONLY, "some of msg, sem and shm, with commas between"));
+        }
+        self.is_left_out = MECHANISMS.map(|mechanism| !names.clone().any(|name| name == mechanism));
+        Ok(())
+    }
+
+    /// Where to trace to.
+    pub fn trace(&self) -> &'static CStr {
+        self.entry(TRACE).map_or(c"", |entry| &entry[TRACE.len() + 1..])
+    }
 }
 
 static CONFIG: OnceRef<Config> = OnceRef::new();
@@ -31,16 +77,8 @@ fn capture() -> &'static Config {
     static ROOM: Room<Config> = Room::new();
     static IS_TAKEN: AtomicBool = AtomicBool::new(false);
     if !IS_TAKEN.swap(true, AcqRel) {
-        let list =
-            Some(environment()).filter(|list| !list.is_null()).unwrap_or_else(first_environment);
-        // SAFETY: the C environment is a list of strings, and they are copied before we return.
-        let variable = |name: &str| unsafe { variable(list, name) };
-        let mut config = Config::default();
-        config.fault = config.request.read(variable).err();
-        config.trace.push(variable("SYSVSHIM_TRACE").unwrap_or_default());
-        set_tracing(!config.trace.is_empty());
         // SAFETY: the flag lets only one thread come here.
-        let _ = CONFIG.set(unsafe { ROOM.fill(config) });
+        let _ = CONFIG.set(unsafe { ROOM.fill(read()) });
     }
     loop {
         match CONFIG.get() {
@@ -50,13 +88,42 @@ fn capture() -> &'static Config {
     }
 }
 
-static IS_TRACING: AtomicBool = AtomicBool::new(false);
-
-pub fn set_tracing(is_tracing: bool) {
-    IS_TRACING.store(is_tracing, Relaxed);
+/// # Safety
+/// It must run only once.
+unsafe fn read() -> Config {
+    type Copies = [u8; INHERITED.len() * LONGEST_ENTRY];
+    static mut COPIES: Copies = [0; size_of::<Copies>()];
+    let (list, mut config) = (first_environment(), Config::default());
+    // SAFETY: nothing else has the room. The C environment is a list of strings.
+    let (mut room, entries) = unsafe {
+        (slice::from_raw_parts_mut((&raw mut COPIES).cast(), size_of::<Copies>()), strings(list))
+    };
+    for entry in entries {
+        let known = INHERITED.iter().position(|name| value_of(entry, name).is_some());
+        if let Some(copy @ None) = known.map(|at| &mut config.entries[at]) {
+            *copy = keep(entry, &mut room);
+        }
+    }
+    // SAFETY: as above, and the values are copied before we return.
+    let request = config.request.read(|name| unsafe { variable(list, name) });
+    config.fault = request.and(config.read_mechanisms()).err();
+    IS_PLAIN.store(config.trace().is_empty() && config.is_left_out == [false; 3], Relaxed);
+    config
 }
 
+/// Copies `entry` to the start of `room`, which is zeroed, and leaves the rest in `room`.
+fn keep(entry: &CStr, room: &mut &'static mut [u8]) -> Option<&'static CStr> {
+    let length = entry.count_bytes().min(LONGEST_ENTRY - 1);
+    let (copy, rest) = mem::take(room).split_at_mut(length + 1);
+    copy[..length].copy_from_slice(&entry.to_bytes()[..length]);
+    *room = rest;
+    CStr::from_bytes_with_nul(copy).ok()
+}
+
+static IS_PLAIN: AtomicBool = AtomicBool::new(false);
+
+/// Whether it is known that every call is served, and none is traced.
 #[inline(always)]
-pub fn is_tracing() -> bool {
-    IS_TRACING.load(Relaxed)
+pub fn is_plain() -> bool {
+    IS_PLAIN.load(Relaxed)
 }

@@ -1,4 +1,4 @@
-//! The twelve System V functions. None of them chains to libc, so none can reach the kernel.
+//! The twelve System V functions. Unless `SYSVSHIM_ONLY` leaves one out, it never reaches the kernel.
 //!
 //! # Safety
 //! For each, what the program's pointers point to must be the call's to read or write as its
@@ -7,30 +7,16 @@
 
 use crate::attachments::{SPACE, rearranging};
 use crate::call::{Cancellation, call};
-use crate::clib::for_c;
+use crate::clib::{Next, Symbols, errno, for_c};
 use crate::{config, trace};
+use core::mem::transmute;
+use core::sync::atomic::AtomicUsize;
 use libc::{c_int, c_long, key_t, size_t, ssize_t};
-use sysvshim_core::namespace::Caller;
 use sysvshim_core::sys::user::User;
-use sysvshim_core::{Id, Key, Result, msg, sem, shm};
+use sysvshim_core::{Errno, Id, Key, msg, sem, shm};
 
 /// A pointer argument. It is never dereferenced except through [`User`].
 type Address = usize;
-
-/// Runs a call, traces it, and gives its result to C.
-#[inline(always)]
-fn export<const N: usize>(
-    number: c_long,
-    arguments: [usize; N],
-    cancellation: Cancellation,
-    body: impl FnMut(&Caller) -> Result<isize>,
-) -> isize {
-    let result = call(cancellation, body);
-    if config::is_tracing() {
-        trace::record(number, &{ arguments }, result);
-    }
-    for_c(result)
-}
 
 macro_rules! exports {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty
@@ -38,36 +24,82 @@ macro_rules! exports {
         $(
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> $result {
-                export(
-                    libc::$number,
-                    [$($argument as usize),*],
-                    Cancellation::$cancellation,
-                    #[inline(always)] move |$caller| $body,
-                ) as $result
+                // SAFETY: passed on to the caller.
+                unsafe { $name::make($($argument,)* Cancellation::$cancellation) }
+            }
+
+            mod $name {
+                use super::*;
+
+                #[inline(always)]
+                pub unsafe fn make($($argument: $type,)* cancellation: Cancellation) -> $result {
+                    let make = if config::is_plain() { serve } else { serve_as_configured };
+                    // SAFETY: passed on to the caller.
+                    unsafe { make($($argument,)* cancellation) }
+                }
+
+                #[inline(never)]
+                unsafe extern "C" fn serve($($argument: $type,)* cancellation: Cancellation) -> $result {
+                    for_c(call(cancellation, #[inline(always)] move |$caller| $body)) as $result
+                }
+
+                #[cold]
+                unsafe extern "C" fn serve_as_configured(
+                    $($argument: $type,)* cancellation: Cancellation
+                ) -> $result {
+                    type Function = unsafe extern "C" fn($($type),*) -> $result;
+                    static NEXT: Next = Next::new();
+                    // SAFETY: passed on to the caller. The next definition has our signature.
+                    unsafe {
+                        if config::get().serves(stringify!($name).as_bytes()) {
+                            let serve = || serve($($argument,)* cancellation) as isize;
+                            return traced(libc::$number, &[$($argument as usize),*], &serve) as $result;
+                        }
+                        match NEXT.address(stringify!($name)) {
+                            Some(next) => transmute::<usize, Function>(next)($($argument),*),
+                            None => for_c::<isize>(Err(Errno::NOSYS)) as $result,
+                        }
+                    }
+                }
             }
         )*
 
-        /// Each function's name and address.
-        pub fn all() -> [(&'static str, usize); 12] {
-            [$((stringify!($name), $name as *const () as usize)),*]
+        /// Points libc's symbols at the functions that we serve.
+        pub fn replace_in(symbols: &Symbols) {
+            let (config, unused) = (config::get(), AtomicUsize::new(0));
+            $(if config.serves(stringify!($name).as_bytes()) {
+                // SAFETY: it does what libc's function of its name does.
+                unsafe { symbols.replace(stringify!($name), $name as *const () as usize, &unused) };
+            })*
         }
 
-        /// Makes the call that has this system call number, if it is one of ours.
+        /// Makes the call that has this system call number, if we serve it. Made this way, none is
+        /// a cancellation point.
         ///
         /// # Safety
         /// As for that call.
         #[inline]
         pub unsafe fn by_number(number: c_long, arguments: [usize; 6]) -> Option<c_long> {
             match number {
-                $(libc::$number => {
+                $(libc::$number if config::is_plain() || config::get().serves(stringify!($name).as_bytes()) => {
                     let [$($argument,)* ..] = arguments;
                     // SAFETY: passed on to the caller.
-                    Some(unsafe { $name($($argument as $type),*) } as c_long)
+                    let result = unsafe { $name::make($($argument as $type,)* Cancellation::NoPoint) };
+                    Some(result as c_long)
                 })*
                 _ => None,
             }
         }
     };
+}
+
+fn traced(number: c_long, arguments: &[usize], serve: &dyn Fn() -> isize) -> isize {
+    let value = serve();
+    if trace::is_enabled() {
+        let result = if value == -1 { Err(Errno::from_raw_os_error(errno())) } else { Ok(value) };
+        trace::record(number, arguments, result);
+    }
+    value
 }
 
 /// Only the functions below may use this, on their own arguments.

@@ -3,6 +3,8 @@
 
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use sysvshim_core::sys::time::{self, MICROSECOND};
 
 /// Room in a static for a value that one thread writes once.
 pub struct Room<T>(UnsafeCell<MaybeUninit<T>>);
@@ -20,5 +22,34 @@ impl<T> Room<T> {
     pub unsafe fn fill(&'static self, value: T) -> &'static T {
         // SAFETY: the caller has sole access.
         unsafe { (*self.0.get()).write(value) }
+    }
+}
+
+/// Like std's, except that a child which is forked halfway does the work itself rather than hang.
+pub struct Once {
+    /// Zero, the pid of the process that is at work, or [`Self::DONE`].
+    state: AtomicI32,
+}
+
+impl Once {
+    const DONE: i32 = -1;
+
+    pub const fn new() -> Self {
+        Self { state: AtomicI32::new(0) }
+    }
+
+    pub fn run(&self, work: impl FnOnce()) {
+        loop {
+            let state = self.state.load(SeqCst);
+            if state == Self::DONE {
+                return;
+            }
+            let pid = rustix::process::getpid().as_raw_pid();
+            if state != pid && self.state.compare_exchange(state, pid, SeqCst, SeqCst).is_ok() {
+                work();
+                return self.state.store(Self::DONE, SeqCst);
+            }
+            time::nap(50 * MICROSECOND);
+        }
     }
 }

@@ -4,6 +4,7 @@
 use crate::config;
 use core::fmt::{self, Write};
 use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libc::c_long;
 use rustix::fs::{Mode, OFlags};
 use sysvshim_core::Result;
@@ -11,6 +12,12 @@ use sysvshim_core::sys::abi::{Sembuf, Timespec};
 use sysvshim_core::sys::file::{self, File};
 use sysvshim_core::sys::text::{Escaped, Text, warn};
 use sysvshim_core::sys::user::User;
+
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+pub fn is_enabled() -> bool {
+    !config::get().trace().is_empty() && !HAS_FAILED.load(Relaxed)
+}
 
 type Names = &'static [(i32, &'static str)];
 
@@ -205,19 +212,19 @@ pub fn record(number: c_long, arguments: &[usize], result: Result<isize>) {
 
 /// Appends the line with one write, so that lines from several processes do not mix.
 fn emit(line: &[u8]) {
-    let path = &config::get().trace;
-    if &path[..] == b"-" {
+    let path = config::get().trace();
+    if path == c"-" {
         let _ = file::write_all(rustix::stdio::stderr(), line);
         return;
     }
     let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY;
-    let file = rustix::fs::open(path.as_c_str(), flags, Mode::RUSR | Mode::WUSR);
+    let file = rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR);
     if let Err(errno) = file.and_then(|file| file::write_all(File::from(file), line)) {
         let errno = Shown::Choice(errno.raw_os_error() as usize, ERRNOS);
         warn(format_args!(
             "cannot trace to {} ({errno}); make it writable, or trace to stderr",
-            Escaped(path)
+            Escaped(path.to_bytes())
         ));
-        config::set_tracing(false);
+        HAS_FAILED.store(true, Relaxed);
     }
 }

@@ -1,13 +1,103 @@
-//! Acting on `pthread_cancel`, between calls and never inside one.
+//! `pthread_cancel`, which takes effect between calls and never inside one.
+//!
+//! The canceller first tells the thread's gate, so that a blocked call withdraws, and then tells
+//! libc. The thread acts on the request outside the call. So it leaves no sleeper behind, and a
+//! message that was already handed over is not lost.
 
-use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use crate::clib::Next;
+use core::mem::transmute;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+use libc::c_int;
 use sysvshim_core::namespace::Gate;
+use sysvshim_core::sys::time::{self, MICROSECOND};
+
+pub const ASYNCHRONOUS: c_int = 1;
+const DEFERRED: c_int = 0;
+const ENABLED: c_int = 0;
+const DISABLED: c_int = 1;
 
 /// How many requests have been announced to their thread but not yet made to libc.
-pub static IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
+static IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
 
-unsafe extern "C" {
-    fn pthread_testcancel();
+/// One thread's part. All zeroes is a thread outside a call.
+pub struct Postponement {
+    /// Set during a call by a thread that may be cancelled asynchronously. Until the call ends,
+    /// libc has it down for deferred cancellation.
+    is_active: AtomicBool,
+}
+
+impl Postponement {
+    /// Keeps asynchronous cancellation from striking. Returns whether it could have.
+    pub fn prepare(gate: &Gate) -> bool {
+        if set_type(DEFERRED) == DEFERRED {
+            return false;
+        }
+        let state = set_state(DISABLED);
+        set_state(state);
+        if state == ENABLED {
+            // A clean-up handler's call must not end for the request that started it.
+            await_requests(gate);
+            gate.clear_signal();
+        } else {
+            set_type(ASYNCHRONOUS);
+        }
+        state == ENABLED
+    }
+
+    pub fn begin(&self, gate: &Gate) {
+        self.is_active.store(true, SeqCst);
+        // A request that was announced a moment ago did not see the flag.
+        if gate.is_cancelled() {
+            gate.signal();
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_active(&self) -> bool {
+        self.is_active.load(Relaxed)
+    }
+
+    /// Ends the thread if it was cancelled during the call.
+    pub fn end(&self, gate: &Gate) {
+        if self.is_active() {
+            self.is_active.store(false, SeqCst);
+            await_requests(gate);
+            set_type(ASYNCHRONOUS);
+        }
+    }
+
+    /// Has the thread that owns this and `gate` stop waiting, and then makes the `request` to libc.
+    /// That order matters, since a detached thread may be gone as soon as libc knows.
+    pub fn announce(&self, gate: &Gate, request: impl FnOnce() -> c_int) -> c_int {
+        IN_FLIGHT.fetch_add(1, SeqCst);
+        gate.cancel();
+        if self.is_active.load(SeqCst) {
+            // Even a call that is no cancellation point must end.
+            gate.signal();
+        }
+        let result = request();
+        IN_FLIGHT.fetch_sub(1, SeqCst);
+        result
+    }
+}
+
+/// Clears an announcement once libc knows of it. Until then it must stand, or the thread would go
+/// back to sleep. The canceller may have a lower priority, so we nap where a yield would spin.
+pub fn acknowledge(gate: &Gate) {
+    if gate.is_cancelled() {
+        gate.clear_cancel();
+        if IN_FLIGHT.load(SeqCst) != 0 {
+            gate.cancel();
+            time::nap(50 * MICROSECOND);
+        }
+    }
+}
+
+fn await_requests(gate: &Gate) {
+    while gate.is_cancelled() {
+        acknowledge(gate);
+    }
 }
 
 pub fn forked() {
@@ -17,21 +107,31 @@ pub fn forked() {
 }
 
 /// Ends the thread if it has been cancelled and allows that.
-#[inline(always)]
-pub fn act_on_request(gate: &Gate) {
-    if gate.is_cancelled() {
-        acknowledge(gate);
+pub fn act_on_request() {
+    static NEXT: Next = Next::new();
+    if let Some(test) = NEXT.address("pthread_testcancel") {
+        // SAFETY: the frames that this may unwind have no landing pads and nothing to drop.
+        unsafe { transmute::<usize, extern "C" fn()>(test)() }
     }
-    // SAFETY: the frames that this may unwind have no landing pads and nothing to drop.
-    unsafe { pthread_testcancel() }
 }
 
-/// The announcement must stand until libc knows, or the thread would go back to sleep.
-#[cold]
-fn acknowledge(gate: &Gate) {
-    gate.clear_cancel();
-    if IN_FLIGHT.load(SeqCst) != 0 {
-        gate.cancel();
-        rustix::thread::sched_yield();
+fn set_type(kind: c_int) -> c_int {
+    static NEXT: Next = Next::new();
+    swap(NEXT.address("pthread_setcanceltype"), kind)
+}
+
+fn set_state(state: c_int) -> c_int {
+    static NEXT: Next = Next::new();
+    swap(NEXT.address("pthread_setcancelstate"), state)
+}
+
+fn swap(function: Option<usize>, new: c_int) -> c_int {
+    let mut old = 0;
+    if let Some(function) = function {
+        // SAFETY: both functions have this signature. They may unwind as `act_on_request` does.
+        unsafe {
+            transmute::<usize, extern "C" fn(c_int, &mut c_int) -> c_int>(function)(new, &mut old)
+        };
     }
+    old
 }

@@ -5,4 +5,6 @@ pub mod cancel;
 pub mod process;
 mod thread;
 
-pub use thread::{Cancellation, call};
+pub use thread::{
+    Cancellation, Scratch, call, cancel_thread, expect_asynchronous_cancellation, scratch,
+};

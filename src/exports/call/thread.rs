@@ -5,10 +5,14 @@
 //! acted on at the same kind of place. Both can unwind through these frames, which must therefore
 //! hold nothing that needs dropping.
 
+use super::cancel::{self, Postponement};
 use super::process::{self, Epoch};
-use crate::signals::Interruptions;
+use crate::signals::{self, Interruptions};
 use core::cell::{Cell, UnsafeCell};
 use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::{Acquire, SeqCst};
+use libc::{c_int, pthread_t};
 use sysvshim_core::namespace::{Caller, Cause, Phase};
 use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
 use sysvshim_core::sys::credentials::Credentials;
@@ -19,13 +23,30 @@ use sysvshim_core::{DAMAGED, Errno, NO_ADDRESS_SPACE, RESTART, Result, proc};
 struct Local {
     /// Comes first, which is where signal handlers look for it.
     interruptions: Interruptions,
+    postponement: Postponement,
     /// One more than the epoch in which `caller` was last brought up to date, or zero.
     stamp: Cell<u64>,
     caller: UnsafeCell<MaybeUninit<Caller<'static>>>,
+    scratch: Cell<Scratch>,
 }
 
 const _: () = assert!(size_of::<Local>() <= THREAD_BLOCK);
 
+/// A mapping that holds the environment for an exec, and the process that made it.
+#[derive(Clone, Copy, Default)]
+pub struct Scratch {
+    pub start: usize,
+    pub length: usize,
+    pub process: i32,
+}
+
+/// What the way in must attend to. In a process that has only [`HAS_CALLED`], that is nothing.
+static HABITS: AtomicU8 = AtomicU8::new(0);
+const HAS_CALLED: u8 = 1;
+const CANCELS: u8 = 2;
+const CANCELS_ASYNCHRONOUSLY: u8 = 4;
+
+#[repr(u8)]
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cancellation {
     Point,
@@ -55,6 +76,38 @@ pub fn call<R: Copy>(
     }
 }
 
+pub fn scratch() -> &'static Cell<Scratch> {
+    &Local::own().scratch
+}
+
+pub fn expect_asynchronous_cancellation() {
+    HABITS.fetch_or(CANCELS_ASYNCHRONOUSLY, SeqCst);
+}
+
+/// Cancels `thread` by making the `request` to libc.
+///
+/// # Safety
+/// It must be a thread that may be passed to `pthread_cancel`.
+pub unsafe fn cancel_thread(thread: pthread_t, request: impl FnOnce() -> c_int) -> c_int {
+    HABITS.fetch_or(CANCELS, SeqCst);
+    // SAFETY: it takes no arguments and changes nothing.
+    let (local, own) = (Local::own(), unsafe { libc::pthread_self() });
+    if thread == own || thread == 0 || local.interruptions.gate.phase() != Phase::Outside {
+        return request();
+    }
+    // SAFETY: every thread's block lies at the same distance from its descriptor. Only fields that
+    // are meant for other threads are borrowed.
+    let (gate, postponement) = unsafe {
+        let other = thread_block().wrapping_add(thread.wrapping_sub(own) as usize).cast::<Local>();
+        (&(*other).interruptions.gate, &(*other).postponement)
+    };
+    // The other thread waits for us, so nothing may carry us away halfway.
+    local.enter(Cancellation::NoPoint);
+    let result = postponement.announce(gate, request);
+    local.leave();
+    result
+}
+
 impl Local {
     #[inline(always)]
     fn own() -> &'static Self {
@@ -65,15 +118,46 @@ impl Local {
 
     #[inline(always)]
     fn enter(&self, cancellation: Cancellation) {
-        if cancellation == Cancellation::Point {
-            super::cancel::act_on_request(&self.interruptions.gate);
+        if HABITS.load(Acquire) == HAS_CALLED {
+            self.interruptions.gate.move_to(Phase::Inside);
+        } else {
+            self.enter_with_care(cancellation);
         }
-        self.interruptions.gate.move_to(Phase::Inside);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn enter_with_care(&self, cancellation: Cancellation) {
+        let (gate, habits) = (&self.interruptions.gate, HABITS.load(Acquire));
+        if habits & HAS_CALLED == 0 {
+            signals::expect_calls();
+            HABITS.fetch_or(HAS_CALLED, SeqCst);
+        }
+        if habits & CANCELS != 0 {
+            cancel::acknowledge(gate);
+            if cancellation == Cancellation::Point {
+                cancel::act_on_request();
+            }
+        }
+        let is_postponed = habits & CANCELS_ASYNCHRONOUSLY != 0 && Postponement::prepare(gate);
+        gate.move_to(Phase::Inside);
+        if is_postponed {
+            self.postponement.begin(gate);
+        }
     }
 
     #[inline(always)]
     fn leave(&self) {
         self.interruptions.gate.move_to(Phase::Outside);
+        if self.interruptions.gate.is_signalled() | self.postponement.is_active() {
+            self.leave_with_care();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn leave_with_care(&self) {
+        self.postponement.end(&self.interruptions.gate);
         if self.interruptions.gate.is_signalled() {
             self.interruptions.deliver();
         }

@@ -1,20 +1,27 @@
 //! The symbol tables of loaded objects, read without the loader's help.
 //!
 //! `dlsym` takes a lock and clears `dlerror`, so a hook may not call it on first use, and calling it
-//! for every hook at start-up would slow every process down. Reading the tables needs no lock: the
-//! objects from a preload up to libc were all loaded at the start, and are never unloaded.
+//! for every hook at start-up would slow every process down.
 
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{CStr, c_char, c_int, c_ulong};
 use core::iter::successors;
 use core::num::NonZero;
 use libc::Elf64_Sym;
 
+const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
-const STT_FUNC: u8 = 2;
+const STT_GNU_IFUNC: u8 = 10;
 const OLD_VERSION: u16 = 0x8000;
+
+/// The public start of the loader's `r_debug`, which it keeps for debuggers.
+#[repr(C)]
+pub struct Rendezvous {
+    version: c_int,
+    pub first: Option<&'static Object>,
+}
 
 /// The public start of the loader's `link_map`.
 #[repr(C)]
@@ -22,25 +29,27 @@ pub struct Object {
     pub base: usize,
     name: *const c_char,
     dynamic: *const [usize; 2],
-    next: Option<&'static Self>,
+    next: *const Self,
 }
 
 impl Object {
-    pub fn containing(address: usize) -> Option<&'static Self> {
-        /// glibc's `dl_find_object`.
-        #[repr(C)]
-        struct Found {
-            extent: [usize; 3],
-            object: Option<&'static Object>,
-            rest: [usize; 8],
-        }
+    /// This object and those that were loaded after it. Only the ones from before `main` are sure
+    /// to stay loaded.
+    pub fn and_later(&'static self) -> impl Iterator<Item = &'static Self> {
+        // SAFETY: the loader links an object in once it is complete.
+        successors(Some(self), |object| unsafe { object.next.as_ref() })
+    }
+
+    pub fn is_this_library(&self) -> bool {
         unsafe extern "C" {
-            fn _dl_find_object(address: *const c_void, found: &mut Found) -> c_int;
+            static _DYNAMIC: [usize; 2];
         }
-        let mut found = Found { extent: [0; _], object: None, rest: [0; _] };
-        // SAFETY: it only fills `found`, and may be called anywhere, even in a signal handler.
-        let result = unsafe { _dl_find_object(address as _, &mut found) };
-        found.object.filter(|_| result == 0)
+        self.dynamic == &raw const _DYNAMIC
+    }
+
+    pub fn path(&self) -> &CStr {
+        // SAFETY: the loader keeps the name for as long as the object.
+        unsafe { CStr::from_ptr(self.name) }
     }
 
     /// The address of a table that the dynamic section names.
@@ -48,24 +57,51 @@ impl Object {
         // SAFETY: the section is an array of tags and values, which ends with a zero tag.
         let entries = (0..).map(|at| unsafe { *self.dynamic.add(at) });
         let [_, address] = entries.take_while(|entry| entry[0] != 0).find(|it| it[0] == tag)?;
-        // The loader relocates these in place only if the section is writable.
+        // Only glibc relocates these in place, and only if the section is writable.
         Some(if address < self.base { self.base + address } else { address })
     }
 
-    /// Each symbol called `name`, and whether it is the default version. `None` if the object has
-    /// no GNU hash table to find them by.
-    pub fn symbols(&self, name: &str) -> Option<impl Iterator<Item = (*mut Elf64_Sym, bool)>> {
-        let (symbols, names) = (self.table(DT_SYMTAB)? as *mut Elf64_Sym, self.table(DT_STRTAB)?);
-        let (hashes, versions) = (self.table(DT_GNU_HASH)?, self.table(DT_VERSYM));
+    /// Calls `visit` with each definition of `name`, and whether it is the default version.
+    pub fn each_version(&self, name: &str, mut visit: impl FnMut(*mut Elf64_Sym, bool)) {
+        let (Some(symbols), Some(names)) = (self.table(DT_SYMTAB), self.table(DT_STRTAB)) else {
+            return;
+        };
+        let versions = self.table(DT_VERSYM);
         // SAFETY: these are the object's own tables, and its hash table gives indexes into them.
         unsafe {
-            Some(candidates(hashes as _, name).filter_map(move |index| {
-                let symbol = symbols.add(index);
+            let consider = |index| {
+                let symbol = (symbols as *mut Elf64_Sym).add(index);
                 let own_name = CStr::from_ptr((names + (*symbol).st_name as usize) as _);
-                let version = versions.map_or(0, |table| *(table as *const u16).add(index));
-                (own_name.to_bytes() == name.as_bytes())
-                    .then_some((symbol, version & OLD_VERSION == 0))
-            }))
+                if own_name.to_bytes() == name.as_bytes() && (*symbol).st_shndx != 0 {
+                    let version = versions.map_or(0, |table| *(table as *const u16).add(index));
+                    visit(symbol, version & OLD_VERSION == 0);
+                }
+            };
+            if let Some(table) = self.table(DT_GNU_HASH) {
+                gnu_candidates(table as _, name).for_each(consider);
+            } else if let Some(table) = self.table(DT_HASH) {
+                sysv_candidates(table as _, name).for_each(consider);
+            }
+        }
+    }
+
+    /// The address that a reference to `name` would be bound to, if this object defines it.
+    #[inline(never)]
+    pub fn address_of(&self, name: &str) -> Option<NonZero<usize>> {
+        let mut found = None;
+        self.each_version(name, |symbol, is_default| {
+            found = Some(symbol).filter(|_| is_default).or(found);
+        });
+        // SAFETY: it is an entry of the object's table.
+        let Elf64_Sym { st_info, st_value, .. } = unsafe { *found? };
+        let address = self.base.wrapping_add(st_value as usize);
+        if st_info & 0xf != STT_GNU_IFUNC {
+            return NonZero::new(address);
+        }
+        // SAFETY: such a symbol is a function that returns the real one's address.
+        unsafe {
+            let resolve = core::mem::transmute::<usize, extern "C" fn(c_ulong) -> usize>(address);
+            NonZero::new(resolve(libc::getauxval(libc::AT_HWCAP)))
         }
     }
 }
@@ -74,7 +110,7 @@ impl Object {
 ///
 /// # Safety
 /// `table` must be such a table.
-unsafe fn candidates(table: *const u32, name: &str) -> impl Iterator<Item = usize> {
+unsafe fn gnu_candidates(table: *const u32, name: &str) -> impl Iterator<Item = usize> {
     let hash =
         name.bytes().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
     // SAFETY: the table is four header words, a Bloom filter of 64-bit words, the buckets, and one
@@ -88,17 +124,19 @@ unsafe fn candidates(table: *const u32, name: &str) -> impl Iterator<Item = usiz
         .filter(move |&symbol| chain(symbol) | 1 == hash as usize | 1)
 }
 
-/// What `dlsym(RTLD_NEXT, name)` would give. `None` means that only the loader can tell.
-#[cold]
-pub fn next_definition(name: &str) -> Option<NonZero<usize>> {
-    let own = Object::containing(next_definition as *const () as usize)?;
-    for object in successors(own.next, |object| object.next) {
-        if let Some((symbol, _)) = object.symbols(name)?.find(|&(_, is_default)| is_default) {
-            // SAFETY: it is an entry of the object's table.
-            let Elf64_Sym { st_info, st_shndx, st_value, .. } = unsafe { *symbol };
-            let is_plain = st_info & 0xf == STT_FUNC && st_shndx != 0;
-            return NonZero::new(object.base.wrapping_add(st_value as usize)).filter(|_| is_plain);
-        }
-    }
-    None
+/// The same from the older kind of hash table.
+///
+/// # Safety
+/// `table` must be such a table.
+unsafe fn sysv_candidates(table: *const u32, name: &str) -> impl Iterator<Item = usize> {
+    let hash = name.bytes().fold(0u32, |hash, byte| {
+        let sum = (hash << 4).wrapping_add(byte.into());
+        (sum ^ (sum >> 24 & 0xf0)) & 0x0fff_ffff
+    });
+    // SAFETY: the table is two header words, the buckets, and for each symbol the index of the
+    // next in its chain, or zero.
+    let word = move |at: usize| unsafe { *table.add(at) } as usize;
+    let buckets = word(0);
+    let first = (hash as usize).checked_rem(buckets).map(|bucket| word(2 + bucket));
+    successors(first, move |&symbol| Some(word(2 + buckets + symbol))).take_while(|&it| it != 0)
 }

@@ -34,3 +34,13 @@ pub unsafe fn variable<'a>(environment: Strings, name: &str) -> Option<&'a [u8]>
     // SAFETY: passed on to the caller.
     unsafe { strings(environment) }.find_map(|entry| value_of(entry, name))
 }
+
+pub fn name_of(entry: &CStr) -> &[u8] {
+    entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
+}
+
+/// The environment, even for a call that comes before libc has set its variable.
+pub fn first_environment() -> Strings {
+    let set = Some(environment()).filter(|list| !list.is_null());
+    set.or_else(super::glibc::first_environment).unwrap_or(core::ptr::null())
+}

@@ -1,35 +1,37 @@
-//! What only glibc has.
+//! What is particular to glibc, from 2.17 on.
 
-use super::elf::Object;
+use super::elf::{Object, Rendezvous};
 use super::environment::Strings;
-use libc::{FILE, c_int};
+use super::{ForkHandler, anywhere};
+use core::mem::transmute;
+use libc::c_int;
 
-/// The environment that the kernel passed, for calls that come before libc has set its variable.
-pub fn first_environment() -> Strings {
-    unsafe extern "C" {
-        static __libc_stack_end: *const usize;
-    }
+/// Where a `FILE` keeps its descriptor: after its flags, eleven buffer pointers and two links.
+pub const STREAM_DESCRIPTOR: usize = 14 * size_of::<usize>();
+
+weak_reference!(sysvshim_glibc_rendezvous: Option<&'static Rendezvous> = _r_debug);
+
+pub fn first_object() -> Option<&'static Object> {
+    sysvshim_glibc_rendezvous?.first
+}
+
+/// Whether glibc before 2.34 keeps this function in libdl or libpthread, which may be loaded late.
+pub fn kept_apart(name: &str) -> bool {
+    name.starts_with("dl") || name.starts_with("pthread_")
+}
+
+/// The environment that the kernel passed, for calls that come before glibc has set `environ`.
+pub fn first_environment() -> Option<Strings> {
+    let variable = anywhere("__libc_stack_end")?.get() as *const *const usize;
     // SAFETY: the loader points this at the argument count, which the arguments, a null pointer
     // and the environment follow.
-    unsafe { __libc_stack_end.add(*__libc_stack_end + 2).cast() }
+    Some(unsafe { (*variable).add(**variable + 2).cast() })
 }
 
-/// Where glibc keeps a stream's descriptor: after its flags, eleven buffer pointers and two links.
-pub fn descriptor_of(stream: *mut FILE) -> *mut c_int {
-    stream.cast::<usize>().wrapping_add(14).cast()
-}
-
-pub fn object() -> Option<&'static Object> {
-    // SAFETY: it returns a string constant, which lies inside libc.
-    Object::containing(unsafe { libc::gnu_get_libc_version() } as usize)
-}
-
-/// `pthread_atfork`, which itself needs the C start files that we go without.
-pub fn at_fork(prepare: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
-    type Handler = extern "C" fn();
-    unsafe extern "C" {
-        fn __register_atfork(a: Handler, b: Handler, c: Handler, owner: usize) -> c_int;
-    }
-    // SAFETY: the handlers need no owner, as the library is never unloaded.
-    unsafe { __register_atfork(prepare, parent, child, 0) };
+/// glibc links `pthread_atfork` into each program, and exports the function that it calls.
+pub fn at_fork([prepare, parent, child]: [ForkHandler; 3]) -> Option<c_int> {
+    type Register = extern "C" fn(ForkHandler, ForkHandler, ForkHandler, usize) -> c_int;
+    let address = super::next_definition("__register_atfork")?.get();
+    // SAFETY: that is its signature. The handlers need no owner, as we are never unloaded.
+    Some(unsafe { transmute::<usize, Register>(address) }(prepare, parent, child, 0))
 }

@@ -1,11 +1,105 @@
 //! The C library and the loader under us.
+//!
+//! One build serves glibc and musl. So whatever only one of them has is named in its own file
+//! here, and is found at run time.
 #![allow(unsafe_code)]
 
-pub mod elf;
-pub mod environment;
-pub mod glibc;
+/// Defines `$name` as the address of `$symbol`, or null where no object defines that. Stable Rust
+/// has no weak linkage, so these few directives stand in for it.
+macro_rules! weak_reference {
+    ($name:ident: $type:ty = $symbol:ident) => {
+        core::arch::global_asm!(
+            ".pushsection .data.rel.ro.sysvshim_weak, \"aw\"",
+            ".balign 8",
+            concat!(".weak ", stringify!($symbol)),
+            concat!(".globl ", stringify!($name)),
+            concat!(".hidden ", stringify!($name)),
+            concat!(stringify!($name), ": .quad ", stringify!($symbol)),
+            ".popsection",
+        );
+        #[allow(improper_ctypes)]
+        unsafe extern "C" {
+            safe static $name: $type;
+        }
+    };
+}
 
+mod elf;
+pub mod environment;
+mod glibc;
+mod musl;
+mod redirect;
+
+pub use redirect::{Symbols, redirect};
+
+use core::ffi::CStr;
+use core::num::NonZero;
+use core::ptr;
+use elf::Object;
+use libc::{FILE, c_int};
+use once_cell::race::OnceNonZeroUsize;
 use sysvshim_core::Result;
+
+type ForkHandler = extern "C" fn();
+
+/// The loaded objects, in the order in which they are searched.
+fn objects() -> impl Iterator<Item = &'static Object> {
+    glibc::first_object().or_else(musl::first_object).into_iter().flat_map(Object::and_later)
+}
+
+fn libc_object() -> Option<&'static Object> {
+    // Both C libraries export this, and nothing has a reason to wrap it.
+    objects().find(|object| object.address_of("__ctype_b_loc").is_some())
+}
+
+fn anywhere(name: &str) -> Option<NonZero<usize>> {
+    let mut others = objects().filter(|object| !object.is_this_library());
+    others.find_map(|object| object.address_of(name))
+}
+
+/// What `dlsym(RTLD_NEXT, name)` would give. It needs no lock, because the objects from a preload
+/// up to libc were all loaded at the start, and are never unloaded.
+#[cold]
+fn next_definition(name: &str) -> Option<NonZero<usize>> {
+    let libc = libc_object()?;
+    let before_libc = objects().take_while(|&object| !ptr::eq(object, libc));
+    let after_us = before_libc.skip_while(|object| !object.is_this_library()).skip(1);
+    (after_us.chain([libc]).find_map(|object| object.address_of(name)))
+        .or_else(|| libc.address_of(musl::plain_name(name)?))
+        .or_else(|| glibc::kept_apart(name).then(|| anywhere(name))?)
+}
+
+/// The next definition of one function, found at its first use.
+pub struct Next(OnceNonZeroUsize);
+
+impl Next {
+    pub const fn new() -> Self {
+        Self(OnceNonZeroUsize::new())
+    }
+
+    /// Its address, or `None` if this C library lacks it.
+    #[inline]
+    pub fn address(&self, name: &str) -> Option<usize> {
+        self.0.get_or_try_init(|| next_definition(name).ok_or(())).ok().map(NonZero::get)
+    }
+}
+
+/// The path that this library was loaded from.
+pub fn own_path() -> &'static CStr {
+    objects().find(|object| object.is_this_library()).map_or(c"", Object::path)
+}
+
+/// `pthread_atfork`.
+pub fn at_fork(prepare: ForkHandler, parent: ForkHandler, child: ForkHandler) {
+    let handlers = [prepare, parent, child];
+    glibc::at_fork(handlers).or_else(|| musl::at_fork(handlers));
+}
+
+/// The field that `fileno` reads. Unlike that function, it takes no lock and never sets errno.
+pub fn descriptor_of(stream: *mut FILE) -> *mut c_int {
+    let offset = musl::first_object().map_or(glibc::STREAM_DESCRIPTOR, |_| musl::STREAM_DESCRIPTOR);
+    stream.wrapping_byte_add(offset).cast()
+}
 
 pub fn errno() -> i32 {
     // SAFETY: libc gives each thread its own.

@@ -2,59 +2,52 @@
 
 use crate::call::process::{credentials_changed, remember_namespace};
 use core::sync::atomic::Ordering::Relaxed;
-use libc::{c_char, c_int, c_long, c_void, gid_t, size_t, uid_t};
+use libc::{c_char, c_int, c_void, gid_t, size_t, uid_t};
 use sysvshim_core::sys::credentials::FSGID_DIFFERS;
 
 hooks! {
-    fn setuid | seteuid(uid: uid_t) -> c_int = |next| changing_user(|| next(uid));
-    fn setreuid(real: uid_t, effective: uid_t) -> c_int = |next| {
+    fn setuid[libc::SYS_setuid] | seteuid(uid: uid_t) -> c_int = |next| changing_user(|| next(uid));
+    fn setreuid[libc::SYS_setreuid](real: uid_t, effective: uid_t) -> c_int = |next| {
         changing_user(|| next(real, effective))
     };
-    fn setresuid(real: uid_t, effective: uid_t, saved: uid_t) -> c_int = |next| {
+    fn setresuid[libc::SYS_setresuid](real: uid_t, effective: uid_t, saved: uid_t) -> c_int = |next| {
         changing_user(|| next(real, effective, saved))
     };
-    fn setgid | setegid(gid: gid_t) -> c_int = |next| changed(next(gid));
-    fn setregid(real: gid_t, effective: gid_t) -> c_int = |next| changed(next(real, effective));
-    fn setresgid(real: gid_t, effective: gid_t, saved: gid_t) -> c_int = |next| {
-        changed(next(real, effective, saved))
+    fn setgid[libc::SYS_setgid] | setegid(gid: gid_t) -> c_int = |next| changing(|| next(gid));
+    fn setregid[libc::SYS_setregid](real: gid_t, effective: gid_t) -> c_int = |next| {
+        changing(|| next(real, effective))
     };
-    fn setfsgid(gid: gid_t) -> c_int = |next| changing_fsgid(|| next(gid));
-    fn setgroups(count: size_t, groups: *const gid_t) -> c_int = |next| {
-        changed(next(count, groups))
+    fn setresgid[libc::SYS_setresgid](real: gid_t, effective: gid_t, saved: gid_t) -> c_int = |next| {
+        changing(|| next(real, effective, saved))
     };
-    fn initgroups(user: *const c_char, group: gid_t) -> c_int = |next| changed(next(user, group));
-    fn capset(header: *mut c_void, data: *const c_void) -> c_int = |next| {
-        changed(next(header, data))
+    fn setfsgid[libc::SYS_setfsgid](gid: gid_t) -> c_int = |next| {
+        FSGID_DIFFERS.store(true, Relaxed);
+        changing(|| next(gid))
     };
-    fn unshare(flags: c_int) -> c_int = |next| changed(next(flags));
-    fn setns(descriptor: c_int, kind: c_int) -> c_int = |next| changed(next(descriptor, kind));
+    fn setgroups[libc::SYS_setgroups](count: size_t, groups: *const gid_t) -> c_int = |next| {
+        changing(|| next(count, groups))
+    };
+    fn initgroups(user: *const c_char, group: gid_t) -> c_int = |next| {
+        changing(|| next(user, group))
+    };
+    fn capset[libc::SYS_capset](header: *mut c_void, data: *const c_void) -> c_int = |next| {
+        changing(|| next(header, data))
+    };
+    fn unshare[libc::SYS_unshare](flags: c_int) -> c_int = |next| changing(|| next(flags));
+    fn setns[libc::SYS_setns](descriptor: c_int, kind: c_int) -> c_int = |next| {
+        changing(|| next(descriptor, kind))
+    };
 }
 
-fn changed<R>(result: R) -> R {
+/// Caches are dropped beforehand too, for a signal handler that runs as the change returns.
+fn changing(change: impl FnOnce() -> c_int) -> c_int {
+    credentials_changed();
+    let result = change();
     credentials_changed();
     result
 }
 
-fn changing_user<R>(change: impl FnOnce() -> R) -> R {
+fn changing_user(change: impl FnOnce() -> c_int) -> c_int {
     remember_namespace();
-    changed(change())
-}
-
-fn changing_fsgid<R>(change: impl FnOnce() -> R) -> R {
-    FSGID_DIFFERS.store(true, Relaxed);
-    changed(change())
-}
-
-/// Makes a raw system call with the same care as its wrapper above.
-#[inline]
-pub fn by_number(number: c_long, call: impl FnOnce() -> c_long) -> c_long {
-    use libc::*;
-    #[allow(non_upper_case_globals)]
-    match number {
-        SYS_setuid | SYS_setreuid | SYS_setresuid => changing_user(call),
-        SYS_setfsgid => changing_fsgid(call),
-        SYS_setgid | SYS_setregid | SYS_setresgid | SYS_setgroups | SYS_capset | SYS_unshare
-        | SYS_setns => changed(call()),
-        _ => call(),
-    }
+    changing(change)
 }

@@ -6,7 +6,7 @@ use crate::call::{Cancellation, call};
 use libc::c_int;
 
 hooks! {
-    fn _exit | _Exit(status: c_int) -> () = |next| {
+    fn _exit[libc::SYS_exit_group] | _Exit(status: c_int) -> () = |next| {
         announce();
         next(status);
     };

@@ -5,6 +5,7 @@ use crate::attachments::{SPACE, end_turn, take_turn};
 use crate::call::{Cancellation, call};
 use crate::clib::{errno, set_errno};
 use core::cell::Cell;
+use core::mem::ManuallyDrop;
 use libc::pid_t;
 use sysvshim_core::shm::Legacy;
 
@@ -31,7 +32,7 @@ hooks! {
 }
 
 pub fn register() {
-    crate::clib::glibc::at_fork(prepare, in_parent, in_child);
+    crate::clib::at_fork(prepare, in_parent, in_child);
 }
 
 extern "C" fn prepare() {
@@ -64,12 +65,14 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     crate::call::process::forked();
     crate::call::cancel::forked();
+    crate::signals::forked();
     SPACE.forget();
     if let Some(legacy) = arrive() {
-        let (mut legacy, saved) = (Some(legacy), errno());
+        let (mut legacy, saved) = (ManuallyDrop::new(Some(legacy)), errno());
         let _ = call(Cancellation::NoPoint, |caller| {
             legacy.take().map_or(Ok(()), |it| SPACE.inherit(caller, it))
         });
+        drop(legacy.take());
         set_errno(saved);
     }
     leave();

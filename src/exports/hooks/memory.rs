@@ -7,24 +7,24 @@ use crate::attachments::{SPACE, is_attached, rearranging};
 use crate::call::{Cancellation, call};
 use crate::clib::{errno, set_errno};
 use core::ops::Range;
-use libc::{c_int, c_long, off_t, size_t};
+use libc::{c_int, off_t, size_t};
 use sysvshim_core::namespace::Phase;
 use sysvshim_core::shm::Rearrangement;
-use sysvshim_core::sys::arch::PAGE;
+use sysvshim_core::sys::arch::page_size;
 
 const FAILED: usize = usize::MAX;
 
 hooks! {
-    fn munmap(start: usize, length: size_t) -> c_int = |next| {
+    fn munmap[libc::SYS_munmap](start: usize, length: size_t) -> c_int = |next| {
         unmapping(start, length, || next(start, length) as usize) as c_int
     };
-    fn mmap | mmap64(
+    fn mmap[libc::SYS_mmap] | mmap64(
         start: usize, length: size_t, protection: c_int, flags: c_int, file: c_int, offset: off_t
     ) -> usize = |next| {
         mapping(start, length, flags, || next(start, length, protection, flags, file, offset))
     };
     // The last argument is variadic, and garbage unless the flags call for it.
-    fn mremap(
+    fn mremap[libc::SYS_mremap](
         start: usize, length: size_t, new_length: size_t, flags: c_int, target: usize
     ) -> usize = |next| {
         let change = || next(start, length, new_length, flags, target);
@@ -32,24 +32,8 @@ hooks! {
     };
 }
 
-/// Makes a raw system call with the same care as its wrapper above.
-#[inline]
-pub fn by_number(
-    number: c_long,
-    [a, b, c, d, e, _]: [usize; 6],
-    call: impl Fn() -> c_long,
-) -> c_long {
-    let call = || call() as usize;
-    (match number {
-        libc::SYS_munmap => unmapping(a, b, call),
-        libc::SYS_mmap => mapping(a, b, d as c_int, call),
-        libc::SYS_mremap => remapping([a, b, c, d, e], call),
-        _ => call(),
-    }) as c_long
-}
-
 fn pages(start: usize, length: usize) -> Range<usize> {
-    start..start.saturating_add(length).saturating_add(PAGE - 1) & !(PAGE - 1)
+    start..start.saturating_add(length).saturating_add(page_size() - 1) & !(page_size() - 1)
 }
 
 #[inline]

@@ -1,10 +1,12 @@
 //! Every way of installing a signal handler. Inside libc they call each other, unseen by us.
 
+use super::table::RawCall;
+use sysvshim_core::sys::arch::{SignalAction, swap_signal_action};
 use crate::clib::set_errno;
-use crate::signals::{blank_action, next_sigaction, unwrap, wrap};
+use crate::signals::{blank_action, exchange, unwrap, wrap};
 use core::ptr::{from_ref, null};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use libc::{SIG_ERR, c_int, sighandler_t};
+use libc::{SIG_ERR, c_int, c_long, sighandler_t};
 
 const SIG_HOLD: sighandler_t = 2;
 
@@ -49,34 +51,57 @@ hooks! {
     };
 }
 
+/// `rt_sigaction` has a structure of its own. The kernel sees the program's first, so that a bad
+/// pointer gives `EFAULT`.
+///
+/// # Safety
+/// The arguments must suit the call.
+#[inline]
+pub unsafe fn raw_sigaction(call: &RawCall) -> Option<c_long> {
+    let result = (call.number == libc::SYS_rt_sigaction).then(|| call.pass_on_with(&[]))?;
+    let [signal, new, old, ..] = call.arguments;
+    let signal = signal as c_int;
+    // SAFETY: the kernel has just written `old`, and the handler is the one that it has installed.
+    unsafe {
+        if result == 0 && old != 0 {
+            let old = old as *mut SignalAction;
+            old.write_unaligned(converted(old.read_unaligned(), unwrap));
+        }
+        if result == 0 && new != 0 && let Ok(action) = swap_signal_action(signal, None) {
+            let _ = swap_signal_action(signal, Some(&converted(action, |it| *it = wrap(signal, *it))));
+        }
+    }
+    Some(result)
+}
+
+fn converted(mut raw: SignalAction, change: impl FnOnce(&mut libc::sigaction)) -> SignalAction {
+    let mut action =
+        libc::sigaction { sa_sigaction: raw.handler, sa_flags: raw.flags as c_int, ..blank_action() };
+    change(&mut action);
+    (raw.handler, raw.flags) = (action.sa_sigaction, (action.sa_flags as u32).into());
+    raw
+}
+
 /// Installs `handler`, and returns the one before it.
 fn install(signal: c_int, handler: sighandler_t, flags: c_int, masks_itself: bool) -> sighandler_t {
-    let (mut new, mut old) = (
-        libc::sigaction { sa_sigaction: handler, sa_flags: flags, ..blank_action() },
-        blank_action(),
-    );
+    let mut new = libc::sigaction { sa_sigaction: handler, sa_flags: flags, ..blank_action() };
     // SAFETY: the set is initialised, and a bad signal number is refused.
     let is_invalid = masks_itself && unsafe { libc::sigaddset(&mut new.sa_mask, signal) } != 0;
     if handler == SIG_ERR || is_invalid {
         set_errno(libc::EINVAL);
         return SIG_ERR;
     }
-    if next_sigaction(signal, Some(&wrap(signal, new)), Some(&mut old)) != 0 {
-        return SIG_ERR;
-    }
-    unwrap(&mut old);
-    old.sa_sigaction
+    exchange(signal, Some(new)).map_or(SIG_ERR, |old| old.sa_sigaction)
 }
 
 /// `sigset` also unblocks the signal, and answers `SIG_HOLD` if it was blocked.
 fn set(
     signal: c_int,
     handler: sighandler_t,
-    next: unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t,
+    next: impl Fn(c_int, sighandler_t) -> sighandler_t,
 ) -> sighandler_t {
     if handler == SIG_HOLD {
-        // SAFETY: this only blocks the signal.
-        let sa_sigaction = unsafe { next(signal, handler) };
+        let sa_sigaction = next(signal, handler);
         let mut old = libc::sigaction { sa_sigaction, ..blank_action() };
         unwrap(&mut old);
         return old.sa_sigaction;

@@ -1,165 +1,161 @@
-//! Handlers that wait for a call to end.
+//! Signals that arrive during a call.
 //!
-//! Holding one back blocks all further signals until then, so they stay queued in the kernel, in
-//! order. Several are held only if the kernel had already stacked their frames. They are then run
-//! as it would have: innermost first, each returning to the mask that the next one runs under.
+//! Such a signal is noted, and further ones are blocked. When the call ends it is sent to the thread
+//! again and all are unblocked. So it is the kernel that runs the handler, with the stack, mask,
+//! registers and floating-point state that it always gives one.
+//!
+//! A real-time signal that is sent again would fall in behind later ones of its number. So we keep
+//! its details and send a blank. Each of that number that arrives before the blank gives its
+//! handler the details that we kept, and leaves its own for the next.
 
-use super::{Handler, SYNCHRONOUS};
+use super::SYNCHRONOUS;
 use core::cell::Cell;
-use core::mem::MaybeUninit;
-use libc::{c_void, siginfo_t, ucontext_t};
-use sysvshim_core::namespace::Gate;
-use sysvshim_core::sys::arch::{call_on_stack, system_call};
+use core::mem::{self, MaybeUninit};
+use core::sync::atomic::{AtomicU8, AtomicU64, Ordering::SeqCst};
+use libc::{c_int, siginfo_t};
+use sysvshim_core::sys::arch::system_call;
 
 /// The kernel's signal set, which is the first word of libc's.
-type Mask = u64;
+pub type Mask = u64;
 
-const CAPACITY: usize = 4;
+/// The kernel's. The C library keeps the first two or three for itself.
+const FIRST_REAL_TIME: c_int = 32;
 
-#[derive(Clone, Copy)]
-struct Held {
-    handler: Handler,
-    info: siginfo_t,
-    /// The mask to restore when the handler returns.
-    after: Mask,
+const FREE: u8 = 0;
+/// The signal waits for the call to end.
+const HELD: u8 = 1;
+/// The signal's blank has been sent.
+const ANNOUNCED: u8 = 2;
+
+struct Slot {
+    state: AtomicU8,
+    info: Cell<MaybeUninit<siginfo_t>>,
 }
 
+impl Slot {
+    fn info_if(&self, state: u8) -> Option<siginfo_t> {
+        // SAFETY: a slot is filled as soon as it is taken, before the handler that took it returns.
+        // Only held slots are looked at meanwhile, and only once the call has ended.
+        (self.state.load(SeqCst) == state).then(|| unsafe { self.info.get().assume_init() })
+    }
+}
+
+/// All zeroes holds nothing. Handlers can interrupt each other, hence the atomics.
 pub struct Deferred {
-    count: Cell<usize>,
-    /// The mask that the first handler runs under.
-    during: Cell<Mask>,
-    held: [Cell<MaybeUninit<Held>>; CAPACITY],
+    /// What we have blocked and the program has not.
+    blocked: AtomicU64,
+    /// Several are needed only if the kernel had already stacked their frames.
+    slots: [Slot; 4],
 }
 
-fn set_mask(mask: Mask) -> Mask {
-    let mut old: Mask = 0;
-    let arguments = [
-        libc::SIG_SETMASK as usize,
-        &raw const mask as usize,
-        &raw mut old as usize,
-        size_of::<Mask>(),
-        0,
-        0,
-    ];
-    // SAFETY: both sets are ours, and of the size given.
+impl Deferred {
+    /// `mask` is the one that the interrupted code resumes with.
+    #[cold]
+    pub fn hold(&self, info: &siginfo_t, mask: &mut Mask) {
+        // The C library's own signals stay open as well, since other threads wait for them.
+        let open = SYNCHRONOUS.iter().chain(&[32, 33]).filter(|&&it| it != info.si_signo);
+        let closed = open.fold(Mask::MAX, |mask, &signal| mask & !bit(signal));
+        self.blocked.fetch_or(closed & !*mask, SeqCst);
+        *mask |= closed;
+        let take = |slot: &&Slot| slot.state.compare_exchange(FREE, HELD, SeqCst, SeqCst).is_ok();
+        match self.slots.iter().find(take) {
+            Some(slot) => slot.info.set(MaybeUninit::new(*info)),
+            None => {
+                change_mask(libc::SIG_BLOCK, closed);
+                raise(info);
+            }
+        }
+    }
+
+    /// Has the kernel run the held handlers, which may never return.
+    #[cold]
+    pub fn deliver(&self) {
+        for slot in &self.slots {
+            match slot.info_if(HELD) {
+                Some(info) if info.si_signo < FIRST_REAL_TIME => {
+                    slot.state.store(FREE, SeqCst);
+                    raise(&info);
+                }
+                Some(info) => {
+                    slot.state.store(ANNOUNCED, SeqCst);
+                    raise(&blank(info.si_signo));
+                }
+                None => {}
+            }
+        }
+        change_mask(libc::SIG_UNBLOCK, self.blocked.swap(0, SeqCst));
+    }
+
+    #[inline(always)]
+    pub fn is_keeping_details(&self) -> bool {
+        self.slots.iter().any(|slot| slot.state.load(SeqCst) == ANNOUNCED)
+    }
+
+    /// Gives a real-time signal that has just arrived the oldest details of its number.
+    #[cold]
+    pub fn restore_order(&self, info: &mut siginfo_t) {
+        for slot in &self.slots {
+            if let Some(kept) = slot.info_if(ANNOUNCED).filter(|it| it.si_signo == info.si_signo) {
+                let later = mem::replace(info, kept);
+                slot.info.set(MaybeUninit::new(later));
+                if is_blank(&later) {
+                    return slot.state.store(FREE, SeqCst);
+                }
+                // A full queue takes a blank only if it has nothing else of that number.
+                if pending() & bit(later.si_signo) == 0 {
+                    raise(&blank(later.si_signo));
+                }
+                return;
+            }
+        }
+    }
+
+    /// A forked child inherits no pending signal.
+    pub fn forget_details(&self) {
+        for slot in self.slots.iter().filter(|slot| slot.state.load(SeqCst) == ANNOUNCED) {
+            slot.state.store(FREE, SeqCst);
+        }
+    }
+}
+
+/// A signal from `kill` in no process. The kernel never refuses one, and it is what the kernel
+/// itself delivers when it had no room for the details.
+fn blank(signal: c_int) -> siginfo_t {
+    // SAFETY: it is all integers.
+    let mut info: siginfo_t = unsafe { mem::zeroed() };
+    (info.si_signo, info.si_code) = (signal, libc::SI_USER);
+    info
+}
+
+fn is_blank(info: &siginfo_t) -> bool {
+    // SAFETY: a signal from `kill` has a sender.
+    info.si_code == libc::SI_USER && unsafe { info.si_pid() } == 0
+}
+
+fn bit(signal: c_int) -> Mask {
+    1 << (signal - 1)
+}
+
+fn change_mask(how: c_int, signals: Mask) {
+    let arguments = [how as usize, &raw const signals as usize, 0, size_of::<Mask>(), 0, 0];
+    // SAFETY: the set is ours, and of the size given.
     unsafe { system_call(libc::SYS_rt_sigprocmask, arguments) };
-    old
 }
 
-fn mask_of(context: &mut ucontext_t) -> &mut Mask {
-    // SAFETY: a `sigset_t` is an array of words.
-    unsafe { &mut *(&raw mut context.uc_sigmask).cast() }
+fn pending() -> Mask {
+    let mut signals: Mask = 0;
+    let arguments = [&raw mut signals as usize, size_of::<Mask>(), 0, 0, 0, 0];
+    // SAFETY: as above.
+    unsafe { system_call(libc::SYS_rt_sigpending, arguments) };
+    signals
 }
 
-/// Queues the signal for this thread once more, with the same details.
-pub fn raise_again(info: &siginfo_t) {
+/// Sends this thread a signal with the given details.
+pub fn raise(info: &siginfo_t) {
     let (pid, tid) =
         (rustix::process::getpid().as_raw_pid(), rustix::thread::gettid().as_raw_pid());
     let arguments =
         [pid as usize, tid as usize, info.si_signo as usize, &raw const *info as usize, 0, 0];
     // SAFETY: the kernel only reads `info`.
     unsafe { system_call(libc::SYS_rt_tgsigqueueinfo, arguments) };
-}
-
-impl Deferred {
-    pub(super) fn hold(&self, handler: Handler, info: &siginfo_t, interrupted: &mut ucontext_t) {
-        // The C library's two signals stay open as well: other threads wait for their handlers.
-        let open = SYNCHRONOUS.iter().chain(&[32, 33]);
-        let everything = open.fold(Mask::MAX, |mask, signal| mask & !(1 << (signal - 1)));
-        let during = set_mask(Mask::MAX);
-        let after = core::mem::replace(mask_of(interrupted), everything);
-        let count = self.count.get();
-        if count == 0 {
-            self.during.set(during);
-        }
-        if let Some(slot) = self.held.get(count) {
-            slot.set(MaybeUninit::new(Held {
-                handler,
-                info: *info,
-                after: self.outermost(count, after, everything),
-            }));
-            self.count.set(count + 1);
-        } else {
-            raise_again(info);
-            let last = self.get(count - 1);
-            self.held[count - 1].set(MaybeUninit::new(Held {
-                after: self.outermost(count, after, everything),
-                ..last
-            }));
-        }
-    }
-
-    /// A signal that we leave open interrupts our own mask, which is not the one to go back to.
-    fn outermost(&self, count: usize, after: Mask, ours: Mask) -> Mask {
-        let unblockable: Mask = 1 << (libc::SIGKILL - 1) | 1 << (libc::SIGSTOP - 1);
-        if count > 0 && after | unblockable == ours { self.get(count - 1).after } else { after }
-    }
-
-    fn get(&self, at: usize) -> Held {
-        // SAFETY: callers ask only for entries below the count, which `hold` has written.
-        unsafe { self.held[at].get().assume_init() }
-    }
-
-    /// Runs the held handlers. They may make calls and hold others, so all is copied out first.
-    #[cold]
-    pub fn deliver(&self, gate: &Gate) {
-        let count = self.count.get();
-        let held: [_; CAPACITY] = core::array::from_fn(|at| (at < count).then(|| self.get(at)));
-        self.count.set(0);
-        gate.clear_signal();
-        set_mask(self.during.get());
-        for held in held.into_iter().flatten() {
-            set_mask(held.run());
-        }
-    }
-}
-
-/// What a handler is called with.
-struct Frame {
-    held: Held,
-    context: ucontext_t,
-    has_run: bool,
-}
-
-impl Held {
-    /// Returns the mask to go on with, which the handler may have changed in its context.
-    #[inline(never)]
-    fn run(self) -> Mask {
-        unsafe extern "C" fn enter(frame: *mut c_void) {
-            let frame = frame.cast::<Frame>();
-            // SAFETY: `run` passes its own frame, which holds a complete signal and context.
-            unsafe {
-                (*frame).held.handler.call(
-                    (*frame).held.info.si_signo,
-                    &raw mut (*frame).held.info,
-                    &raw mut (*frame).context,
-                )
-            }
-        }
-        // SAFETY: all zeroes is a context. A handler may resume it rather than return, and then
-        // finds `has_run` set; nothing else is used after that. The alternate stack is used only
-        // when the kernel says that it exists and that nothing runs on it.
-        unsafe {
-            let mut frame = Frame { held: self, context: core::mem::zeroed(), has_run: false };
-            let frame = core::hint::black_box(&raw mut frame);
-            libc::getcontext(&raw mut (*frame).context);
-            if !(&raw const (*frame).has_run).read_volatile() {
-                (&raw mut (*frame).has_run).write_volatile(true);
-                *mask_of(&mut (*frame).context) = self.after;
-                let stack = &raw mut (*frame).context.uc_stack;
-                let has_stack = libc::sigaltstack(core::ptr::null(), stack) == 0
-                    && (*stack).ss_flags & (libc::SS_ONSTACK | libc::SS_DISABLE) == 0;
-                if has_stack && self.handler.flags() & libc::SA_ONSTACK != 0 {
-                    call_on_stack(
-                        frame.cast(),
-                        enter,
-                        (*stack).ss_sp.cast::<u8>().add((*stack).ss_size),
-                    );
-                } else {
-                    enter(frame.cast());
-                }
-            }
-            *mask_of(&mut (*frame).context)
-        }
-    }
 }

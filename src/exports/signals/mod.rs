@@ -1,33 +1,34 @@
 //! Standing between the kernel and the program's signal handlers.
 //!
-//! Each distinct handler is replaced by an entry point of its own, which knows its place in a table
-//! that only ever grows. So what the kernel has installed says, atomically, which handler is meant;
-//! and a vfork child that installs one cannot disturb its parent.
-//!
-//! The entry does three things: it turns a fault in a guarded copy into `EFAULT`, it holds the
-//! handler back while a call runs, and otherwise it just calls it.
+//! The kernel calls an entry point of ours in the place of each. That turns a fault in a guarded
+//! copy into `EFAULT`, and holds a signal back while a call runs. Otherwise it jumps to the handler,
+//! which finds the stack just as the kernel left it.
 #![allow(unsafe_code)]
 
+mod actions;
 mod deferred;
 
-use crate::clib::elf::next_definition;
-use core::ptr::{from_mut, from_ref, null, null_mut};
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use core::sync::atomic::{AtomicBool, AtomicUsize};
-use deferred::Deferred;
-use libc::{SIG_DFL, SIG_IGN, c_int, c_void, sigaction, siginfo_t, ucontext_t};
-use once_cell::race::OnceNonZeroUsize;
+pub use actions::{blank_action, catch_faults, exchange, unwrap, wrap};
+
+use actions::Handler;
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use deferred::{Deferred, Mask};
+use libc::{SIG_DFL, SIG_IGN, c_int, siginfo_t, ucontext_t};
 use sysvshim_core::namespace::{Gate, Phase};
-use sysvshim_core::sys::arch::{self, SIGNAL_ENTRIES, SIGNAL_ENTRY_SIZE};
+use sysvshim_core::sys::arch::{self, SignalAction};
 
 const MEMORY_FAULTS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
 const SYNCHRONOUS: [c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
 
-static HANDLERS: [AtomicUsize; SIGNAL_ENTRIES] = [const { AtomicUsize::new(0) }; SIGNAL_ENTRIES];
-static CATCHES_FAULTS: AtomicBool = AtomicBool::new(false);
+/// Until it is set, an entry does not look at its thread: an emulator may have moved that pointer.
+static EXPECTS_CALLS: AtomicBool = AtomicBool::new(false);
 
-sysvshim_core::signal_entries!(entries => dispatch);
+sysvshim_core::signal_entries!(entries => choose);
+
+fn first_entry() -> usize {
+    entries as *const () as usize
+}
 
 /// What a thread shares with its own signal handlers. It lies at the start of the thread's block.
 pub struct Interruptions {
@@ -42,9 +43,16 @@ impl Interruptions {
         unsafe { &*arch::thread_block().cast() }
     }
 
-    /// Runs the handlers that were held back.
+    #[inline(always)]
+    fn if_calls_are_made() -> Option<&'static Self> {
+        if EXPECTS_CALLS.load(SeqCst) { Some(Self::own()) } else { None }
+    }
+
+    /// Lets the handlers that were held back run.
+    #[cold]
     pub fn deliver(&self) {
-        self.deferred.deliver(&self.gate);
+        self.gate.clear_signal();
+        self.deferred.deliver();
     }
 }
 
@@ -53,172 +61,101 @@ pub fn gate() -> &'static Gate {
     &Interruptions::own().gate
 }
 
-pub fn next_sigaction(
-    signal: c_int,
-    new: Option<&sigaction>,
-    old: Option<&mut sigaction>,
-) -> c_int {
-    type Function = unsafe extern "C" fn(c_int, *const sigaction, *mut sigaction) -> c_int;
-    static NEXT: OnceNonZeroUsize = OnceNonZeroUsize::new();
-    // SAFETY: it is a function of this name. Each pointer is null or a reference, and a handler in
-    // `new` is fit to be one.
-    unsafe {
-        let next = NEXT.get_or_try_init(|| next_definition("sigaction").ok_or(()));
-        let next = next
-            .map_or_else(|()| redhook::ld_preload::dlsym_next("sigaction\0") as usize, Into::into);
-        core::mem::transmute::<usize, Function>(next)(
-            signal,
-            new.map_or(null(), from_ref),
-            old.map_or(null_mut(), from_mut),
-        )
+/// Must come before the process's first call.
+pub fn expect_calls() {
+    EXPECTS_CALLS.store(true, SeqCst);
+}
+
+pub fn forked() {
+    if let Some(thread) = Interruptions::if_calls_are_made() {
+        thread.deferred.forget_details();
     }
 }
 
-/// A handler's address, with what we need of its flags in the top bits. Never zero.
-#[derive(Clone, Copy)]
-struct Handler(usize);
-
-impl Handler {
-    const FLAGS: [c_int; 3] = [libc::SA_SIGINFO, libc::SA_ONSTACK, libc::SA_RESETHAND];
-    const SHIFT: usize = 60;
-
-    fn new(action: &sigaction) -> Self {
-        let flags = Self::FLAGS
-            .iter()
-            .fold(1, |bits, flag| bits << 1 | usize::from(action.sa_flags & flag != 0));
-        Self(flags << Self::SHIFT | action.sa_sigaction)
-    }
-
-    fn address(self) -> usize {
-        self.0 & ((1 << Self::SHIFT) - 1)
-    }
-
-    fn flags(self) -> c_int {
-        let bits = Self::FLAGS.iter().rev().zip(Self::SHIFT..);
-        bits.filter(|(_, bit)| self.0 >> bit & 1 == 1).fold(0, |flags, (flag, _)| flags | flag)
-    }
-
-    /// The entry point that stands for this handler, unless the table is full.
-    fn entry(self) -> Option<usize> {
-        let is_ours = |slot: &AtomicUsize| {
-            slot.compare_exchange(0, self.0, AcqRel, Acquire).unwrap_or_else(|held| held ^ self.0)
-                == 0
-        };
-        HANDLERS
-            .iter()
-            .position(is_ours)
-            .map(|at| entries as *const () as usize + at * SIGNAL_ENTRY_SIZE)
-    }
-
-    fn behind(entry: usize) -> Option<Self> {
-        let slot =
-            HANDLERS.get(entry.wrapping_sub(entries as *const () as usize) / SIGNAL_ENTRY_SIZE)?;
-        Some(Self(slot.load(Acquire)))
-    }
-
-    /// # Safety
-    /// The arguments must be fit for a signal handler.
-    unsafe fn call(self, signal: c_int, info: *mut siginfo_t, context: *mut ucontext_t) {
-        type Function = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
-        // SAFETY: the program installed this address as a handler. One that takes only the signal
-        // ignores the other two registers, as it does when the kernel calls it.
-        unsafe {
-            core::mem::transmute::<usize, Function>(self.address())(signal, info, context.cast())
-        }
-    }
-}
-
-/// The action to give the kernel in place of the program's.
-pub fn wrap(signal: c_int, mut action: sigaction) -> sigaction {
-    let is_fault = MEMORY_FAULTS.contains(&signal);
-    let needs_entry = action.sa_sigaction > SIG_IGN || (is_fault && CATCHES_FAULTS.load(Acquire));
-    let can_have_one = action.sa_sigaction >> Handler::SHIFT == 0
-        && Handler::behind(action.sa_sigaction).is_none();
-    if let Some(entry) =
-        (needs_entry && can_have_one).then(|| Handler::new(&action).entry()).flatten()
-    {
-        action.sa_sigaction = entry;
-        action.sa_flags |= libc::SA_SIGINFO;
-        // Our own faults must not use up a one-shot handler.
-        action.sa_flags &= if is_fault { !libc::SA_RESETHAND } else { !0 };
-    }
-    action
-}
-
-/// Turns what the kernel has back into what the program gave.
-pub fn unwrap(action: &mut sigaction) {
-    if let Some(handler) = Handler::behind(action.sa_sigaction) {
-        action.sa_sigaction = handler.address();
-        action.sa_flags = action.sa_flags & !libc::SA_SIGINFO | handler.flags();
-    }
-}
-
-pub fn blank_action() -> sigaction {
-    // SAFETY: all zeroes is the default action, with no flags and an empty mask.
-    unsafe { core::mem::zeroed() }
-}
-
-/// From now on, memory faults reach us even where the program has no handler for them.
-pub fn catch_faults() {
-    CATCHES_FAULTS.store(true, Release);
-    for signal in MEMORY_FAULTS {
-        let mut action = blank_action();
-        if next_sigaction(signal, None, Some(&mut action)) == 0 {
-            next_sigaction(signal, Some(&wrap(signal, action)), None);
-        }
-    }
-}
-
-/// Leaves a one-shot handler's action as Linux does: the default, with the program's own flags.
-fn use_up(signal: c_int, handler: Handler) {
-    let mut action = blank_action();
-    next_sigaction(signal, None, Some(&mut action));
-    let is_still_ours = Handler::behind(action.sa_sigaction).is_some_and(|it| it.0 == handler.0);
-    let has_our_flag = action.sa_sigaction == SIG_DFL && handler.flags() & libc::SA_SIGINFO == 0;
-    if is_still_ours || has_our_flag {
-        action.sa_sigaction = SIG_DFL;
-        action.sa_flags = action.sa_flags & !libc::SA_SIGINFO | handler.flags();
-        next_sigaction(signal, Some(&wrap(signal, action)), None);
-    }
-}
-
-unsafe extern "C" fn dispatch(
+/// Returns the function that the entry point jumps to. The usual case needs no stack frame.
+///
+/// # Safety
+/// The first three arguments must be those of a signal handler.
+unsafe extern "C" fn choose(
     signal: c_int,
     info: *mut siginfo_t,
     context: *mut ucontext_t,
     entry: u32,
-) {
-    let handler = Handler(HANDLERS[entry as usize].load(Acquire));
-    // SAFETY: the kernel passes both. A runtime that chains to us by hand may pass null.
-    let (Some(details), Some(interrupted)) = (unsafe { (info.as_ref(), context.as_mut()) }) else {
-        if handler.address() > SIG_IGN {
-            // SAFETY: these are the arguments that the handler would have had without us.
-            unsafe { handler.call(signal, info, context) };
-        }
-        return;
-    };
-    let is_synchronous = SYNCHRONOUS.contains(&signal) && details.si_code > 0;
-    if MEMORY_FAULTS.contains(&signal) {
-        if is_synchronous && arch::abandon_copy(&mut interrupted.uc_mcontext) {
-            return;
-        }
-        if handler.address() == SIG_DFL || (handler.address() == SIG_IGN && is_synchronous) {
-            next_sigaction(signal, Some(&blank_action()), None);
-            return deferred::raise_again(details);
-        }
-        if handler.address() == SIG_IGN {
-            return;
-        }
-    }
-    if handler.flags() & libc::SA_RESETHAND != 0 {
-        use_up(signal, handler);
-    }
-    let local = Interruptions::own();
-    if is_synchronous || local.gate.phase() == Phase::Outside {
-        // SAFETY: the kernel's own arguments.
-        unsafe { handler.call(signal, info, context) }
+) -> usize {
+    let handler = Handler::at(entry);
+    let is_busy = Interruptions::if_calls_are_made().is_some_and(|thread| {
+        thread.gate.phase() != Phase::Outside || thread.deferred.is_keeping_details()
+    });
+    let is_guarded = MEMORY_FAULTS.contains(&signal) && EXPECTS_CALLS.load(SeqCst);
+    if is_busy || is_guarded || handler.is_one_shot() || handler.address() <= SIG_IGN {
+        // SAFETY: passed on to the caller.
+        unsafe { choose_with_care(signal, info, context, entry) }
     } else {
-        local.deferred.hold(handler, details, interrupted);
-        local.gate.signal();
+        handler.address()
     }
+}
+
+/// # Safety
+/// As for [`choose`].
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn choose_with_care(
+    signal: c_int,
+    info: *mut siginfo_t,
+    context: *mut ucontext_t,
+    entry: u32,
+) -> usize {
+    extern "C" fn do_nothing() {}
+    let handler = Handler::at(entry);
+    // A runtime that chains to us by hand may pass no details.
+    let runs_now = (info.is_null() || context.is_null()) || {
+        // SAFETY: the kernel's context is shorter than libc's, and `info` may lie in the rest. So
+        // only the fields that both have are borrowed.
+        let (info, registers, mask) = unsafe {
+            let mask = (&raw mut (*context).uc_sigmask).cast::<Mask>();
+            (&mut *info, &mut (*context).uc_mcontext, &mut *mask)
+        };
+        let is_synchronous = SYNCHRONOUS.contains(&signal) && info.si_code > 0;
+        let is_ours =
+            is_synchronous && MEMORY_FAULTS.contains(&signal) && arch::abandon_copy(registers);
+        !is_ours && should_run(handler, info, is_synchronous, mask)
+    };
+    if runs_now && handler.address() > SIG_IGN {
+        handler.address()
+    } else {
+        do_nothing as *const () as usize
+    }
+}
+
+/// Decides whether the handler runs now. If not, deals with the signal in some other way.
+fn should_run(
+    handler: Handler,
+    info: &mut siginfo_t,
+    is_synchronous: bool,
+    mask: &mut Mask,
+) -> bool {
+    match handler.address() {
+        SIG_IGN if !is_synchronous => return false,
+        SIG_DFL | SIG_IGN => {
+            // SAFETY: the default action has no handler.
+            let _ =
+                unsafe { arch::swap_signal_action(info.si_signo, Some(&SignalAction::default())) };
+            deferred::raise(info);
+            return false;
+        }
+        _ => {}
+    }
+    if let Some(thread) = Interruptions::if_calls_are_made().filter(|_| !is_synchronous) {
+        thread.deferred.restore_order(info);
+        if thread.gate.phase() != Phase::Outside {
+            thread.deferred.hold(info, mask);
+            thread.gate.signal();
+            return false;
+        }
+    }
+    let is_too_late = handler.is_one_shot() && !actions::use_up(info.si_signo, handler);
+    if is_too_late {
+        deferred::raise(info);
+    }
+    !is_too_late
 }

@@ -1,8 +1,8 @@
 //! 64-bit Arm.
 
-use core::arch::{asm, global_asm, naked_asm};
+use core::arch::{asm, global_asm};
 use core::sync::atomic::AtomicU8;
-use libc::{c_long, c_void, mcontext_t};
+use libc::{c_long, mcontext_t};
 
 /// Keeps its contents on pages of their own, whatever the page size.
 #[repr(align(65536))]
@@ -175,52 +175,31 @@ pub unsafe fn system_call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> c_l
     result
 }
 
-/// Calls `function(argument)` on the stack that ends at `top`.
-///
-/// # Safety
-/// The memory below `top` must be unused and large enough.
-#[unsafe(naked)]
-pub unsafe extern "C" fn call_on_stack(
-    argument: *mut c_void,
-    function: unsafe extern "C" fn(*mut c_void),
-    top: *mut u8,
-) {
-    naked_asm!(
-        ".cfi_startproc",
-        "stp x29, x30, [sp, #-16]!",
-        "mov x29, sp",
-        ".cfi_def_cfa x29, 16",
-        ".cfi_offset x29, -16",
-        ".cfi_offset x30, -8",
-        "and sp, x2, #-16",
-        "blr x1",
-        "mov sp, x29",
-        "ldp x29, x30, [sp], #16",
-        ".cfi_def_cfa sp, 0",
-        ".cfi_restore x29",
-        ".cfi_restore x30",
-        "ret",
-        ".cfi_endproc",
-    )
-}
-
-/// Defines `$name` as a row of signal handlers. The n-th calls `$target(signal, info, context, n)`.
+/// Defines `$name` as a row of signal handlers. The n-th calls `$choose(signal, info, context, n)`
+/// and jumps to the address that it returns, with the arguments and the stack that it came with.
 #[macro_export]
 macro_rules! signal_entries {
-    ($name:ident => $target:path) => {
+    ($name:ident => $choose:path) => {
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
                 ".set .Lentry, 0",
                 ".rept {count}",
                 "2: mov w3, #.Lentry",
-                "b {target}",
+                "b 3f",
                 ".org 2b + {size}, 0",
                 ".set .Lentry, .Lentry + 1",
                 ".endr",
+                "3: stp x0, x1, [sp, #-32]!",
+                "stp x2, x30, [sp, #16]",
+                "bl {choose}",
+                "mov x16, x0",
+                "ldp x2, x30, [sp, #16]",
+                "ldp x0, x1, [sp], #32",
+                "br x16",
                 count = const $crate::sys::arch::SIGNAL_ENTRIES,
                 size = const $crate::sys::arch::SIGNAL_ENTRY_SIZE,
-                target = sym $target,
+                choose = sym $choose,
             )
         }
     };

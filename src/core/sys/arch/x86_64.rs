@@ -1,8 +1,8 @@
 //! x86-64.
 
-use core::arch::{asm, global_asm, naked_asm};
+use core::arch::{asm, global_asm};
 use core::sync::atomic::AtomicU8;
-use libc::{c_int, c_long, c_void, mcontext_t};
+use libc::{c_int, c_long, mcontext_t};
 
 /// Keeps its contents on pages of their own, whatever the page size.
 #[repr(align(4096))]
@@ -182,50 +182,31 @@ pub unsafe fn system_call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> c_l
     result
 }
 
-/// Calls `function(argument)` on the stack that ends at `top`.
-///
-/// # Safety
-/// The memory below `top` must be unused and large enough.
-#[unsafe(naked)]
-pub unsafe extern "C" fn call_on_stack(
-    argument: *mut c_void,
-    function: unsafe extern "C" fn(*mut c_void),
-    top: *mut u8,
-) {
-    naked_asm!(
-        ".cfi_startproc",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        "and rdx, -16",
-        "mov rsp, rdx",
-        "call rsi",
-        "leave",
-        ".cfi_def_cfa rsp, 8",
-        "ret",
-        ".cfi_endproc",
-    )
-}
-
-/// Defines `$name` as a row of signal handlers. The n-th calls `$target(signal, info, context, n)`.
+/// Defines `$name` as a row of signal handlers. The n-th calls `$choose(signal, info, context, n)`
+/// and jumps to the address that it returns, with the arguments and the stack that it came with.
 #[macro_export]
 macro_rules! signal_entries {
-    ($name:ident => $target:path) => {
+    ($name:ident => $choose:path) => {
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
                 ".set .Lentry, 0",
                 ".rept {count}",
                 "2: mov ecx, offset .Lentry",
-                "jmp {target}@PLT",
+                "jmp 3f",
                 ".org 2b + {size}, 0xcc",
                 ".set .Lentry, .Lentry + 1",
                 ".endr",
+                "3: push rdi", "push rsi", "push rdx",
+                "call {choose}",
+                "pop rdx", "pop rsi", "pop rdi",
+                "mov r11, rax",
+                // The kernel does this for handlers that were declared without a prototype.
+                "xor eax, eax",
+                "jmp r11",
                 count = const $crate::sys::arch::SIGNAL_ENTRIES,
                 size = const $crate::sys::arch::SIGNAL_ENTRY_SIZE,
-                target = sym $target,
+                choose = sym $choose,
             )
         }
     };

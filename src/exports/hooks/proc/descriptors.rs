@@ -2,14 +2,12 @@
 
 use super::paths::ProcFile;
 use crate::call::{Cancellation, call};
-use crate::clib::glibc::descriptor_of;
-use crate::clib::{for_c, set_errno};
-use core::mem::MaybeUninit;
-use core::ptr::null_mut;
+use crate::clib::descriptor_of;
+use crate::clib::{for_c};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
-use libc::{FILE, c_char, c_int, c_long, c_void, off_t, size_t, ssize_t};
-use rustix::fd::BorrowedFd;
+use libc::{FILE, c_int, c_long, off_t, size_t, ssize_t};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::fs::{self, SeekFrom};
 use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
 use sysvshim_core::namespace::{Phase, View};
@@ -31,24 +29,53 @@ struct Snapshot {
 
 static SNAPSHOTS: [Snapshot; 16] = [const {
     Snapshot { descriptor: AtomicI32::new(0), inode: AtomicU64::new(0), file: AtomicUsize::new(0) }
-}; _];
+}; 16];
+
+impl Snapshot {
+    fn of(descriptor: c_int) -> Option<&'static Self> {
+        let is_it = |it: &&Self| it.descriptor.load(Relaxed) == descriptor && it.inode.load(Relaxed) != 0;
+        SNAPSHOTS.iter().find(is_it)
+    }
+
+    fn note(opened: impl AsFd, file: ProcFile) -> Result<()> {
+        let descriptor = opened.as_fd().as_raw_fd();
+        let snapshot = Self::of(descriptor)
+            .unwrap_or_else(|| &SNAPSHOTS[SNAPSHOTS_OPENED.fetch_add(1, Relaxed) % SNAPSHOTS.len()]);
+        snapshot.descriptor.store(descriptor, Relaxed);
+        snapshot.inode.store(fs::fstat(opened)?.st_ino, Relaxed);
+        snapshot.file.store(file.number(), Relaxed);
+        Ok(())
+    }
+
+    /// What `descriptor` shows, unless it has since been opened as something else.
+    #[inline(never)]
+    fn behind(descriptor: c_int) -> Option<ProcFile> {
+        let snapshot = Self::of(descriptor)?;
+        let status = fs::fstat(borrow(descriptor)?).ok()?;
+        if status.st_ino != snapshot.inode.load(Relaxed) || status.st_nlink != 0 {
+            snapshot.inode.store(0, Relaxed);
+            return None;
+        }
+        ProcFile::all().nth(snapshot.file.load(Relaxed))
+    }
+}
 
 hooks! {
-    fn write(file: c_int, text: usize, length: size_t) -> ssize_t = |next| {
+    fn write[libc::SYS_write](file: c_int, text: usize, length: size_t) -> ssize_t = |next| {
         let set = |setting| set(setting, file, User::new(text), length, None);
         setting_behind(file).map_or_else(|| next(file, text, length), set)
     };
-    fn pwrite | pwrite64(
+    fn pwrite[libc::SYS_pwrite64] | pwrite64(
         file: c_int, text: usize, length: size_t, offset: off_t
     ) -> ssize_t = |next| {
         let set = |setting| set(setting, file, User::new(text), length, Some(offset as u64));
         setting_behind(file).map_or_else(|| next(file, text, length, offset), set)
     };
-    fn lseek | lseek64(file: c_int, offset: off_t, whence: c_int) -> off_t = |next| {
+    fn lseek[libc::SYS_lseek] | lseek64(file: c_int, offset: off_t, whence: c_int) -> off_t = |next| {
         refresh_if(offset == 0 && whence == libc::SEEK_SET, || file);
         next(file, offset, whence)
     };
-    fn pread | pread64(
+    fn pread[libc::SYS_pread64] | pread64(
         file: c_int, buffer: usize, length: size_t, offset: off_t
     ) -> ssize_t = |next| {
         refresh_if(offset == 0, || file);
@@ -71,10 +98,12 @@ fn borrow<'a>(descriptor: c_int) -> Option<BorrowedFd<'a>> {
     (descriptor >= 0).then(|| unsafe { BorrowedFd::borrow_raw(descriptor) })
 }
 
-pub fn open_file(file: ProcFile, flags: c_int) -> Result<File> {
-    let (access, mut opened) = (flags & libc::O_ACCMODE, None);
+/// Returns a bare descriptor, since a signal handler may jump away as the call ends.
+#[inline(never)]
+pub fn open_file(file: ProcFile, flags: c_int) -> Result<c_int> {
+    let access = flags & libc::O_ACCMODE;
     call(Cancellation::NoPoint, |caller| {
-        opened = Some(match (file, access) {
+        let opened = match (file, access) {
             _ if flags & libc::O_DIRECTORY != 0 => Err(Errno::NOTDIR),
             (ProcFile::Listing(listing), libc::O_RDONLY) => listing.open(caller),
             (ProcFile::Listing(_), _) => Err(Errno::ACCESS),
@@ -82,28 +111,24 @@ pub fn open_file(file: ProcFile, flags: c_int) -> Result<File> {
             (ProcFile::Setting(setting), _) => {
                 proc::open_draft(caller, setting, access == libc::O_RDWR)
             }
-        }?);
-        Ok(())
-    })?;
-    let opened = opened.ok_or(Errno::IO)?;
-    if flags & libc::O_CLOEXEC == 0 {
-        fcntl_setfd(&opened, FdFlags::empty())?;
-    }
-    if access == libc::O_RDONLY {
-        let descriptor = opened.raw();
-        let known = SNAPSHOTS
-            .iter()
-            .find(|it| it.descriptor.load(Relaxed) == descriptor && it.inode.load(Relaxed) != 0);
-        let snapshot = known.unwrap_or_else(|| {
-            &SNAPSHOTS[SNAPSHOTS_OPENED.fetch_add(1, Relaxed) % SNAPSHOTS.len()]
-        });
-        snapshot.descriptor.store(descriptor, Relaxed);
-        snapshot.inode.store(fs::fstat(&opened)?.st_ino, Relaxed);
-        snapshot.file.store(ProcFile::all().position(|it| it == file).unwrap_or(0), Relaxed);
-    } else {
-        HAS_DRAFTS.store(true, Relaxed);
-    }
-    Ok(opened)
+        }?;
+        if flags & libc::O_CLOEXEC == 0 {
+            fcntl_setfd(&opened, FdFlags::empty())?;
+        }
+        if access == libc::O_RDONLY {
+            Snapshot::note(&opened, file)?;
+        } else {
+            HAS_DRAFTS.store(true, Relaxed);
+        }
+        Ok(opened.into_raw())
+    })
+}
+
+/// The file of ours that `descriptor` was opened as.
+#[inline]
+pub fn file_behind(descriptor: c_int) -> Option<ProcFile> {
+    let snapshot = (SNAPSHOTS_OPENED.load(Relaxed) != 0).then(|| Snapshot::behind(descriptor));
+    snapshot.flatten().or_else(|| setting_behind(descriptor).map(ProcFile::Setting))
 }
 
 /// Linux shows current contents to a reader that starts again, so these are brought up to date.
@@ -121,19 +146,13 @@ fn refresh_draft(descriptor: c_int) -> Option<()> {
 }
 
 fn refresh_snapshot(descriptor: c_int) -> Option<()> {
-    let is_it =
-        |it: &&Snapshot| it.descriptor.load(Relaxed) == descriptor && it.inode.load(Relaxed) != 0;
-    let (snapshot, old) = (SNAPSHOTS.iter().find(is_it)?, borrow(descriptor)?);
-    let status = fs::fstat(old).ok()?;
-    if status.st_ino != snapshot.inode.load(Relaxed) || status.st_nlink != 0 {
-        snapshot.inode.store(0, Relaxed);
-        return None;
-    }
-    let new = open_file(ProcFile::all().nth(snapshot.file.load(Relaxed))?, libc::O_CLOEXEC).ok()?;
+    let (file, old) = (Snapshot::behind(descriptor)?, borrow(descriptor)?);
+    let new = open_file(file, libc::O_CLOEXEC).ok()?;
+    // SAFETY: the descriptor is new, and nobody else's.
+    let new = File::from(unsafe { OwnedFd::from_raw_fd(new) });
     fs::seek(&new, SeekFrom::Start(fs::tell(old).ok()?)).ok()?;
-    snapshot.descriptor.store(descriptor, Relaxed);
-    snapshot.inode.store(fs::fstat(&new).ok()?.st_ino, Relaxed);
-    new.copy_onto(old, fcntl_getfd(old).ok()?.contains(FdFlags::CLOEXEC)).ok()
+    new.copy_onto(old, fcntl_getfd(old).ok()?.contains(FdFlags::CLOEXEC)).ok()?;
+    Snapshot::note(old, file).ok()
 }
 
 #[inline]
@@ -159,9 +178,8 @@ fn set(
         let position = offset.map_or_else(|| fs::tell(file), Ok)?;
         let mut written = length;
         if position == 0 && length > 0 {
-            let mut room = [MaybeUninit::uninit(); Setting::LONGEST_WRITE];
-            written -= setting
-                .write(caller, text.read_slice(&mut room[..length.min(Setting::LONGEST_WRITE)])?)?;
+            let length = length.min(Setting::LONGEST_WRITE);
+            written -= text.with_copy(length, |text| setting.write(caller, text))?;
         }
         if offset.is_none() {
             fs::seek(file, SeekFrom::Current(written as i64))?;
@@ -170,68 +188,3 @@ fn set(
     }))
 }
 
-/// The functions behind a stream that writes a setting. The cookie is its descriptor.
-#[repr(C)]
-struct Cookie {
-    read: unsafe extern "C" fn(usize, *mut c_void, size_t) -> ssize_t,
-    write: unsafe extern "C" fn(usize, *const c_void, size_t) -> ssize_t,
-    seek: unsafe extern "C" fn(usize, *mut off_t, c_int) -> c_int,
-    close: unsafe extern "C" fn(usize) -> c_int,
-}
-
-impl Cookie {
-    unsafe extern "C" fn read(file: usize, buffer: *mut c_void, length: size_t) -> ssize_t {
-        // SAFETY: stdio passes its own buffer.
-        unsafe { libc::read(file as c_int, buffer, length) }
-    }
-
-    /// stdio takes a short count for an error, where for a file it would write the rest unheard.
-    unsafe extern "C" fn write(file: usize, text: *const c_void, length: size_t) -> ssize_t {
-        // SAFETY: stdio passes its own buffer.
-        if unsafe { libc::write(file as c_int, text, length) } < 0 { 0 } else { length as ssize_t }
-    }
-
-    unsafe extern "C" fn seek(file: usize, offset: *mut off_t, whence: c_int) -> c_int {
-        // SAFETY: stdio passes a variable of its own.
-        unsafe {
-            *offset = libc::lseek(file as c_int, *offset, whence);
-            (*offset).min(0) as c_int
-        }
-    }
-
-    unsafe extern "C" fn close(file: usize) -> c_int {
-        // SAFETY: the stream owns the descriptor.
-        unsafe { libc::close(file as c_int) }
-    }
-}
-
-/// stdio writes to a file without passing our hook, so a stream for writing is made of callbacks.
-///
-/// # Safety
-/// `mode` must be the `fopen` mode that `flags` came from.
-pub unsafe fn open_stream(file: ProcFile, flags: c_int, mode: *const c_char) -> *mut FILE {
-    unsafe extern "C" {
-        fn fopencookie(cookie: usize, mode: *const c_char, functions: Cookie) -> *mut FILE;
-    }
-    let opened = open_file(file, flags).inspect_err(|errno| set_errno(errno.raw_os_error()));
-    let Ok(descriptor) = opened.map(File::into_raw) else { return null_mut() };
-    let functions = Cookie {
-        read: Cookie::read,
-        write: Cookie::write,
-        seek: Cookie::seek,
-        close: Cookie::close,
-    };
-    // SAFETY: the stream takes over the descriptor. Recording it there only makes `fileno` work.
-    unsafe {
-        let stream = match flags & libc::O_ACCMODE {
-            libc::O_RDONLY => libc::fdopen(descriptor, mode),
-            _ => fopencookie(descriptor as usize, mode, functions),
-        };
-        if stream.is_null() {
-            rustix::io::close(descriptor);
-        } else {
-            *descriptor_of(stream) = descriptor;
-        }
-        stream
-    }
-}

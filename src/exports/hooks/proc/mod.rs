@@ -1,5 +1,10 @@
 //! The /proc files that the namespace stands in for.
 
-mod descriptors;
-pub mod open;
+table! {
+    mod descriptors;
+    mod open;
+    mod status;
+}
+
 mod paths;
+mod streams;

@@ -4,25 +4,39 @@
 //! path pointer still gives `EFAULT`, and any other file costs only a look at its name. Merely
 //! opening the kernel's file changes nothing.
 
-use super::descriptors::{open_file, open_stream};
-use super::paths::ProcFile;
+use super::descriptors::open_file;
+use super::streams::open_stream;
+use super::paths::{ProcFile, recognise, was_read};
 use crate::clib::{errno, for_c, set_errno};
 use core::ffi::CStr;
-use libc::{AT_FDCWD, FILE, c_char, c_int, c_uint, c_void, mode_t};
+use libc::{AT_FDCWD, FILE, c_char, c_int, mode_t};
 use sysvshim_core::Errno;
-use sysvshim_core::sys::file::File;
+use sysvshim_core::sys::arch;
 
 type Path = *const c_char;
 
 hooks! {
     // The mode is variadic, and garbage unless the flags call for it.
-    fn open | open64 | __open | __open64(path: Path, flags: c_int, mode: mode_t) -> c_int = |next| {
+    fn open[arch::SYS_OPEN] | open64 | __open | __open64(path: Path, flags: c_int, mode: mode_t) -> c_int = |next| {
         opened(|| next(path, flags, mode), AT_FDCWD, path, flags)
     };
-    fn openat | openat64(
+    fn openat[libc::SYS_openat] | openat64(
         directory: c_int, path: Path, flags: c_int, mode: mode_t
     ) -> c_int = |next| {
         opened(|| next(directory, path, flags, mode), directory, path, flags)
+    };
+    fn openat2[libc::SYS_openat2](
+        directory: c_int, path: Path, how: *const libc::open_how, size: usize
+    ) -> c_int = |next| {
+        let (saved, result) = (errno(), next(directory, path, how, size));
+        if !was_read(result >= 0) {
+            return result;
+        }
+        let mut path = path;
+        while (*how).resolve & libc::RESOLVE_IN_ROOT != 0 && *path as u8 == b'/' {
+            path = path.add(1);
+        }
+        replaced(result, saved, directory, path, (*how).flags as c_int)
     };
     fn __open_2 | __open64_2(path: Path, flags: c_int) -> c_int = |next| {
         opened(|| next(path, flags), AT_FDCWD, path, flags)
@@ -30,7 +44,7 @@ hooks! {
     fn __openat_2 | __openat64_2(directory: c_int, path: Path, flags: c_int) -> c_int = |next| {
         opened(|| next(directory, path, flags), directory, path, flags)
     };
-    fn creat | creat64(path: Path, mode: mode_t) -> c_int = |next| {
+    fn creat[arch::SYS_CREAT] | creat64(path: Path, mode: mode_t) -> c_int = |next| {
         opened(|| next(path, mode), AT_FDCWD, path, libc::O_WRONLY)
     };
 
@@ -53,34 +67,22 @@ hooks! {
         let stream = next(if opened.is_ok() { c"/dev/null" } else { c"" }.as_ptr(), mode, stream);
         match opened {
             Ok(file) if !stream.is_null() => {
-                libc::dup3(file.raw(), libc::fileno(stream), flags & libc::O_CLOEXEC);
+                libc::dup3(file, libc::fileno(stream), flags & libc::O_CLOEXEC);
+                rustix::io::close(file);
             }
-            Ok(_) => {}
+            Ok(file) => rustix::io::close(file),
             Err(errno) => set_errno(errno.raw_os_error()),
         }
         stream
     };
 
-    fn access | eaccess | euidaccess(path: Path, mode: c_int) -> c_int = |next| {
+    fn access[arch::SYS_ACCESS] | eaccess | euidaccess(path: Path, mode: c_int) -> c_int = |next| {
         accessed(next(path, mode), AT_FDCWD, path, mode)
     };
-    fn faccessat(directory: c_int, path: Path, mode: c_int, flags: c_int) -> c_int = |next| {
+    fn faccessat[libc::SYS_faccessat](directory: c_int, path: Path, mode: c_int, flags: c_int) -> c_int = |next| {
         accessed(next(directory, path, mode, flags), directory, path, mode)
     };
 
-    fn stat | stat64 | lstat | lstat64(path: Path, status: *mut c_void) -> c_int = |next| {
-        described(AT_FDCWD, path, |path| next(path, status))
-    };
-    fn fstatat | fstatat64(
-        directory: c_int, path: Path, status: *mut c_void, flags: c_int
-    ) -> c_int = |next| {
-        described(directory, path, |path| next(directory, path, status, flags))
-    };
-    fn statx(
-        directory: c_int, path: Path, flags: c_int, mask: c_uint, status: *mut c_void
-    ) -> c_int = |next| {
-        described(directory, path, |path| next(directory, path, flags, mask, status))
-    };
     fn realpath(path: Path, buffer: *mut c_char) -> *mut c_char = |next| {
         resolved(next(path, buffer), path, buffer)
     };
@@ -89,30 +91,20 @@ hooks! {
     };
 }
 
-/// # Safety
-/// `path` must have just been given to a function that set errno unless it `succeeded`.
-#[inline]
-unsafe fn recognise(succeeded: bool, directory: c_int, path: Path) -> Option<ProcFile> {
-    let was_read =
-        succeeded || matches!(errno(), libc::ENOENT | libc::EACCES | libc::EPERM | libc::EROFS);
-    // SAFETY: with these results, the kernel has read the whole string.
-    (was_read && !path.is_null())
-        .then(|| ProcFile::at(directory, unsafe { CStr::from_ptr(path) }))
-        .flatten()
-}
-
 /// The result of `open`, or a descriptor of ours in its place.
 ///
 /// # Safety
 /// `open` must open `path`.
 #[inline]
-pub unsafe fn opened(
-    open: impl FnOnce() -> c_int,
-    directory: c_int,
-    path: Path,
-    flags: c_int,
-) -> c_int {
-    let (saved, result) = (errno(), open());
+unsafe fn opened(open: impl FnOnce() -> c_int, directory: c_int, path: Path, flags: c_int) -> c_int {
+    let saved = errno();
+    // SAFETY: passed on to the caller.
+    unsafe { replaced(open(), saved, directory, path, flags) }
+}
+
+/// # Safety
+/// Opening `path` must have just given `result`. `saved` is errno from before that.
+unsafe fn replaced(result: c_int, saved: c_int, directory: c_int, path: Path, flags: c_int) -> c_int {
     // SAFETY: passed on to the caller. The descriptor is one that the program has not seen yet.
     unsafe {
         let Some(file) = recognise(result >= 0, directory, path) else { return result };
@@ -120,7 +112,7 @@ pub unsafe fn opened(
             rustix::io::close(result);
         }
         set_errno(saved);
-        for_c(open_file(file, flags).map(File::into_raw))
+        for_c(open_file(file, flags))
     }
 }
 
@@ -136,19 +128,7 @@ unsafe fn accessed(result: c_int, directory: c_int, path: Path, mode: c_int) -> 
     for_c(if mode & !granted == 0 { Ok(0) } else { Err(Errno::ACCESS) })
 }
 
-/// Has the file seem to exist where the kernel lacks it, since `sysctl` looks before it opens.
-///
-/// # Safety
-/// `describe` must be a `stat` function, and `path` fit for it.
-#[inline]
-unsafe fn described(directory: c_int, path: Path, describe: impl Fn(Path) -> c_int) -> c_int {
-    let result = describe(path);
-    // SAFETY: `describe` has just failed on this path.
-    let file = (result != 0).then(|| unsafe { recognise(false, directory, path) }).flatten();
-    file.map_or(result, |file| describe(file.lookalike().as_ptr()))
-}
-
-/// The same for `realpath`.
+/// Has the file seem to exist where the kernel lacks it.
 ///
 /// # Safety
 /// It must have just returned `result` for `path` and `buffer`.

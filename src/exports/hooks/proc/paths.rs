@@ -1,12 +1,16 @@
 //! Recognising the /proc files that the namespace stands in for.
 
 use core::ffi::CStr;
-use libc::c_int;
+use crate::clib::errno;
+use libc::{c_char, c_int};
 use rustix::fd::BorrowedFd;
 use rustix::fs::{self, Mode, OFlags};
 use sysvshim_core::proc::{Listing, Setting};
 use sysvshim_core::sys::file::File;
-use sysvshim_core::sys::text::{Path, Text};
+use sysvshim_core::sys::text::Text;
+
+/// Ample for the paths that we look for. A longer one is cut short, and so is none of them.
+type Path = Text<256>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ProcFile {
@@ -17,6 +21,11 @@ pub enum ProcFile {
 impl ProcFile {
     pub fn all() -> impl Iterator<Item = Self> {
         Listing::ALL.map(Self::Listing).into_iter().chain(Setting::ALL.map(Self::Setting))
+    }
+
+    /// Its place in [`Self::all`].
+    pub fn number(self) -> usize {
+        Self::all().position(|file| file == self).unwrap_or(0)
     }
 
     fn name(self) -> &'static [u8] {
@@ -43,14 +52,16 @@ impl ProcFile {
     /// The file that `path`, relative to the descriptor `directory`, leads to. Any other path is
     /// dismissed by its last component, with no system call.
     #[inline]
-    pub fn at(directory: c_int, path: &CStr) -> Option<Self> {
+    fn at(directory: c_int, path: &CStr) -> Option<Self> {
         let name = path.to_bytes().rsplit(|&byte| byte == b'/').next()?;
         let is_candidate = matches!(name, [b'm' | b's', _, b'g' | b'm', ..])
-            && Self::all().any(|file| file.name() == name);
+            && Self::all().any(|file| file.name() == name)
+            && crate::config::get().serves(name);
         if is_candidate { Self::identify(directory, path, name) } else { None }
     }
 
     #[cold]
+    #[inline(never)]
     fn identify(directory: c_int, path: &CStr, name: &[u8]) -> Option<Self> {
         let mut named = Self::all().filter(|file| file.name() == name);
         let is_absolute = path.to_bytes().starts_with(b"/");
@@ -90,4 +101,23 @@ fn path_of(directory: c_int) -> Option<Path> {
     let mut buffer = [0; 256];
     let length = fs::readlinkat_raw(fs::CWD, link.as_c_str(), &mut buffer[..]).ok()?;
     Some(Path::of(&buffer[..length]))
+}
+
+/// The file of ours that `path` leads to.
+///
+/// # Safety
+/// `path` must have just been given to a function that set errno unless it `succeeded`.
+#[inline]
+pub unsafe fn recognise(succeeded: bool, directory: c_int, path: *const c_char) -> Option<ProcFile> {
+    // SAFETY: the kernel has read the whole string.
+    (was_read(succeeded) && !path.is_null())
+        .then(|| ProcFile::at(directory, unsafe { CStr::from_ptr(path) }))
+        .flatten()
+}
+
+
+/// Whether the kernel got as far as looking for the file, and so has read all the arguments.
+#[inline]
+pub fn was_read(succeeded: bool) -> bool {
+    succeeded || matches!(errno(), libc::ENOENT | libc::EACCES | libc::EPERM | libc::EROFS)
 }
