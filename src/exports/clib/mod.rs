@@ -40,6 +40,8 @@ use libc::{FILE, c_int};
 use once_cell::race::OnceNonZeroUsize;
 use sysvshim_core::Result;
 
+weak_reference!(sysvshim_address_sanitizer: Option<&'static u8> = __asan_init);
+
 type ForkHandler = extern "C" fn();
 
 /// The loaded objects, in the order in which they are searched.
@@ -87,6 +89,10 @@ impl Next {
 /// The path that this library was loaded from.
 pub fn own_path() -> &'static CStr {
     objects().find(|object| object.is_this_library()).map_or(c"", Object::path)
+}
+
+pub fn has_address_sanitizer() -> bool {
+    sysvshim_address_sanitizer.is_some()
 }
 
 /// `pthread_atfork`.

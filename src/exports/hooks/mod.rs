@@ -13,6 +13,7 @@ table! {
     pub mod fork;
     mod memory;
     mod proc;
+    mod sanitizer;
     mod sigaction;
 }
 

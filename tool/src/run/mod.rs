@@ -8,6 +8,7 @@ mod parent;
 mod signals;
 mod strict;
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -27,6 +28,8 @@ use crate::private::Private;
 pub const LAUNCH_FAILED: u8 = 125;
 const CANNOT_START: u8 = 126;
 const NOT_FOUND: u8 = 127;
+
+const MECHANISMS: [&str; 3] = ["msg", "sem", "shm"];
 
 #[derive(Args)]
 pub struct Arguments {
@@ -49,6 +52,10 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "-")]
     trace: Option<PathBuf>,
+    /// Serve only these mechanisms, and leave the others to the kernel
+    /// [default: $SYSVSHIM_ONLY, else all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = MECHANISMS)]
+    only: Vec<String>,
     /// End with SIGSYS any process whose System V call would still reach the kernel
     #[arg(long)]
     strict: bool,
@@ -65,6 +72,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if let Some(file) = &arguments.trace {
         command.env("SYSVSHIM_TRACE", trace_destination(file)?);
     }
+    if !arguments.only.is_empty() {
+        command.env("SYSVSHIM_ONLY", arguments.only.join(","));
+    }
+    let served = arguments.served()?;
 
     let private = arguments.private.then(Private::claim).transpose()?;
     let settings: Vec<_> = arguments.settings.iter().map(|(n, v)| (&**n, &**v)).collect();
@@ -75,7 +86,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     }
     signals::pass_on_ignored(&mut command);
     if arguments.strict {
-        strict::apply(&["msg", "sem", "shm"])?;
+        strict::apply(&served)?;
     }
     let stays = arguments.private || arguments.strict;
     let outcome = if stays { parent::run(command) } else { Err(command.exec()) };
@@ -87,6 +98,20 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 impl Arguments {
+    /// The mechanisms that the shim serves.
+    fn served(&self) -> Result<Vec<&'static str>> {
+        let inherited = env::var_os("SYSVSHIM_ONLY").unwrap_or_default();
+        let list = match &*self.only {
+            [] if inherited.is_empty() => return Ok(MECHANISMS.to_vec()),
+            [] => inherited.to_string_lossy().into_owned(),
+            chosen => chosen.join(","),
+        };
+        let known = list.split(',').map(|name| MECHANISMS.into_iter().find(|&it| it == name));
+        known.collect::<Option<_>>().context(
+            "SYSVSHIM_ONLY has a bad value; set it to some of msg, sem and shm, with commas between",
+        )
+    }
+
     fn namespace(&self, private: Option<&Private>) -> Result<Namespace> {
         let mut namespace = match private {
             Some(private) => Namespace::at(private.directory().to_owned())?,

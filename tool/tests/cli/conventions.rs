@@ -28,12 +28,13 @@ fn every_command_has_help_with_an_example() {
 
 #[test]
 fn a_mistaken_command_line_exits_with_2() {
-    let mistakes: [&[&str]; 6] = [
+    let mistakes: [&[&str]; 7] = [
         &[],
         &["run"],
         &["run", "--private", "--namespace", "both", "true"],
         &["run", "--set", "kernel.msgmax", "true"],
         &["run", "--group", "no such group", "true"],
+        &["run", "--only", "msg,pipe", "true"],
         &["compare", "--population", "32000"],
     ];
     for arguments in mistakes {

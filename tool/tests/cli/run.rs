@@ -5,8 +5,8 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::process::Command;
 
 use shim_tests::{
-    Confine, Namespace, Supervise, compile, is_root, on_kernel, public_directory, skip_unless,
-    sysvshim,
+    Confine, Namespace, Supervise, compile, compile_with, is_root, on_kernel, public_directory,
+    skip_unless, sysvshim,
 };
 
 use crate::support::{ACTOR, AS_NOBODY, about, assert_refused, install, json};
@@ -139,4 +139,33 @@ fn as_a_containers_first_process_the_launcher_reaps_orphans() {
     command.args(["--pid", "--kill-child", "--mount-proc"]).arg(namespace.tool());
     command.args(["run", "--private", "sh", "-c", script]);
     assert_eq!(command.finish().status.code(), Some(3));
+}
+
+#[test]
+fn a_program_built_with_address_sanitizer_works_with_its_own_options_and_the_users() {
+    let program = compile_with("tool/tests/programs/sanitized.c", &["-fsanitize=address"]);
+    let namespace = Namespace::new();
+    assert_eq!(namespace.run(&program).finish().success(), "1 attached\n");
+    for (script, status) in [(r#""$0" 1"#, 41), (r#"env -i ASAN_OPTIONS=exitcode=42 "$0" 1"#, 42)] {
+        let outcome = namespace.run("sh").args(["-c", script]).arg(&program).finish();
+        assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(status), "1 attached\n"));
+        assert!(outcome.stderr.contains("heap-buffer-overflow"), "{outcome}");
+    }
+}
+
+#[test]
+fn only_leaves_the_other_mechanisms_to_the_kernel_even_when_strict() {
+    let script = r#""$0" run --strict -n "$@" env -i sh -c 'ipcmk -Q && ipcmk -S 1 && ipcmk -M 1' &&
+        for kind in msg sem shm; do wc -l </proc/sysvipc/$kind; done"#;
+    for (variable, options) in [("msg,sem", &[][..]), ("shm", &["--only", "msg", "--only=sem"])] {
+        let (namespace, mut command) = (Namespace::new(), on_kernel("sh"));
+        command.args(["-c", script]).arg(namespace.tool()).arg(namespace.path()).args(options);
+        let output = command.env("SYSVSHIM_ONLY", variable).finish().success();
+        assert!(output.ends_with("id: 0\n1\n1\n2\n"), "{output}");
+        let status = json(&mut about(&namespace, &["status", "--json"]));
+        let counts = ["queues", "sets", "segments"].map(|it| status[it].as_array().unwrap().len());
+        assert_eq!(counts, [1, 1, 0]);
+    }
+    let outcome = sysvshim(&["run", "-p", "true"]).env("SYSVSHIM_ONLY", "msg,pipe").finish();
+    assert_refused(&outcome, 125, &["SYSVSHIM_ONLY"]);
 }
