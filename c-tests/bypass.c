@@ -43,16 +43,23 @@ static void *load(const char *path, int flags) {
     return library;
 }
 
+static const int bindings[] = {
+    0,
+#ifdef RTLD_DEEPBIND
+    RTLD_DEEPBIND,
+#endif
+};
+
 TEST(a_plugin_reaches_the_same_objects_and_binds_as_it_asked) {
     int queue = new_queue(), set = new_set(1), segment = new_segment(1);
-    REPEAT(deep, 2) IN_CHILD(
-        void *plugin = load(getenv("PLUGIN"), deep ? RTLD_DEEPBIND : 0);
+    EACH(deep, bindings) IN_CHILD(
+        void *plugin = load(getenv("PLUGIN"), *deep);
         int (*use_objects)(int, int, int) = dlsym(plugin, "plugin_use_objects");
         long (*host_id)(void) = dlsym(plugin, "plugin_host_id");
         EQUAL(use_objects(queue, set, segment), 0);
         RECEIVES(queue, 0, IPC_NOWAIT, "plugin");
         CHECK(value_of(set, 0) == 2 && *attach(segment) == 'p');
-        EQUAL(host_id(), deep ? 4242 : gethostid()));
+        EQUAL(host_id(), *deep ? 4242 : gethostid()));
 }
 
 TEST(every_function_found_in_libc_reaches_the_same_objects) {

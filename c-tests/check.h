@@ -36,6 +36,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "portable.h"
+
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 #define EACH(item, array) for (typeof(&(array)[0]) item = (array); item < (array) + LENGTH(array); item++)
 #define REPEAT(counter, times) for (long counter = 0; counter < (long)(times); counter++)

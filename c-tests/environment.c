@@ -23,7 +23,9 @@ TEST(exec_with_an_environment_of_its_own) {
     EXEC_REPORTS(execvpe(self, words, bare), "yes");
     EXEC_REPORTS(execle(self, self, "report", "1", "2", "3", "4", "5", "6", "7", NULL, bare), "yes");
     EXEC_REPORTS(fexecve(open(self, O_RDONLY), words, bare), "yes");
+#if GLIBC_SINCE(34)
     EXEC_REPORTS(execveat(AT_FDCWD, self, words, bare, 0), "yes");
+#endif
     EXEC_REPORTS(execve(self, words, (char *[]){"LD_PRELOAD=libm.so.6", "GIVEN=yes", NULL}), "yes");
     FAILS(execve("/nonexistent", words, bare), ENOENT);
 }

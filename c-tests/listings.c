@@ -26,8 +26,8 @@ static void print_row(FILE *out, const struct mechanism *kind, int id, union sta
                 queue->msg_lspid, queue->msg_lrpid, owners, queue->msg_stime, queue->msg_rtime,
                 queue->msg_ctime);
     else if (kind->get == get_set)
-        fprintf(out, "%10lu %s %10ld %10ld\n", status->set.sem_nsems, owners, status->set.sem_otime,
-                status->set.sem_ctime);
+        fprintf(out, "%10lu %s %10ld %10ld\n", (unsigned long)status->set.sem_nsems, owners,
+                status->set.sem_otime, status->set.sem_ctime);
     else
         fprintf(out, "%21zu %5u %5u  %5lu %s %10ld %10ld %10ld %21zu %21d\n", segment->shm_segsz,
                 segment->shm_cpid, segment->shm_lpid, segment->shm_nattch, owners, segment->shm_atime,
@@ -84,8 +84,10 @@ TEST(every_way_of_opening_gives_the_same_bytes) {
         int files[] = {
             open(path, O_RDONLY), open64(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW),
             openat(AT_FDCWD, path, O_RDONLY), openat64(-1, path, O_RDONLY),
+#ifdef __GLIBC__
             __open_2(path, O_RDONLY), __open64_2(path, O_RDONLY),
             __openat_2(AT_FDCWD, path, O_RDONLY), __openat64_2(AT_FDCWD, path, O_RDONLY),
+#endif
         };
         EACH(file, files) SAME_TEXT(read_and_close(*file), expected);
         SAME_TEXT(read_stream(fopen(path, "r")), expected);

@@ -19,12 +19,17 @@ static void describe(const char *step, int signal) {
     sigset_t blocked;
     OK(sigaction(signal, NULL, &action));
     OK(sigprocmask(SIG_BLOCK, NULL, &blocked));
+    unsigned long first_word;
+    memcpy(&first_word, &action.sa_mask, sizeof first_word);
     printf("%s: %s, flags %x, mask %lx, blocked %d, handled %d\n", step, name_of(action.sa_handler),
-           action.sa_flags, action.sa_mask.__val[0], sigismember(&blocked, signal), handled);
+           action.sa_flags, first_word, sigismember(&blocked, signal), handled);
 }
 
 static sighandler_t (*const installers[])(int, sighandler_t) = {
-    signal, bsd_signal, ssignal, sysv_signal, __sysv_signal, sigset,
+    signal, bsd_signal, sigset,
+#ifdef __GLIBC__
+    ssignal, sysv_signal, __sysv_signal,
+#endif
 };
 
 TEST(each_installer_sets_its_own_flags_and_returns_the_old_handler) {

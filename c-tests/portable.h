@@ -1,0 +1,42 @@
+/* What the tests use that musl or glibc 2.17 lacks, for check.h. */
+#pragma once
+
+#ifdef __GLIBC__
+#define GLIBC_SINCE(minor) (__GLIBC_MINOR__ >= (minor))
+#else
+#define GLIBC_SINCE(minor) 0
+#endif
+
+#ifndef MAP_FIXED_NOREPLACE
+#define MAP_FIXED_NOREPLACE 0x100000
+#endif
+#ifndef MSG_COPY
+#define MSG_COPY 040000
+#endif
+#ifndef MSG_STAT_ANY
+#define MSG_STAT_ANY 13
+#define SEM_STAT_ANY 20
+#define SHM_STAT_ANY 15
+#endif
+#ifndef SYS_clone3
+#define SYS_clone3 435
+#endif
+#ifndef SYS_memfd_create
+#define SYS_memfd_create 319 /* Only x86-64's headers are that old. */
+#endif
+#ifndef WCOREFLAG
+#define WCOREFLAG 0x80
+#endif
+
+#if !GLIBC_SINCE(27)
+#define memfd_create(name, flags) ((int)syscall(SYS_memfd_create, name, flags))
+#endif
+#if !GLIBC_SINCE(30)
+#define gettid() ((pid_t)syscall(SYS_gettid))
+#endif
+#if !GLIBC_SINCE(32)
+#define strerrorname_np strerror
+#endif
+#if !GLIBC_SINCE(34)
+#define closefrom(lowest) for (int file_ = (lowest); file_ < 1024; file_++) close(file_)
+#endif
