@@ -39,8 +39,14 @@ pub fn compile(source: impl AsRef<Path>) -> PathBuf {
 ///
 /// The result is kept until the arguments, the source or a header beside it change.
 pub fn compile_with(source: impl AsRef<Path>, arguments: &[&str]) -> PathBuf {
+    compile_by("cc", source, arguments)
+}
+
+/// Like [`compile_with`], with another compiler.
+pub fn compile_by(compiler: &str, source: impl AsRef<Path>, arguments: &[&str]) -> PathBuf {
     let source = project_path(source);
-    let directory = project_path(format!("target/c/{:016x}", fingerprint(&source, arguments)));
+    let fingerprint = fingerprint(&source, &[&[compiler], arguments].concat());
+    let directory = project_path(format!("target/c/{fingerprint:016x}"));
     let output = directory.join(source.file_stem().unwrap());
     if output.exists() {
         return output;
@@ -48,7 +54,7 @@ pub fn compile_with(source: impl AsRef<Path>, arguments: &[&str]) -> PathBuf {
     fs::create_dir_all(&directory).unwrap();
     let staging = tempfile::tempdir_in(&directory).unwrap();
     let staged = staging.path().join("output");
-    let mut compiler = Command::new("cc");
+    let mut compiler = Command::new(compiler);
     compiler.args(C_FLAGS).arg(&source).args(arguments).arg("-o").arg(&staged);
     compiler.finish().success();
     // Tests compile in parallel. A link appears whole, and leaves an earlier winner in place.

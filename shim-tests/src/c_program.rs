@@ -16,6 +16,11 @@ impl CProgram {
         Self { path: compile(format!("c-tests/{name}.c")) }
     }
 
+    /// A file of cases that has been compiled in some other way.
+    pub fn at(path: PathBuf) -> Self {
+        Self { path }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -19,7 +19,7 @@ mod namespace;
 mod prerequisites;
 mod supervise;
 
-pub use artifacts::{compile, compile_with, library, project_path, tool};
+pub use artifacts::{compile, compile_by, compile_with, library, project_path, tool};
 pub use c_program::CProgram;
 pub use confine::{Confine, SYSTEM_V_CALLS};
 pub use namespace::{Namespace, on_kernel, public_directory, sysvshim};

@@ -6,11 +6,9 @@ fn main() {
     link_with("-Wl,-Bsymbolic-functions");
     // Every page that start-up touches costs microseconds, and these do nothing for us.
     link_with("-nostartfiles");
-    if has_default_linker() {
+    if linker_reads_scripts() {
         link_with(concat!("-T", env!("CARGO_MANIFEST_DIR"), "/layout.ld"));
     }
-    // With a static unwinder, no process has to load libgcc_s for our sake.
-    println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed=layout.ld");
 }
@@ -19,8 +17,10 @@ fn link_with(argument: &str) {
     println!("cargo::rustc-link-arg-cdylib={argument}");
 }
 
-/// mold and gold cannot read our linker script.
-fn has_default_linker() -> bool {
-    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
-    env::var_os("RUSTC_LINKER").is_none() && !flags.contains("link")
+/// GNU ld and LLVM's lld can read our linker script, but the others cannot.
+fn linker_reads_scripts() -> bool {
+    let choices = ["RUSTC_LINKER", "CARGO_ENCODED_RUSTFLAGS"].map(env::var);
+    let names_another =
+        |choice: &str| ["gold", "mold", "wild"].iter().any(|it| choice.contains(it));
+    !choices.iter().flatten().any(|choice| names_another(choice))
 }

@@ -19,6 +19,7 @@ mod clib;
 mod config;
 mod functions;
 mod hooks;
+mod imports;
 mod room;
 mod signals;
 mod trace;

@@ -11,6 +11,7 @@ pub mod credentials;
 pub mod file;
 pub mod life;
 pub mod process;
+pub mod program;
 pub mod text;
 pub mod time;
 pub mod user;

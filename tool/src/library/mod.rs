@@ -1,19 +1,28 @@
 //! Finding the library, making sure that it loads, and preloading it into a child.
 
+mod probe;
 mod shelf;
 
-use std::ffi::{CStr, OsStr, OsString};
+pub use probe::expect_loaded;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::{env, fs, mem};
+use std::process::Command;
+use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use sysvshim_core::admin;
+use sysvshim_core::sys::program::has_foreign_loader;
 
 use crate::namespace::Namespace;
 
 const FILE_NAME: &str = "libsysvshim.so";
+
+/// Whether a loader starts this tool. The one that `make dist` builds is static.
+pub const IS_PRELOADABLE: bool = !cfg!(target_feature = "crt-static");
 
 /// Where `make install` puts the library, from the directory above the tool's.
 const INSTALLED: &str = "lib/sysvshim";
@@ -21,7 +30,7 @@ const INSTALLED: &str = "lib/sysvshim";
 /// Empty unless the tool was built by `cargo install`.
 static CARRIED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/carried.so"));
 
-/// A library that the loader has been seen to accept.
+/// A library that has been found fit to load.
 pub struct Library {
     path: PathBuf,
 }
@@ -29,7 +38,7 @@ pub struct Library {
 impl Library {
     pub fn find() -> Result<Self> {
         let library = Self { path: locate()? };
-        library.probe()?;
+        probe::expect_loadable(&library.path)?;
         Ok(library)
     }
 
@@ -45,8 +54,9 @@ impl Library {
         settings: &[(&str, &str)],
     ) -> Result<()> {
         let ticket = admin::prepare(directory, options, settings)?;
+        let preloads = self.preloads_for(command.get_program());
         command
-            .env("LD_PRELOAD", self.after(&env::var_os("LD_PRELOAD").unwrap_or_default()))
+            .env("LD_PRELOAD", preloads)
             .env("SYSVSHIM_NAMESPACE", directory)
             .env("SYSVSHIM_TICKET", ticket);
         set_or_blank(command, "SYSVSHIM_IPCMNI_EXTEND", options.extended.map(u32::from));
@@ -55,32 +65,22 @@ impl Library {
     }
 
     /// Ours goes last, because sanitizers insist on being first. It replaces any other copy.
-    fn after(&self, preloads: &OsStr) -> OsString {
+    fn preloads_for(&self, program: &OsStr) -> OsString {
+        let preloads = env::var_os("LD_PRELOAD").unwrap_or_default();
         let others = preloads.as_bytes().split(|byte| b" :".contains(byte)).map(OsStr::from_bytes);
         let mut all: Vec<_> = others
             .filter(|other| Path::new(other).file_name().is_some_and(|name| name != FILE_NAME))
             .collect();
-        all.push(self.path.as_os_str());
+        if !refuses_preload(program) {
+            all.push(self.path.as_os_str());
+        }
         all.join(":".as_ref())
     }
+}
 
-    /// The loader skips a preload that it cannot load, and the program would use the kernel. So
-    /// try it first on a process of our own.
-    fn probe(&self) -> Result<()> {
-        let mut probe = unshimmed_self()?;
-        probe.arg("probe").arg(&self.path).env("LD_PRELOAD", &self.path).stdin(Stdio::null());
-        let probe = probe.output().context("cannot start a process to try the library")?;
-        if probe.status.success() {
-            return Ok(());
-        }
-        let said = String::from_utf8_lossy(&probe.stderr);
-        let cause = said.lines().next().map_or_else(|| probe.status.to_string(), str::to_owned);
-        bail!(
-            "the loader could not load {} ({}); build or install sysvshim again on this machine",
-            self.path.display(),
-            cause.trim_start_matches("sysvshim: ")
-        )
-    }
+fn refuses_preload(program: &OsStr) -> bool {
+    let file = which::which(program).ok().and_then(|path| File::open(path).ok());
+    file.is_some_and(|file| has_foreign_loader(file.as_fd()))
 }
 
 /// This tool again, outside any enclosing `sysvshim run`.
@@ -88,21 +88,6 @@ pub fn unshimmed_self() -> Result<Command> {
     let mut command = Command::new(own_path()?);
     command.env("LD_PRELOAD", "").env("SYSVSHIM_TICKET", "").env("SYSVSHIM_TRACE", "");
     Ok(command)
-}
-
-/// Fails unless this process's System V calls go to the given library.
-#[allow(unsafe_code)]
-pub fn expect_loaded(library: &Path) -> Result<()> {
-    // SAFETY: `Dl_info` is plain data, which `dladdr` fills when it succeeds. The name that it
-    // points to lasts as long as the object, which is never unloaded.
-    let provider = unsafe {
-        let mut found: libc::Dl_info = mem::zeroed();
-        let function = libc::dlsym(libc::RTLD_DEFAULT, c"msgget".as_ptr());
-        ensure!(libc::dladdr(function, &raw mut found) != 0, "nothing provides msgget");
-        Path::new(OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()))
-    };
-    ensure!(provider == library, "msgget still comes from {}", provider.display());
-    Ok(())
 }
 
 fn locate() -> Result<PathBuf> {

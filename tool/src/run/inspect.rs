@@ -20,7 +20,6 @@ enum Obstacle {
     Go,
     Privileged(&'static str),
     OtherArchitecture,
-    OtherLibc,
 }
 
 /// Says why the program's System V calls will go to the kernel, if they will.
@@ -49,7 +48,6 @@ impl Obstacle {
             Self::Go => ("is a Go program", "only calls that it makes through cgo can be caught"),
             Self::Privileged(how) => (how, "run it as its owner, or run a plain copy of it"),
             Self::OtherArchitecture => ("is for another architecture", "use a native build"),
-            Self::OtherLibc => ("is linked with musl", "use a build for glibc"),
         }
     }
 }
@@ -103,11 +101,9 @@ fn linkage(binary: &Path) -> Option<Obstacle> {
     }
     let headers = elf.elf_program_headers();
     match headers.iter().find_map(|header| header.interpreter(elf.endian(), &contents).ok()?) {
-        Some(loader) => {
-            is_named(OsStr::from_bytes(loader).as_ref(), "ld-musl").then_some(Obstacle::OtherLibc)
-        }
+        Some(_) => None,
         // The loader names no loader, yet preloads into the program that it is given.
-        None if is_named(&binary.canonicalize().ok()?, "ld-linux") => None,
+        None if is_loader(binary) => None,
         None => Some(Obstacle::Static),
     }
 }
@@ -117,6 +113,9 @@ fn own_architecture() -> Option<Architecture> {
     Some(ElfFile64::<Endianness, _>::parse(&contents).ok()?.architecture())
 }
 
-fn is_named(path: &Path, prefix: &str) -> bool {
-    path.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
+/// glibc's is `ld-linux*`, or was `ld-VERSION.so`. musl's is a link named `ld-musl*`.
+fn is_loader(path: &Path) -> bool {
+    let is_named =
+        |path: &Path| path.file_name().is_some_and(|it| it.as_bytes().starts_with(b"ld-"));
+    is_named(path) || path.canonicalize().is_ok_and(|real| is_named(&real))
 }

@@ -57,3 +57,13 @@ fn neither_binary_needs_a_newer_glibc_than_promised() {
         assert!(highest[..] <= GLIBC[..], "{} needs glibc {highest:?}", binary.display());
     }
 }
+
+/// musl's loader would stop every program whose preload needed more.
+#[test]
+fn the_library_needs_nothing_but_the_c_library() {
+    needs!("readelf");
+    let table = Command::new("readelf").arg("--dynamic").arg(library()).finish().success();
+    let needed = table.lines().filter_map(|line| line.split_once("Shared library: "));
+    let others = needed.map(|(_, name)| name).filter(|name| *name != "[libpthread.so.0]");
+    assert_eq!(others.collect::<Vec<_>>(), ["[libc.so.6]"]);
+}

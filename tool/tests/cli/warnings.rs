@@ -59,7 +59,7 @@ fn a_program_with_gos_sections_is_called_go() {
 }
 
 #[test]
-fn a_program_for_another_architecture_or_c_library_is_named() {
+fn a_program_for_another_architecture_is_named() {
     const CLASS: usize = 4;
     const MACHINE: usize = 18;
     let directory = public_directory();
@@ -71,8 +71,6 @@ fn a_program_for_another_architecture_or_c_library_is_named() {
         let program = install(&draft, directory.path().join("foreign"), "755");
         assert_warns(launch(&program).current_dir(&directory), "is for another architecture");
     }
-    let musl = compile_with(ACTOR, &["-Wl,--dynamic-linker=/nowhere/ld-musl-x86_64.so.1"]);
-    assert_warns(&mut launch(&musl), "is linked with musl");
 }
 
 #[test]

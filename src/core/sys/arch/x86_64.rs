@@ -4,6 +4,9 @@ use core::arch::{asm, global_asm};
 use core::sync::atomic::AtomicU8;
 use libc::{c_int, c_long, mcontext_t};
 
+/// How an ELF header names this processor.
+pub const ELF_MACHINE: u16 = libc::EM_X86_64;
+
 /// Keeps its contents on pages of their own, whatever the page size.
 #[repr(align(4096))]
 pub struct PageAligned<T>(pub T);

@@ -2,6 +2,7 @@
 //!
 //! These hooks may run in a vfork child, so they use no heap and take no lock.
 
+mod program;
 mod scratch;
 mod variables;
 
@@ -9,42 +10,55 @@ use crate::clib::Symbols;
 use crate::clib::environment::{Strings, environment, strings};
 use core::sync::atomic::AtomicUsize;
 use libc::{FILE, c_char, c_int, c_void, pid_t};
+use program::Program;
 use variables::{completed, restore_own};
 
 type Path = *const c_char;
 
 hooks! {
-    fn execve[libc::SYS_execve] | execvpe(
+    fn execve[libc::SYS_execve](
         path: Path, arguments: Strings, variables: Strings
     ) -> c_int = |next| {
-        replacing(path, variables, &|variables| next(path, arguments, variables))
+        replacing(Program::at(path), variables, &|variables| next(path, arguments, variables))
+    };
+    fn execvpe(name: Path, arguments: Strings, variables: Strings) -> c_int = |next| {
+        replacing(Program::Named(name), variables, &|variables| next(name, arguments, variables))
     };
     fn fexecve(file: c_int, arguments: Strings, variables: Strings) -> c_int = |next| {
-        replacing(c"".as_ptr(), variables, &|variables| next(file, arguments, variables))
+        let program = Program::At(file, c"".as_ptr());
+        replacing(program, variables, &|variables| next(file, arguments, variables))
     };
     fn execveat[libc::SYS_execveat](
         directory: c_int, path: Path, arguments: Strings, variables: Strings, flags: c_int
     ) -> c_int = |next| {
-        replacing(path, variables, &|variables| next(directory, path, arguments, variables, flags))
+        let exec = |variables| next(directory, path, arguments, variables, flags);
+        replacing(Program::At(directory, path), variables, &exec)
     };
     fn execv(path: Path, arguments: Strings) -> c_int = |next| {
-        replacing(path, environment(), &|variables| match variables == environment() {
+        replacing(Program::at(path), environment(), &|variables| match variables == environment() {
             true => next(path, arguments),
             false => execve::next(path, arguments, variables),
         })
     };
     fn execvp(path: Path, arguments: Strings) -> c_int = |next| {
-        replacing(path, environment(), &|variables| match variables == environment() {
+        replacing(Program::Named(path), environment(), &|variables| match variables == environment() {
             true => next(path, arguments),
             false => execvpe::next(path, arguments, variables),
         })
     };
-    fn posix_spawn | posix_spawnp(
+    fn posix_spawn(
         pid: *mut pid_t, path: Path, actions: *const c_void, attributes: *const c_void,
         arguments: Strings, variables: Strings
     ) -> c_int = |next| {
         let spawn = |variables| next(pid, path, actions, attributes, arguments, variables);
-        starting(path, variables, &spawn)
+        starting(Program::at(path), variables, &spawn)
+    };
+    fn posix_spawnp(
+        pid: *mut pid_t, name: Path, actions: *const c_void, attributes: *const c_void,
+        arguments: Strings, variables: Strings
+    ) -> c_int = |next| {
+        let spawn = |variables| next(pid, name, actions, attributes, arguments, variables);
+        starting(Program::Named(name), variables, &spawn)
     };
     fn system(command: Path) -> c_int = |next| {
         restore_own();
@@ -60,7 +74,7 @@ hooks! {
 ///
 /// # Safety
 /// As for [`starting`].
-unsafe fn replacing(program: Path, variables: Strings, exec: &dyn Fn(Strings) -> c_int) -> c_int {
+unsafe fn replacing(program: Program, variables: Strings, exec: &dyn Fn(Strings) -> c_int) -> c_int {
     // SAFETY: passed on to the caller.
     unsafe { starting(program, variables, exec) }
 }
@@ -68,10 +82,10 @@ unsafe fn replacing(program: Path, variables: Strings, exec: &dyn Fn(Strings) ->
 /// Every exec and spawn passes through here.
 ///
 /// # Safety
-/// `variables` must be null or a valid list.
-unsafe fn starting(_program: Path, variables: Strings, start: &dyn Fn(Strings) -> c_int) -> c_int {
+/// `variables` must be null or a valid list, and a program's name a C string.
+unsafe fn starting(program: Program, variables: Strings, start: &dyn Fn(Strings) -> c_int) -> c_int {
     // SAFETY: passed on to the caller.
-    unsafe { completed(variables, None, start) }
+    unsafe { completed(Some(program), variables, None, start) }
 }
 
 sysvshim_core::variadic_export!(execl => libc::execv);

@@ -1,8 +1,10 @@
 //! Putting back the variables that a child's environment lacks.
 //!
 //! This applies only under `sysvshim run`, which sets a ticket. A child whose environment has an
-//! empty `SYSVSHIM_TICKET` is let go.
+//! empty `SYSVSHIM_TICKET` is let go. So is one of another word size or processor, but only from the
+//! preload, which its loader would refuse with an error.
 
+use super::program::Program;
 use super::scratch;
 use crate::clib::environment::{Strings, environment, name_of, strings, variable};
 use crate::clib::{self, set_errno};
@@ -16,15 +18,15 @@ const PRELOAD: &str = "LD_PRELOAD";
 /// What a child's environment lacks.
 #[derive(Default)]
 struct Gaps<'a> {
-    /// The pieces of its new `LD_PRELOAD` entry, if we are not among its preloads.
+    /// The pieces of its new `LD_PRELOAD` entry, if that must change.
     preload: Option<[&'a [u8]; 4]>,
     entries: [Option<&'static CStr>; INHERITED.len()],
 }
 
 impl Gaps<'_> {
     /// # Safety
-    /// `variables` must be null or a valid list.
-    unsafe fn of(variables: Strings) -> Self {
+    /// As for [`completed`].
+    unsafe fn of(program: Option<Program>, variables: Strings) -> Self {
         // SAFETY: passed on to the caller.
         let (config, given) = (config::get(), |name| unsafe { variable(variables, name) });
         if config.request.ticket.is_none() || given(TICKET) == Some(b"") {
@@ -38,14 +40,29 @@ impl Gaps<'_> {
             _ => name == STORE,
         };
         let missing = |name| config.entry(name).filter(|_| is_due(name) && given(name).is_none());
-        let (library, others) = (clib::own_path().to_bytes(), given(PRELOAD).unwrap_or_default());
-        let is_us = |path: &[u8]| path == library || path.ends_with(b"libsysvshim.so");
-        let separator = if others.is_empty() { &b""[..] } else { b":" };
+        // SAFETY: passed on to the caller.
+        let is_wanted = !program.is_some_and(|program| unsafe { program.refuses_preload() });
         Self {
-            preload: (!others.split(|byte| b": ".contains(byte)).any(is_us))
-                .then_some([b"LD_PRELOAD=", library, separator, others]),
+            preload: new_preloads(given(PRELOAD).unwrap_or_default(), is_wanted),
             entries: INHERITED.map(missing),
         }
+    }
+}
+
+/// The pieces of an entry that adds this library to `preloads`, or takes it out, if that is needed.
+fn new_preloads(preloads: &[u8], is_wanted: bool) -> Option<[&[u8]; 4]> {
+    let library = clib::own_path().to_bytes();
+    let is_us = |path: &&[u8]| *path == library || path.ends_with(b"libsysvshim.so");
+    match (preloads.split(|byte| b": ".contains(byte)).find(is_us), is_wanted) {
+        (None, true) => {
+            let separator = if preloads.is_empty() { &b""[..] } else { b":" };
+            Some([b"LD_PRELOAD=", library, separator, preloads])
+        }
+        (Some(ours), false) => {
+            let start = ours.as_ptr().addr() - preloads.as_ptr().addr();
+            Some([b"LD_PRELOAD=", &preloads[..start], &preloads[start + ours.len()..], b""])
+        }
+        _ => None,
     }
 }
 
@@ -53,14 +70,15 @@ impl Gaps<'_> {
 /// of its name.
 ///
 /// # Safety
-/// `variables` must be null or a valid list.
+/// `variables` must be null or a valid list, and a program's name a C string.
 pub unsafe fn completed(
+    program: Option<Program>,
     variables: Strings,
     extra: Option<&CStr>,
     start: &dyn Fn(Strings) -> c_int,
 ) -> c_int {
     // SAFETY: passed on to the caller.
-    let (gaps, given) = unsafe { (Gaps::of(variables), strings(variables)) };
+    let (gaps, given) = unsafe { (Gaps::of(program, variables), strings(variables)) };
     let added = gaps.entries.iter().flatten().copied().chain(extra);
     if gaps.preload.is_none() && added.clone().next().is_none() {
         return start(variables);
@@ -107,5 +125,5 @@ pub fn restore_own() {
         0
     };
     // SAFETY: the environment is a valid list.
-    unsafe { completed(environment(), None, &restore) };
+    unsafe { completed(None, environment(), None, &restore) };
 }
