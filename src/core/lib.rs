@@ -22,6 +22,7 @@ pub mod sem;
 pub mod shm;
 pub mod store;
 pub mod sys;
+pub mod trace;
 mod transaction;
 mod waiting;
 

@@ -15,10 +15,11 @@ pub const TICKET: &str = "SYSVSHIM_TICKET";
 pub const STORE: &str = "SYSVSHIM_STORE";
 const ONLY: &str = "SYSVSHIM_ONLY";
 const TRACE: &str = "SYSVSHIM_TRACE";
+const TRACE_TIMES: &str = "SYSVSHIM_TRACE_TIMES";
 
 /// The variables that children get back if they are started without them.
 pub const INHERITED: [&str; 7] =
-    [NAMESPACE, TICKET, STORE, TRACE, ONLY, "SYSVSHIM_GROUP", "SYSVSHIM_TRACE_TIMES"];
+    [NAMESPACE, TICKET, STORE, TRACE, ONLY, TRACE_TIMES, "SYSVSHIM_GROUP"];
 
 const MECHANISMS: [&[u8]; 3] = [b"msg", b"sem", b"shm"];
 
@@ -57,6 +58,10 @@ impl Config {
         }
         self.is_left_out = MECHANISMS.map(|mechanism| !names.clone().any(|name| name == mechanism));
         Ok(())
+    }
+
+    pub fn traces_times(&self) -> bool {
+        self.entry(TRACE_TIMES).and_then(|entry| value_of(entry, TRACE_TIMES)) == Some(b"1")
     }
 
     /// Where to trace to.

@@ -7,7 +7,7 @@
 
 use crate::attachments::{SPACE, rearranging};
 use crate::call::{Cancellation, call};
-use crate::clib::{Next, Symbols, errno, for_c};
+use crate::clib::{Next, Symbols, for_c};
 use crate::{config, trace};
 use core::mem::transmute;
 use core::sync::atomic::AtomicUsize;
@@ -53,7 +53,7 @@ macro_rules! exports {
                     unsafe {
                         if config::get().serves(stringify!($name).as_bytes()) {
                             let serve = || serve($($argument,)* cancellation) as isize;
-                            return traced(libc::$number, &[$($argument as usize),*], &serve) as $result;
+                            return trace::traced(libc::$number, &[$($argument as usize),*], &serve) as $result;
                         }
                         match NEXT.address(stringify!($name)) {
                             Some(next) => transmute::<usize, Function>(next)($($argument),*),
@@ -91,15 +91,6 @@ macro_rules! exports {
             }
         }
     };
-}
-
-fn traced(number: c_long, arguments: &[usize], serve: &dyn Fn() -> isize) -> isize {
-    let value = serve();
-    if trace::is_enabled() {
-        let result = if value == -1 { Err(Errno::from_raw_os_error(errno())) } else { Ok(value) };
-        trace::record(number, arguments, result);
-    }
-    value
 }
 
 /// Only the functions below may use this, on their own arguments.

@@ -1,230 +1,48 @@
-//! `SYSVSHIM_TRACE`: one line for each call, in the manner of strace, written when it returns.
+//! `SYSVSHIM_TRACE`: writing this process's calls to the log.
 #![allow(unsafe_code)]
 
+use crate::clib::errno;
 use crate::config;
-use core::fmt::{self, Write};
-use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libc::c_long;
-use rustix::fs::{Mode, OFlags};
-use sysvshim_core::Result;
-use sysvshim_core::sys::abi::{Sembuf, Timespec};
-use sysvshim_core::sys::file::{self, File};
-use sysvshim_core::sys::text::{Escaped, Text, warn};
-use sysvshim_core::sys::user::User;
+use sysvshim_core::Errno;
+use sysvshim_core::trace::{Entry, Line, destination};
 
+/// Set once a line could not be written, so that the complaint is made only once.
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
-pub fn is_enabled() -> bool {
+fn is_enabled() -> bool {
     !config::get().trace().is_empty() && !HAS_FAILED.load(Relaxed)
 }
 
-type Names = &'static [(i32, &'static str)];
-
-mod constants {
-    pub use libc::*;
-    pub use sysvshim_core::sys::abi::{MSG_STAT_ANY, SHM_INFO, SHM_STAT, SHM_STAT_ANY};
-}
-
-macro_rules! names {
-    ($($name:ident),*) => { &[$((constants::$name, stringify!($name))),*] };
-}
-
-const GET: Names = names![IPC_CREAT, IPC_EXCL];
-const SHMGET: Names = names![IPC_CREAT, IPC_EXCL, SHM_HUGETLB, SHM_NORESERVE];
-const MESSAGE: Names = names![IPC_NOWAIT, MSG_NOERROR, MSG_EXCEPT, MSG_COPY];
-const OPERATION: Names = names![IPC_NOWAIT, SEM_UNDO];
-const SHMAT: Names = names![SHM_RDONLY, SHM_RND, SHM_REMAP, SHM_EXEC];
-const MSGCTL: Names =
-    names![IPC_RMID, IPC_SET, IPC_STAT, IPC_INFO, MSG_STAT, MSG_INFO, MSG_STAT_ANY];
-const SEMCTL: Names = names![
-    IPC_RMID,
-    IPC_SET,
-    IPC_STAT,
-    IPC_INFO,
-    GETPID,
-    GETVAL,
-    GETALL,
-    GETNCNT,
-    GETZCNT,
-    SETVAL,
-    SETALL,
-    SEM_STAT,
-    SEM_INFO,
-    SEM_STAT_ANY
-];
-const SHMCTL: Names = names![
-    IPC_RMID,
-    IPC_SET,
-    IPC_STAT,
-    IPC_INFO,
-    SHM_LOCK,
-    SHM_UNLOCK,
-    SHM_STAT,
-    SHM_INFO,
-    SHM_STAT_ANY
-];
-const ERRNOS: Names = names![
-    EPERM, ENOENT, EINTR, EIO, E2BIG, EAGAIN, ENOMEM, EACCES, EFAULT, EEXIST, EINVAL, EFBIG,
-    ENOSPC, ERANGE, ENOSYS, ENOMSG, EIDRM
-];
-
-/// One argument, and how to show it.
-#[derive(Clone, Copy)]
-enum Shown {
-    Int(usize),
-    Long(usize),
-    Size(usize),
-    Pointer(usize),
-    Key(usize),
-    Choice(usize, Names),
-    Flags(usize, Names),
-    /// Flags, and permission bits below them.
-    Creation(usize, Names),
-    /// An address, and how many bytes of text are valid there.
-    Message(usize, usize),
-    Operations(usize, usize),
-    Timeout(usize),
-}
-
-fn user(address: usize) -> User {
-    // SAFETY: the trace only reads, and only what the call itself was given.
-    unsafe { User::new(address) }
-}
-
-impl fmt::Display for Shown {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Int(value) => write!(f, "{}", value as i32),
-            Self::Long(value) => write!(f, "{}", value as i64),
-            Self::Size(value) => write!(f, "{value}"),
-            Self::Pointer(0) => f.write_str("NULL"),
-            Self::Pointer(address) => write!(f, "{address:#x}"),
-            Self::Key(key) if key as i32 == libc::IPC_PRIVATE => f.write_str("IPC_PRIVATE"),
-            Self::Key(key) => write!(f, "{:#x}", key as u32),
-            Self::Choice(value, names) => match names.iter().find(|name| name.0 == value as i32) {
-                Some((_, name)) => f.write_str(name),
-                None => Self::Int(value).fmt(f),
-            },
-            Self::Flags(bits, names) => flags(f, bits as i32, names),
-            Self::Creation(bits, _) if bits as i32 & !0o777 == 0 => {
-                write!(f, "0{:03o}", bits as i32)
-            }
-            Self::Creation(bits, names) => {
-                write!(f, "{}|0{:03o}", Self::Flags(bits & !0o777, names), bits & 0o777)
-            }
-            Self::Message(address, size) => message(f, address, size),
-            Self::Operations(address, count) => operations(f, address, count as u32 as usize),
-            Self::Timeout(address) => match user(address).read::<Timespec>() {
-                Ok(time) => write!(f, "{{tv_sec={}, tv_nsec={}}}", time.seconds, time.nanoseconds),
-                Err(_) => Self::Pointer(address).fmt(f),
-            },
-        }
+/// Makes a call through `serve`, which returns as the C function does, and logs it if asked to.
+///
+/// # Safety
+/// `arguments` must be the call's own.
+pub unsafe fn traced(number: c_long, arguments: &[usize], serve: &dyn Fn() -> isize) -> isize {
+    if !is_enabled() {
+        return serve();
     }
+    let (thread, is_timed) = (rustix::thread::gettid().as_raw_pid(), config::get().traces_times());
+    // SAFETY: passed on to the caller.
+    let entry = unsafe { Entry::new(thread, number, arguments, is_timed) };
+    let value = serve();
+    let result = if value == -1 { Err(Errno::from_raw_os_error(errno())) } else { Ok(value) };
+    log(&|line| entry.write_finished(line, result));
+    value
 }
 
-fn flags(f: &mut fmt::Formatter<'_>, bits: i32, names: Names) -> fmt::Result {
-    let (mut rest, mut separator) = (bits, "");
-    for (bit, name) in names.iter().filter(|name| bits & name.0 != 0) {
-        write!(f, "{separator}{name}")?;
-        (rest, separator) = (rest & !bit, "|");
-    }
-    match (bits, rest) {
-        (0, _) => f.write_str("0"),
-        (_, 0) => Ok(()),
-        _ => write!(f, "{separator}{rest:#x}"),
-    }
-}
-
-fn message(f: &mut fmt::Formatter<'_>, address: usize, size: usize) -> fmt::Result {
-    const SHOWN: usize = 32;
-    let mut room = [MaybeUninit::<u8>::uninit(); SHOWN];
-    let text = user(address).skip(size_of::<i64>()).read_slice(&mut room[..size.min(SHOWN)]);
-    let (Ok(kind), Ok(text)) = (user(address).read::<i64>(), text) else {
-        return write!(f, "{}", Shown::Pointer(address));
-    };
-    write!(
-        f,
-        "{{mtype={kind}, mtext=\"{}\"{}}}",
-        text.escape_ascii(),
-        if size > SHOWN { "..." } else { "" }
-    )
-}
-
-fn operations(f: &mut fmt::Formatter<'_>, address: usize, count: usize) -> fmt::Result {
-    const SHOWN: usize = 8;
-    let mut room = [MaybeUninit::<Sembuf>::uninit(); SHOWN];
-    let Ok(operations) = user(address).read_slice(&mut room[..count.min(SHOWN)]) else {
-        return write!(f, "{}", Shown::Pointer(address));
-    };
-    f.write_str("[")?;
-    for (at, it) in operations.iter().enumerate() {
-        let (separator, flags) =
-            (if at > 0 { ", " } else { "" }, Shown::Flags(it.flags as u16 as usize, OPERATION));
-        write!(f, "{separator}{{sem_num={}, sem_op={}, sem_flg={flags}}}", it.num, it.op)?;
-    }
-    f.write_str(if count > SHOWN { ", ...]" } else { "]" })
-}
-
-#[cold]
-pub fn record(number: c_long, arguments: &[usize], result: Result<isize>) {
-    use Shown::*;
-    let [a, b, c, d, e] = core::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
-    let received = result.map_or(Pointer(b), |size| Message(b, size as usize));
-    let control = [
-        Int(a),
-        Int(b),
-        Choice(c, SEMCTL),
-        if c as i32 == libc::SETVAL { Int(d) } else { Pointer(d) },
-    ];
-    let has_union = !matches!(
-        c as i32,
-        libc::IPC_RMID | libc::GETPID | libc::GETVAL | libc::GETNCNT | libc::GETZCNT
-    );
-    let (name, shown): (_, &[Shown]) = match number {
-        libc::SYS_msgget => ("msgget", &[Key(a), Creation(b, GET)]),
-        libc::SYS_msgsnd => ("msgsnd", &[Int(a), Message(b, c), Size(c), Flags(d, MESSAGE)]),
-        libc::SYS_msgrcv => ("msgrcv", &[Int(a), received, Size(c), Long(d), Flags(e, MESSAGE)]),
-        libc::SYS_msgctl => ("msgctl", &[Int(a), Choice(b, MSGCTL), Pointer(c)]),
-        libc::SYS_semget => ("semget", &[Key(a), Int(b), Creation(c, GET)]),
-        libc::SYS_semop => ("semop", &[Int(a), Operations(b, c), Size(c)]),
-        libc::SYS_semtimedop => ("semtimedop", &[Int(a), Operations(b, c), Size(c), Timeout(d)]),
-        libc::SYS_semctl => ("semctl", &control[..3 + usize::from(has_union)]),
-        libc::SYS_shmget => ("shmget", &[Key(a), Size(b), Creation(c, SHMGET)]),
-        libc::SYS_shmat => ("shmat", &[Int(a), Pointer(b), Flags(c, SHMAT)]),
-        libc::SYS_shmdt => ("shmdt", &[Pointer(a)]),
-        _ => ("shmctl", &[Int(a), Choice(b, SHMCTL), Pointer(c)]),
-    };
-    let mut line = Text::<1024>::format(format_args!(
-        "[pid {}] {name}",
-        rustix::thread::gettid().as_raw_pid()
-    ));
-    for (at, argument) in shown.iter().enumerate() {
-        let _ = write!(line, "{}{argument}", if at == 0 { "(" } else { ", " });
-    }
-    let _ = match result {
-        Ok(address) if number == libc::SYS_shmat => writeln!(line, ") = {address:#x}"),
-        Ok(value) => writeln!(line, ") = {value}"),
-        Err(errno) => writeln!(line, ") = -1 {}", Choice(errno.raw_os_error() as usize, ERRNOS)),
-    };
-    emit(&line);
-}
-
-/// Appends the line with one write, so that lines from several processes do not mix.
-fn emit(line: &[u8]) {
-    let path = config::get().trace();
-    if path == c"-" {
-        let _ = file::write_all(rustix::stdio::stderr(), line);
-        return;
-    }
-    let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY;
-    let file = rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR);
-    if let Err(errno) = file.and_then(|file| file::write_all(File::from(file), line)) {
-        let errno = Shown::Choice(errno.raw_os_error() as usize, ERRNOS);
-        warn(format_args!(
-            "cannot trace to {} ({errno}); make it writable, or trace to stderr",
-            Escaped(path.to_bytes())
-        ));
+#[inline(never)]
+fn log(write: &dyn Fn(&mut Line)) {
+    let mut line = Line::new();
+    write(&mut line);
+    if destination::append(config::get().trace(), &line).is_err() {
         HAS_FAILED.store(true, Relaxed);
+    }
+}
+
+pub fn prepare_for_another_user() {
+    if is_enabled() {
+        destination::keep_open(config::get().trace());
     }
 }

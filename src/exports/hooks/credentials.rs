@@ -49,5 +49,6 @@ fn changing(change: impl FnOnce() -> c_int) -> c_int {
 
 fn changing_user(change: impl FnOnce() -> c_int) -> c_int {
     remember_namespace();
+    crate::trace::prepare_for_another_user();
     changing(change)
 }

@@ -52,6 +52,9 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "-")]
     trace: Option<PathBuf>,
+    /// Show in the trace when each call began, and how long it took
+    #[arg(long, requires = "trace")]
+    trace_times: bool,
     /// Serve only these mechanisms, and leave the others to the kernel
     /// [default: $SYSVSHIM_ONLY, else all]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = MECHANISMS)]
@@ -71,6 +74,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     command.args(&arguments.program[1..]);
     if let Some(file) = &arguments.trace {
         command.env("SYSVSHIM_TRACE", trace_destination(file)?);
+    }
+    if arguments.trace_times {
+        command.env("SYSVSHIM_TRACE_TIMES", "1");
     }
     if !arguments.only.is_empty() {
         command.env("SYSVSHIM_ONLY", arguments.only.join(","));

@@ -100,6 +100,10 @@ fn a_trace_goes_to_standard_error_or_to_a_file_that_survives_chdir() {
     let calls = fs::read_to_string(directory.path().join("calls")).unwrap();
     assert!(calls.contains("msgget(IPC_PRIVATE") && calls.lines().count() == 1, "{calls}");
 
+    let mut timed = sysvshim(&["run", "--private", "--trace", "--trace-times"]);
+    let outcome = timed.arg(compile(ACTOR)).arg("create").finish();
+    assert!(outcome.stderr.contains(") = 0 <"), "{outcome}");
+
     assert_refused(&traced("--trace=missing/calls"), 125, &["missing/calls", "--trace"]);
 }
 
