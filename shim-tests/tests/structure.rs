@@ -201,3 +201,8 @@ fn what_only_looks_like_a_circle_is_none() {
         assert_eq!(circles_with(file, code), [""; 0], "{code}");
     }
 }
+
+#[test]
+fn the_core_has_no_import_circle() {
+    assert_no_circle("src/core");
+}

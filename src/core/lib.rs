@@ -1,23 +1,39 @@
 //! System V IPC in shared memory.
 //!
-//! The layers, each using only those below it:
+//! Each module uses only those before it in this list:
 //!
-//! 1. `proc` and `admin`: the /proc views and what the command-line tool needs.
-//! 2. `msg`, `sem` and `shm`: Linux's semantics.
-//! 3. `registry`: IDs, keys, permissions, limits and counters, written once for all three.
-//! 4. `namespace`: the mapping, allocation, locks, transactions, sleeping and recovery.
-//! 5. `sys`: system calls and the processor.
+//! | Module | Job |
+//! |---|---|
+//! | `failure` | How a call ends |
+//! | `sys` | System calls, the program's memory, the processor |
+//! | `store` | Finding and opening a namespace's files |
+//! | `memory` | Typed shared memory |
+//! | `journal` | Fields, and the undo log through which they change |
+//! | `members` | Who takes part, and who has died |
+//! | `caller` | A thread as it uses a namespace, and its call in progress |
+//! | `transaction` | Locks, transactions and the heap |
+//! | `waiting` | Sleeping and being served |
+//! | `namespace` | Opening and joining |
+//! | `registry` | IDs, keys, permissions and limits, written once for all three mechanisms |
+//! | `msg`, `sem`, `shm` | Linux's semantics |
+//! | `proc` | The /proc views |
+//! | `run`, `layout` | Making a call; the fingerprint of all that is stored |
+//! | `admin` | What the command-line tool needs |
 //!
-//! The C exports sit on top, in a crate of their own. Only `admin` and the audits use the heap.
+//! The C exports sit on top, in a crate of their own. Only `admin` and the audits use Rust's heap.
 
 pub mod admin;
+mod caller;
+mod failure;
+mod journal;
+mod layout;
 mod members;
 mod memory;
 pub mod msg;
-pub mod namespace;
+mod namespace;
 pub mod proc;
 mod registry;
-mod root;
+mod run;
 pub mod sem;
 pub mod shm;
 pub mod store;
@@ -26,17 +42,14 @@ pub mod trace;
 mod transaction;
 mod waiting;
 
+pub use caller::{Call, Caller, Gate, Phase};
+pub use failure::{Attempt, Done, Failure, refuse};
+pub use layout::LAYOUT;
+pub use memory::View;
+pub use namespace::{Membership, Namespace};
 pub use registry::{Id, Key};
-pub use root::{LAYOUT, reclaim};
+pub use run::{Thread, run};
 pub use rustix::io::Errno;
 
+/// The result of a system call, or of a whole System V call.
 pub type Result<T> = core::result::Result<T, Errno>;
-
-/// The call did nothing. It should be made again once pending signal handlers have run.
-pub const RESTART: Errno = Errno::RESTART;
-
-/// `ENOMEM` that [`reclaim`] cannot cure, so that the call must not be made again.
-pub const NO_ADDRESS_SPACE: Errno = Errno::NOBUFS;
-
-/// The namespace holds something that no sound one can.
-pub const DAMAGED: Errno = Errno::UCLEAN;

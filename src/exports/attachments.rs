@@ -3,10 +3,10 @@
 use crate::signals;
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use sysvshim_core::namespace::View;
 use sysvshim_core::shm::OwnSpace;
-use sysvshim_core::sys::time::{self, MICROSECOND};
-use sysvshim_core::{RESTART, Result};
+use sysvshim_core::sys::futex::nap;
+use sysvshim_core::sys::time::MICROSECOND;
+use sysvshim_core::{Attempt, Failure};
 
 pub static SPACE: OwnSpace = OwnSpace::new();
 
@@ -19,25 +19,24 @@ pub fn is_attached(range: &Range<usize>) -> bool {
     let Some(namespace) = crate::call::process::open_namespace() else { return false };
     loop {
         let version = VERSION.load(SeqCst);
-        let answer =
-            version.is_multiple_of(2).then(|| SPACE.overlaps(&View::new(namespace), range));
+        let answer = version.is_multiple_of(2).then(|| SPACE.overlaps(namespace.view(), range));
         match answer.filter(|_| VERSION.load(SeqCst) == version) {
             Some(answer) => return answer,
-            None => time::nap(20 * MICROSECOND),
+            None => nap(20 * MICROSECOND),
         }
     }
 }
 
 /// Waits for this thread's turn. Returns false if it already has it, as a fork handler does.
-pub fn take_turn() -> Result<bool> {
+pub fn take_turn() -> Attempt<bool> {
     let gate = signals::gate();
     let own = &raw const *gate as usize;
     loop {
         match TURN.compare_exchange(0, own, SeqCst, SeqCst) {
             Ok(_) => return Ok(true),
             Err(holder) if holder == own => return Ok(false),
-            Err(_) if gate.is_signalled() => return Err(RESTART),
-            Err(_) => time::nap(50 * MICROSECOND),
+            Err(_) if gate.is_signalled() => return Err(Failure::Restart),
+            Err(_) => nap(50 * MICROSECOND),
         }
     }
 }
@@ -47,7 +46,7 @@ pub fn end_turn() {
 }
 
 /// Runs, inside a call, something that changes the attachments.
-pub fn rearranging<R>(change: impl FnOnce() -> Result<R>) -> Result<R> {
+pub fn rearranging<R>(change: impl FnOnce() -> Attempt<R>) -> Attempt<R> {
     let is_new_turn = take_turn()?;
     VERSION.fetch_add(1, SeqCst);
     let result = change();

@@ -7,8 +7,8 @@ use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::AcqRel, Ordering::Relaxed};
 use core::{mem, slice};
 use once_cell::race::OnceRef;
-use sysvshim_core::namespace::Cause;
-use sysvshim_core::namespace::location::Request;
+use sysvshim_core::store::Cause;
+use sysvshim_core::store::Request;
 
 pub const NAMESPACE: &str = "SYSVSHIM_NAMESPACE";
 pub const TICKET: &str = "SYSVSHIM_TICKET";

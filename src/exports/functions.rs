@@ -20,7 +20,7 @@ type Address = usize;
 
 macro_rules! exports {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty
-        = $number:ident, $cancellation:ident, |$caller:ident| $body:expr;)*) => {
+        = $number:ident, $cancellation:ident, |$call:ident| $body:expr;)*) => {
         $(
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> $result {
@@ -40,7 +40,7 @@ macro_rules! exports {
 
                 #[inline(never)]
                 unsafe extern "C" fn serve($($argument: $type,)* cancellation: Cancellation) -> $result {
-                    for_c(call(cancellation, #[inline(always)] move |$caller| $body)) as $result
+                    for_c(call(cancellation, #[inline(always)] move |$call| $body).map(Answer::number)) as $result
                 }
 
                 #[cold]
@@ -100,65 +100,73 @@ fn user(address: Address) -> User {
     unsafe { User::new(address) }
 }
 
-#[inline(always)]
-fn id(id: Id) -> isize {
-    id.0 as isize
+/// What a call answers, as C sees it.
+trait Answer {
+    fn number(self) -> isize;
 }
 
-#[inline(always)]
-fn zero((): ()) -> isize {
-    0
+macro_rules! answers {
+    ($($type:ty: |$answer:pat_param| $number:expr;)*) => {$(
+        impl Answer for $type {
+            #[inline(always)]
+            fn number(self) -> isize {
+                let $answer = self;
+                $number
+            }
+        }
+    )*};
 }
 
-fn widen(value: c_int) -> isize {
-    value as isize
+answers! {
+    (): |()| 0;
+    Id: |Id(id)| id as isize;
+    c_int: |value| value as isize;
+    usize: |size| size.cast_signed();
 }
 
 exports! {
     fn msgget(key: key_t, flags: c_int) -> c_int
-        = SYS_msgget, NoPoint, |caller| msg::get(caller, Key(key), flags).map(id);
+        = SYS_msgget, NoPoint, |call| msg::get(call, Key(key), flags);
     fn msgsnd(queue: c_int, message: Address, size: size_t, flags: c_int) -> c_int
-        = SYS_msgsnd, Point, |caller| {
-            msg::send(caller, Id(queue), user(message), size, flags).map(zero)
+        = SYS_msgsnd, Point, |call| {
+            msg::send(call, Id(queue), user(message), size, flags)
         };
     fn msgrcv(queue: c_int, message: Address, room: size_t, kind: c_long, flags: c_int) -> ssize_t
-        = SYS_msgrcv, Point, |caller| {
-            msg::receive(caller, Id(queue), user(message), room, kind, flags)
-                .map(usize::cast_signed)
+        = SYS_msgrcv, Point, |call| {
+            msg::receive(call, Id(queue), user(message), room, kind, flags)
         };
     fn msgctl(queue: c_int, command: c_int, buffer: Address) -> c_int
-        = SYS_msgctl, NoPoint, |caller| {
-            msg::control(caller, Id(queue), command, user(buffer)).map(widen)
+        = SYS_msgctl, NoPoint, |call| {
+            msg::control(call, Id(queue), command, user(buffer))
         };
 
     fn semget(key: key_t, count: c_int, flags: c_int) -> c_int
-        = SYS_semget, NoPoint, |caller| sem::get(caller, Key(key), count, flags).map(id);
+        = SYS_semget, NoPoint, |call| sem::get(call, Key(key), count, flags);
     // The kernel reads only the low half of the count.
     fn semop(set: c_int, array: Address, count: u32) -> c_int
-        = SYS_semop, NoPoint, |caller| {
-            sem::operate(caller, Id(set), user(array), count, user(0)).map(zero)
+        = SYS_semop, NoPoint, |call| {
+            sem::operate(call, Id(set), user(array), count, user(0))
         };
     fn semtimedop(set: c_int, array: Address, count: u32, timeout: Address) -> c_int
-        = SYS_semtimedop, NoPoint, |caller| {
-            sem::operate(caller, Id(set), user(array), count, user(timeout)).map(zero)
+        = SYS_semtimedop, NoPoint, |call| {
+            sem::operate(call, Id(set), user(array), count, user(timeout))
         };
     // The variadic union travels in a register, like a fixed argument.
     fn semctl(set: c_int, number: c_int, command: c_int, union: Address) -> c_int
-        = SYS_semctl, NoPoint, |caller| {
-            sem::control(caller, Id(set), number, command, union as c_int, user(union)).map(widen)
+        = SYS_semctl, NoPoint, |call| {
+            sem::control(call, Id(set), number, command, union as c_int, user(union))
         };
 
     fn shmget(key: key_t, size: size_t, flags: c_int) -> c_int
-        = SYS_shmget, NoPoint, |caller| shm::get(caller, Key(key), size as u64, flags).map(id);
+        = SYS_shmget, NoPoint, |call| shm::get(call, Key(key), size as u64, flags);
     fn shmat(segment: c_int, address: Address, flags: c_int) -> Address
-        = SYS_shmat, NoPoint, |caller| {
-            rearranging(|| SPACE.attach(caller, Id(segment), address, flags))
-                .map(usize::cast_signed)
+        = SYS_shmat, NoPoint, |call| {
+            rearranging(|| SPACE.attach(call, Id(segment), address, flags))
         };
     fn shmdt(address: Address) -> c_int
-        = SYS_shmdt, NoPoint, |caller| rearranging(|| SPACE.detach(caller, address)).map(zero);
+        = SYS_shmdt, NoPoint, |call| rearranging(|| SPACE.detach(call, address));
     fn shmctl(segment: c_int, command: c_int, buffer: Address) -> c_int
-        = SYS_shmctl, NoPoint, |caller| {
-            shm::control(caller, Id(segment), command, user(buffer)).map(widen)
+        = SYS_shmctl, NoPoint, |call| {
+            shm::control(call, Id(segment), command, user(buffer))
         };
 }

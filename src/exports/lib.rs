@@ -24,10 +24,11 @@ mod room;
 mod signals;
 mod trace;
 
-/// Opens no namespace: a program that uses no IPC pays only for this.
+/// A program that uses no IPC pays only for this. It opens a namespace only to take over an undo.
 extern "C" fn start() {
     config::get();
     hooks::fork::register();
+    hooks::exec::handover::arrive();
 }
 
 #[allow(unsafe_code)]

@@ -4,7 +4,8 @@
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicI32, Ordering::SeqCst};
-use sysvshim_core::sys::time::{self, MICROSECOND};
+use sysvshim_core::sys::futex::nap;
+use sysvshim_core::sys::time::MICROSECOND;
 
 /// Room in a static for a value that one thread writes once.
 pub struct Room<T>(UnsafeCell<MaybeUninit<T>>);
@@ -49,7 +50,7 @@ impl Once {
                 work();
                 return self.state.store(Self::DONE, SeqCst);
             }
-            time::nap(50 * MICROSECOND);
+            nap(50 * MICROSECOND);
         }
     }
 }

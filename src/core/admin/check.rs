@@ -3,13 +3,18 @@
 //! An idle namespace is checked in a private copy, so that a damaged one is left untouched. One in
 //! use is checked in place, with all its locks held.
 
-use super::{Options, Result, cause, is_alone};
-use crate::namespace::location::Absence;
-use crate::namespace::{Caller, Gate, Namespace, Parcel, View, find};
-use crate::registry::{Audit, Object, Registry};
-use crate::root::root;
-use crate::{DAMAGED, Errno, LAYOUT, msg, sem, shm};
-use rustix::mm::MapFlags;
+use super::{Options, Result, cause, is_alone, visit};
+use crate::caller::Call;
+use crate::members::Observer;
+use crate::memory::View;
+use crate::namespace::{Namespace, find};
+use crate::proc::Drafts;
+use crate::registry::{Audit, Object};
+use crate::store::Absence;
+use crate::sys::process::PidSpace;
+use crate::transaction::Heap;
+use crate::waiting::Entry;
+use crate::{Attempt, Failure, LAYOUT, msg, sem, shm};
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -19,16 +24,15 @@ pub fn check(directory: &Path, options: &Options) -> Result<Vec<String>> {
         let found = find(request, LAYOUT, Absence::Refuse)?;
         let mut audit = Audit::default();
         if is_alone(&found)? {
-            let copy = Namespace::map(&found, request, LAYOUT, MapFlags::PRIVATE)?;
-            let view = View::new(&copy);
-            audit.part(|| "a dead thread's journal".into(), |_| view.bury_all_threads());
-            audit_all(&view, &mut audit);
+            let copy = Namespace::map(&found, request, LAYOUT)?.copy(&found)?;
+            audit.part(|| "a dead thread's journal".into(), |_| copy.view().end_all_members(false));
+            audit_all(Observer { view: copy.view(), space: PidSpace::UNKNOWN }, &mut audit);
         } else {
-            let (namespace, gate) =
-                (Namespace::open(request, LAYOUT, Absence::Refuse)?, Gate::default());
-            let caller = Caller::join(&namespace, &gate).map_err(cause)?;
-            match caller.briefly(|| with_all_locks(&caller, || audit_all(&caller, &mut audit))) {
-                Err(DAMAGED) => audit.problems.push("its locks cannot all be taken".into()),
+            let namespace = Namespace::open(request, LAYOUT, Absence::Refuse)?;
+            match visit(&namespace, |call| with_all_locks(call, |it| audit_all(it, &mut audit))) {
+                Err(Failure::Damaged) => {
+                    audit.problems.push("its locks cannot all be taken".into())
+                }
                 result => result.map_err(cause)?,
             }
         }
@@ -37,55 +41,56 @@ pub fn check(directory: &Path, options: &Options) -> Result<Vec<String>> {
 }
 
 /// This takes objects' locks after the registries', against the order, and so must not wait long.
-fn with_all_locks(caller: &Caller, f: impl FnOnce()) -> crate::Result<()> {
+fn with_all_locks(call: &mut Call, f: impl FnOnce(Observer)) -> Attempt<()> {
     fn each<'n, T: Object, G>(
-        view: &View<'n>,
-        registry: &Registry<T>,
-        lock: impl Fn(&'n T) -> crate::Result<G>,
-    ) -> crate::Result<Vec<G>> {
-        registry.iter(view).map(|found| lock(found?.0)).collect()
+        view: View<'n>,
+        lock: impl Fn(&'n T) -> Attempt<G>,
+    ) -> Attempt<Vec<G>> {
+        T::registry(view).iter(view).map(|found| lock(found?.0)).collect()
     }
-    let root = root(caller);
-    let _settings = root.settings.lock(caller)?;
-    let _registries =
-        (root.queues.lock(caller)?, root.sets.lock(caller)?, root.segments.lock(caller)?);
-    let _queues = each(caller, &root.queues, |queue| {
-        Ok((queue.tail.lock(caller)?, queue.head.lock(caller)?))
-    })?;
-    let _sets = each(caller, &root.sets, |set| set.body.lock(caller))?;
-    let _heap = caller.header().heap.lock(caller)?;
-    f();
+    let view = call.view;
+    let _settings = Drafts::of(view).lock(call)?;
+    let _registries = (
+        msg::Queue::registry(view).lock(call)?,
+        sem::Set::registry(view).lock(call)?,
+        shm::Segment::registry(view).lock(call)?,
+    );
+    let _queues =
+        each(view, |queue: &msg::Queue| Ok((queue.tail.lock(call)?, queue.head.lock(call)?)))?;
+    let _sets = each(view, |set: &sem::Set| set.body.lock(call))?;
+    let _heap = Heap::of(view).lock(call)?;
+    f(call.observer);
     Ok(())
 }
 
-fn audit_all(view: &View, audit: &mut Audit) {
-    audit.part(|| "the table of queues".into(), |audit| msg::audit(view, audit));
-    audit.part(|| "the table of sets".into(), |audit| sem::audit(view, audit));
+fn audit_all(observer: Observer, audit: &mut Audit) {
+    let view = observer.view;
+    audit.part(|| "the table of queues".into(), |audit| msg::audit(observer, audit));
+    audit.part(|| "the table of sets".into(), |audit| sem::audit(observer, audit));
     audit.part(|| "the table of segments".into(), |audit| shm::audit(view, audit));
     audit.part(|| "the table of threads".into(), |audit| threads(view, audit));
     audit.part(|| "the heap".into(), |audit| heap(view, audit));
 }
 
-fn threads(view: &View, audit: &mut Audit) -> crate::Result<()> {
-    view.header().threads.pages.iter().for_each(|page| audit.owns_array(page, 1));
-    for thread in view.threads() {
-        let thread = thread?;
-        audit.owns_array(&thread.journal.spill, 1);
-        if let Some(parcel) = thread.wait.parcel() {
-            audit.owns(
-                parcel.granules(),
-                size_of::<Parcel>() + view.get(parcel)?.bytes(view)?.len(),
-            );
+fn threads(view: View, audit: &mut Audit) -> Attempt<()> {
+    view.members().pages.iter().for_each(|page| audit.owns_array(page, 1));
+    for found in view.slots() {
+        let (_, slot) = found?;
+        for buffer in [&slot.journal.spill, &slot.scratch] {
+            audit.owns_array(&buffer.block, buffer.length.get());
+        }
+        if let (Some(offset), Some(entry)) = (slot.wait.delivery(), Entry::kept_by(view, slot)?) {
+            audit.owns(offset.granules(), entry.size());
         }
     }
     Ok(())
 }
 
 /// Every used block must have exactly one owner, and be large enough for it.
-fn heap(view: &View, audit: &mut Audit) -> std::result::Result<(), Errno> {
+fn heap(view: View, audit: &mut Audit) -> Attempt<()> {
     let mut used = BTreeMap::new();
     let is_sound =
-        view.header().heap.peek().audit(view, |start, room| _ = used.insert(start, room))?;
+        Heap::of(view).unlocked().audit(view, |start, room| _ = used.insert(start, room))?;
     audit.expect(is_sound, || "the heap's tags and free lists disagree".into());
     for (start, size) in std::mem::take(&mut audit.blocks) {
         let fits = used.remove(&start).is_some_and(|room| size <= room);

@@ -8,13 +8,16 @@ pub use snapshot::{
     Adjustment, HeldLock, Object, Queue, Segment, Set, Sleeper, Snapshot, Wish, snapshot,
 };
 
-use crate::namespace::{Caller, Cause, Gate, Namespace, find};
+use crate::namespace::{Namespace, find};
 use crate::proc::{self, Setting};
-use crate::store::{Absence, Found, Request, Ticket};
+use crate::store::{Absence, Cause, Found, Request, Ticket};
 use crate::sys::file::Hold;
+use crate::sys::futex::nap;
+use crate::sys::identity::Identity;
+use crate::sys::process::Pid;
 use crate::sys::text::{self, Escaped};
 use crate::sys::time::{self, MILLISECOND};
-use crate::{DAMAGED, Errno, LAYOUT, RESTART};
+use crate::{Attempt, Call, Errno, Failure, Gate, LAYOUT};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -93,7 +96,7 @@ impl Options {
         let deadline = time::now() + 10 * time::SECOND;
         loop {
             match f(&request) {
-                Err(Cause::Busy) if time::now() < deadline => time::nap(MILLISECOND),
+                Err(Cause::Busy) if time::now() < deadline => nap(MILLISECOND),
                 result => return result.map_err(|cause| Error::new(&request.name, cause)),
             }
         }
@@ -104,14 +107,22 @@ fn path_buf(path: &[u8]) -> PathBuf {
     OsStr::from_bytes(path).into()
 }
 
-/// What an errno from inside an open namespace means for the tool.
-fn cause(errno: Errno) -> Cause {
-    match errno {
-        DAMAGED => Cause::INCONSISTENT,
-        RESTART | Errno::BUSY => Cause::Busy,
-        Errno::NOSYS => Cause::NoRobustFutex,
-        _ => Cause::System("use it", errno),
+/// What a failure inside an open namespace means for the tool.
+fn cause(failure: Failure) -> Cause {
+    match failure {
+        Failure::Damaged => Cause::INCONSISTENT,
+        Failure::Restart | Failure::Busy => Cause::Busy,
+        Failure::NoRoom => Cause::System("use it", Errno::NOMEM),
+        Failure::Refused(errno) => Cause::System("use it", errno),
     }
+}
+
+/// Runs `chore` as a passing member of the namespace, which waits long for no lock.
+fn visit<R>(namespace: &Namespace, chore: impl FnOnce(&mut Call) -> Attempt<R>) -> Attempt<R> {
+    let gate = Gate::default();
+    let caller = namespace.visit(&gate, &Identity::own(Pid::own()))?;
+    proc::apply_drafts(&caller)?;
+    caller.attempt(|call| call.briefly(chore))
 }
 
 /// The places where named namespaces may be, the best first.
@@ -140,18 +151,15 @@ pub fn prepare(directory: &Path, options: &Options, settings: &[(&str, &str)]) -
     let settings = settings.iter().map(known).collect::<Result<Vec<_>>>()?;
     options.with(directory, |request| {
         let namespace = Namespace::open(request, LAYOUT, Absence::Create)?;
-        let gate = Gate::default();
         for &(setting, value) in &settings {
-            let caller = Caller::join(&namespace, &gate).map_err(cause)?;
-            let write = || proc::apply_drafts(&caller).and_then(|()| setting.write(&caller, value));
-            match caller.briefly(write) {
-                Err(errno @ (Errno::INVAL | Errno::RANGE)) => {
+            match visit(&namespace, |call| setting.write(call, value).map(drop)) {
+                Err(Failure::Refused(errno @ (Errno::INVAL | Errno::RANGE))) => {
                     return Ok(Err(Error::bad_value(setting, value, errno)));
                 }
                 result => result.map_err(cause)?,
-            };
+            }
         }
-        let issued = namespace.files.ticket().issued_for(&request.name);
+        let issued = namespace.files().ticket().issued_for(&request.name);
         Ok(Ok(String::from_utf8_lossy(&issued).into_owned()))
     })?
 }

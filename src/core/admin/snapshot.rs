@@ -1,17 +1,23 @@
-//! Looking inside a namespace without a lock, a thread slot or a single write.
+//! Looking inside a namespace without a lock or a thread slot.
 //!
 //! Programs go on meanwhile, so the figures of a busy object may be from different moments, and a
 //! list that changes under the reader is cut short.
 
 use super::{Options, Result, cause};
-use crate::namespace::location::Absence;
-use crate::namespace::{FORMAT, GRANULE, Namespace, RawLock, Sleepers, View, Waiting, find};
-use crate::registry::{self, Id, Identity, Registry};
-use crate::root::root;
+use crate::members::{Observer, Tick};
+use crate::memory::View;
+use crate::namespace::{FORMAT, Label, Namespace, find};
+use crate::proc::Drafts;
+use crate::registry::{self, Id, Object as _};
+use crate::store::Absence;
 use crate::sys::abi::SHM_DEST;
-use crate::sys::process;
-use crate::{LAYOUT, msg, sem, shm};
-use rustix::mm::MapFlags;
+use crate::sys::pid_translation::translate;
+use crate::sys::process::{self, Pid};
+use crate::transaction::{Heap, RawLock};
+use crate::waiting::{Sleepers, Waiter};
+use crate::{Attempt, LAYOUT, msg, sem, shm};
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::Path;
 
 #[derive(Clone, Debug)]
@@ -100,152 +106,183 @@ pub struct HeldLock {
 pub fn snapshot(directory: &Path, options: &Options) -> Result<Snapshot> {
     options.with(directory, |request| {
         let found = find(request, LAYOUT, Absence::Refuse)?;
-        let namespace = Namespace::map(&found, request, LAYOUT, MapFlags::SHARED)?;
-        let view = &View::new(&namespace);
-        let (root, attachments) = (root(view), attachments(view));
-        let length = view.header().heap.peek().end() as u64 * GRANULE as u64;
+        let namespace = Namespace::map(&found, request, LAYOUT)?;
+        let view = namespace.view();
+        let observer = Observer { view, space: Pid::own().space };
+        let reader = Reader { view, observer, numbers: RefCell::default() };
+        let attachments = reader.attachments();
         let take = || {
             Ok(Snapshot {
                 format: FORMAT,
-                extended: view.header().label.is_extended.get(),
+                extended: Label::of(view).is_extended.load(),
                 bytes: rustix::fs::fstat(&found.state)
-                    .map_or(length, |status| status.st_blocks as u64 * 512),
-                queues: all(view, &root.queues, |it, object| queue(view, it, object))?,
-                sets: all(view, &root.sets, |it, object| set(view, it, object))?,
-                segments: all(view, &root.segments, |it, object| {
-                    segment(view, it, object, &attachments)
-                })?,
-                locks: locks(view)?,
+                    .map_or(view.extent() as u64, |status| status.st_blocks as u64 * 512),
+                queues: reader.all(|it, object| reader.queue(it, object))?,
+                sets: reader.all(|it, object| reader.set(it, object))?,
+                segments: reader.all(|it, object| reader.segment(it, object, &attachments))?,
+                locks: reader.locks()?,
             })
         };
         take().map_err(cause)
     })
 }
 
-fn all<T: registry::Object, R>(
-    view: &View,
-    registry: &Registry<T>,
-    describe: impl Fn(&T, Object) -> R,
-) -> crate::Result<Vec<R>> {
-    registry
-        .iter(view)
-        .map(|found| found.map(|(it, id)| describe(it, object(view, it.identity(), id))))
-        .collect()
+struct Reader<'n> {
+    view: View<'n>,
+    observer: Observer<'n>,
+    numbers: RefCell<HashMap<Pid, i32>>,
 }
 
-fn object(view: &View, identity: &Identity, id: Id) -> Object {
-    let it = identity.describe(view);
-    Object { id: id.0, key: it.key, uid: it.uid, gid: it.gid, mode: it.mode & 0o777 }
-}
-
-fn sleepers(view: &View, list: &Sleepers, wish: impl Fn(&Waiting) -> Option<Wish>) -> Vec<Sleeper> {
-    let waiting = list.peek(view).map_while(crate::Result::ok);
-    waiting
-        .filter_map(|sleeper| Some(Sleeper { pid: sleeper.pid(), wish: wish(&sleeper)? }))
-        .collect()
-}
-
-fn queue(view: &View, queue: &msg::Queue, object: Object) -> Queue {
-    let mut waiting = sleepers(view, &queue.tail.peek().receivers, |receiver| {
-        msg::ReceiveRequest::from_words(receiver.words)
-            .ok()
-            .map(|wish| Wish::Receive { kind: wish.kind, except: wish.except })
-    });
-    waiting.extend(sleepers(view, &queue.head.peek().senders, |sender| {
-        Some(Wish::Send { size: sender.words.first()?.get() })
-    }));
-    let contents = queue.contents();
-    Queue {
-        object,
-        messages: contents.messages.into(),
-        bytes: contents.bytes.into(),
-        limit: queue.common.limit.get(),
-        sleepers: waiting,
+impl Reader<'_> {
+    /// The pid as the viewer sees it, or zero for a process that is out of its sight.
+    fn number_of(&self, pid: Pid) -> i32 {
+        if !pid.space.differs_from(self.observer.space) {
+            return pid.number;
+        }
+        *self.numbers.borrow_mut().entry(pid).or_insert_with(|| translate(pid, 0).unwrap_or(0))
     }
-}
 
-/// The adjustments of the dead are shown applied, as the next call would find them.
-fn set(view: &View, set: &sem::Set, object: Object) -> Set {
-    let body = set.body.peek();
-    let mut values: Vec<_> =
-        body.semaphores(view).unwrap_or_default().iter().map(|it| it.value.get() as u16).collect();
-    let mut adjustments = Vec::new();
-    for it in
-        view.walk(&body.adjustments, sem::Adjustment::next_in_set).map_while(crate::Result::ok)
-    {
-        let (semaphore, amount) = (it.number.get() as u16, it.amount.get() as i16);
-        if amount != 0 && it.owner.seems_alive(view) {
-            adjustments.push(Adjustment { pid: it.owner.pid(), semaphore, amount });
-        } else if let Some(value) = values.get_mut(usize::from(semaphore)) {
-            *value = (*value as i16).saturating_add(amount).max(0) as u16;
+    fn all<T: registry::Object, R>(&self, describe: impl Fn(&T, Object) -> R) -> Attempt<Vec<R>> {
+        let describe = |(it, Id(id)): (&T, Id)| {
+            let header = it.header().describe(self.view);
+            let (key, uid, gid, mode) = (header.key, header.uid, header.gid, header.mode & 0o777);
+            describe(it, Object { id, key, uid, gid, mode })
+        };
+        T::registry(self.view).iter(self.view).map(|found| found.map(describe)).collect()
+    }
+
+    fn sleepers(&self, list: &Sleepers, wish: impl Fn(&Waiter) -> Option<Wish>) -> Vec<Sleeper> {
+        self.describe(list.waiters(self.observer).map_while(Attempt::ok), wish)
+    }
+
+    fn describe<'n>(
+        &self,
+        waiters: impl IntoIterator<Item = Waiter<'n>>,
+        wish: impl Fn(&Waiter) -> Option<Wish>,
+    ) -> Vec<Sleeper> {
+        let living =
+            waiters.into_iter().filter(|sleeper| sleeper.is_alive(self.observer) == Ok(true));
+        living
+            .filter_map(|it| {
+                Some(Sleeper { pid: self.number_of(it.pid(self.view).ok()?), wish: wish(&it)? })
+            })
+            .collect()
+    }
+
+    fn queue(&self, queue: &msg::Queue, object: Object) -> Queue {
+        let mut sleepers = self.sleepers(&queue.tail.unlocked().receivers, |receiver| {
+            let request = msg::ReceiveRequest::from_words(receiver.words).ok()?;
+            Some(Wish::Receive { kind: request.kind, except: request.except })
+        });
+        sleepers.extend(self.sleepers(&queue.head.unlocked().senders, |sender| {
+            Some(Wish::Send { size: sender.words.first()?.get() })
+        }));
+        let (contents, limit) = (queue.contents(), queue.common.limit.get());
+        Queue {
+            object,
+            messages: contents.messages.into(),
+            bytes: contents.bytes.into(),
+            limit,
+            sleepers,
         }
     }
-    adjustments.sort_by_key(|it| (it.semaphore, it.pid));
-    let sleepers = sleepers(view, &body.sleepers, |sleeper| {
-        let obstacle = sem::operations(sleeper).nth(sleeper.entry.obstacle.get() as usize)?;
-        let semaphore = obstacle.num;
-        Some(if obstacle.op == 0 { Wish::Zero { semaphore } } else { Wish::Decrease { semaphore } })
-    });
-    Set { object, values, sleepers, adjustments }
-}
 
-/// The segment's position and the pid of every attachment of a living address space, sorted.
-fn attachments(view: &View) -> Vec<(usize, i32)> {
-    let spaces = view.walk(&root(view).shm.spaces, shm::Space::next).map_while(crate::Result::ok);
-    let mut all = Vec::new();
-    for space in spaces.filter(|space| space.seems_alive(view)) {
-        let attachments =
-            view.walk(&space.attachments, shm::Attachment::next).map_while(crate::Result::ok);
-        all.extend(attachments.filter_map(|it| Some((it.segment.get()?.bytes(), space.pid.get()))));
-    }
-    all.sort_unstable();
-    all
-}
-
-fn segment(
-    view: &View,
-    segment: &shm::Segment,
-    object: Object,
-    attachments: &[(usize, i32)],
-) -> Segment {
-    let position = view.position(segment);
-    let own = attachments[attachments.partition_point(|&(at, _)| at < position)..]
-        .iter()
-        .take_while(|&&(at, _)| at == position);
-    Segment {
-        object,
-        size: segment.size.get(),
-        resident: segment.resident(view),
-        removed: segment.identity.mode.get() & SHM_DEST != 0,
-        attached: own.map(|&(_, pid)| pid).collect(),
-    }
-}
-
-fn locks(view: &View) -> crate::Result<Vec<HeldLock>> {
-    let (root, mut held) = (root(view), Vec::new());
-    let mut look = |lock: &RawLock, guards: std::fmt::Arguments| {
-        if let Ok(Some(thread)) = lock.holder().living(view) {
-            let stopped = process::is_stopped(thread.tid.get());
-            held.push(HeldLock {
-                pid: thread.process.pid.get(),
-                stopped,
-                guards: guards.to_string(),
-            });
+    /// The adjustments of the dead are shown applied, as the next call would find them.
+    fn set(&self, set: &sem::Set, object: Object) -> Set {
+        let (view, body) = (self.view, set.body.unlocked());
+        let semaphores = body.semaphores(view).unwrap_or_default();
+        let mut values: Vec<_> = semaphores.iter().map(|it| it.value.get() as u16).collect();
+        let mut adjustments = Vec::new();
+        for it in view.walk(&body.adjustments, sem::Adjustment::next_in_set).map_while(Attempt::ok)
+        {
+            let (semaphore, amount) = (it.number.get() as u16, it.amount.get() as i16);
+            if amount != 0 && it.owner.is_known_to_kernel(self.observer, Tick::now()) != Ok(false) {
+                adjustments.push(Adjustment {
+                    pid: self.number_of(it.owner.pid()),
+                    semaphore,
+                    amount,
+                });
+            } else if let Some(value) = values.get_mut(usize::from(semaphore)) {
+                *value = (*value as i16).saturating_add(amount).max(0) as u16;
+            }
         }
-    };
-    look(&view.header().heap.raw, format_args!("the allocator"));
-    look(&root.settings.raw, format_args!("the settings"));
-    look(root.queues.raw_lock(), format_args!("the table of queues"));
-    look(root.sets.raw_lock(), format_args!("the table of sets"));
-    look(root.segments.raw_lock(), format_args!("all segments"));
-    for found in root.queues.iter(view) {
-        let (queue, Id(id)) = found?;
-        look(&queue.tail.raw, format_args!("sending on queue {id}"));
-        look(&queue.head.raw, format_args!("receiving on queue {id}"));
+        adjustments.sort_by_key(|it| (it.semaphore, it.pid));
+        let wish = |sleeper: &Waiter| {
+            let (semaphore, change) = sem::obstacle_of(sleeper).map(|it| (it.num, it.op))?;
+            Some(if change == 0 { Wish::Zero { semaphore } } else { Wish::Decrease { semaphore } })
+        };
+        let mut waiters: Vec<_> = (body.lists(view).map_while(Attempt::ok))
+            .flat_map(|list| list.waiters(self.observer).map_while(Attempt::ok))
+            .collect();
+        waiters.sort_by_key(|sleeper| sleeper.entry.arrival.get());
+        Set { object, values, sleepers: self.describe(waiters, wish), adjustments }
     }
-    for found in root.sets.iter(view) {
-        let (set, Id(id)) = found?;
-        look(&set.body.raw, format_args!("set {id}"));
+
+    /// The segment's position and the pid of every attachment of a living address space, sorted.
+    fn attachments(&self) -> Vec<(usize, i32)> {
+        let view = self.view;
+        let spaces = view.walk(&view.root::<shm::Common>().spaces, shm::Space::next);
+        let mut all = Vec::new();
+        for space in spaces.map_while(Attempt::ok).filter(|space| space.seems_alive(self.observer))
+        {
+            let attachments =
+                view.walk(&space.attachments, shm::Attachment::next).map_while(Attempt::ok);
+            let pid = self.number_of(space.pid.load());
+            all.extend(attachments.filter_map(|it| Some((it.segment.get()?.bytes(), pid))));
+        }
+        all.sort_unstable();
+        all
     }
-    Ok(held)
+
+    fn segment(
+        &self,
+        segment: &shm::Segment,
+        object: Object,
+        attachments: &[(usize, i32)],
+    ) -> Segment {
+        let position = self.view.position(segment);
+        let own = attachments[attachments.partition_point(|&(at, _)| at < position)..]
+            .iter()
+            .take_while(|&&(at, _)| at == position);
+        Segment {
+            object,
+            size: segment.size.get(),
+            resident: segment.resident(self.view),
+            removed: segment.header.mode.get() & SHM_DEST != 0,
+            attached: own.map(|&(_, pid)| pid).collect(),
+        }
+    }
+
+    fn locks(&self) -> Attempt<Vec<HeldLock>> {
+        let (view, mut held) = (self.view, Vec::new());
+        let mut look = |lock: &RawLock, guards: std::fmt::Arguments| {
+            if let Ok(Some(slot)) = self.observer.running(lock.holder(), Tick::now())
+                && let Ok(description) = view.description(slot.member())
+            {
+                let pid = self.number_of(description.pid.load());
+                let stopped = self.observer.is_stopped(slot).or_else(|| process::is_stopped(pid));
+                held.push(HeldLock {
+                    pid,
+                    stopped: stopped == Some(true),
+                    guards: guards.to_string(),
+                });
+            }
+        };
+        let (queues, sets) = (msg::Queue::registry(view), sem::Set::registry(view));
+        look(&Heap::of(view).raw, format_args!("the allocator"));
+        look(&Drafts::of(view).raw, format_args!("the settings"));
+        look(queues.raw_lock(), format_args!("the table of queues"));
+        look(sets.raw_lock(), format_args!("the table of sets"));
+        look(shm::Segment::registry(view).raw_lock(), format_args!("all segments"));
+        for found in queues.iter(view) {
+            let (queue, Id(id)) = found?;
+            look(&queue.tail.raw, format_args!("sending on queue {id}"));
+            look(&queue.head.raw, format_args!("receiving on queue {id}"));
+        }
+        for found in sets.iter(view) {
+            let (set, Id(id)) = found?;
+            look(&set.body.raw, format_args!("set {id}"));
+        }
+        Ok(held)
+    }
 }

@@ -1,119 +1,165 @@
 //! Processes, as owners of what must outlast a thread and an exec.
 //!
-//! An owner names a witness: any one of its threads. While the witness runs, the process does,
-//! and checking that takes no system call. Once it has gone, the kernel is asked.
+//! An owner names a witness: any one of its watched threads. While the witness runs, the process
+//! does, and checking that takes no system call. Once it has gone, the kernel is asked: about the
+//! pid from inside the same PID namespace, and about leases and the exec lock from any other.
 
-use crate::Result;
-use crate::members::thread::{Thread, ThreadId};
-use crate::namespace::{Caller, Cause, Field, View, shared};
-use crate::sys::process::{self, Birth};
+use super::slot::Description;
+use super::{MemberId, Observer, ThreadId, Tick, exec};
+use crate::Attempt;
+use crate::journal::{Change, Field, Log};
+use crate::memory::{Atomic, View, shared};
+use crate::sys::process::{self, Birth, Pid};
 
 shared! {
-    pub struct Process {
-        pub pid: Field<i32>,
-        era: Field<u32>,
+    pub struct Owner {
+        witness: Atomic<ThreadId>,
+        /// The member that it was when it became the owner.
+        member: Field<MemberId>,
+        pid: Field<Pid>,
         inode: Field<u64>,
         tick: Field<u64>,
+        era: Field<u32>,
+        /// The count of transitions at which a search last found no witness.
+        searched: Atomic<u32>,
     }
 }
 
-impl Process {
-    /// Describes the calling process, but not its birth, which is slow to find and seldom needed.
-    pub(crate) fn begin(&self, view: &View) {
-        self.pid.put(rustix::process::getpid().as_raw_pid());
-        self.era.put(view.header().world.era.get());
-        self.inode.put(0);
-        self.tick.put(0);
+impl Description {
+    /// Records the process's birth, by which its later members are recognised.
+    pub fn identify(&self, view: View, birth: Birth) {
+        self.inode.store(birth.inode);
+        self.tick.store(birth.tick);
+        self.is_identified.store(true);
+        view.members().note_transition();
+    }
+}
+
+impl Owner {
+    pub fn pid(&self) -> Pid {
+        self.pid.get()
     }
 
     fn birth(&self) -> Birth {
         Birth { inode: self.inode.get(), tick: self.tick.get() }
     }
 
-    fn is(&self, other: &Self) -> bool {
-        self.pid.get() == other.pid.get()
-            && self.era.get() == other.era.get()
-            && self.birth().matches(other.birth())
-    }
-}
-
-shared! {
-    pub struct Owner {
-        witness: Field<ThreadId>,
-        process: Process,
-    }
-}
-
-impl Owner {
-    pub fn pid(&self) -> i32 {
-        self.process.pid.get()
+    fn is_of_this_era(&self, view: View) -> bool {
+        self.era.get() == view.members().era.load()
     }
 
+    fn has(&self, pid: Pid, birth: Birth) -> bool {
+        self.pid().number == pid.number
+            && !self.pid().space.differs_from(pid.space)
+            && self.birth().matches(birth) == Some(true)
+    }
+
+    /// True says that the process is `member`'s. False does not say the opposite.
     #[inline(always)]
-    pub fn is_witnessed_by(&self, token: ThreadId) -> bool {
-        self.witness.get() == token
+    pub fn was_assigned_to(&self, member: MemberId) -> bool {
+        self.member.get() == member
     }
 
-    /// Whether this is the process of `thread`, which has [identified](Caller::identify) itself.
+    /// Whether this is the process of `member`, which has been identified.
     #[inline]
-    pub fn is_process_of(&self, thread: &Thread) -> bool {
-        self.process.is(&thread.process)
+    pub fn is_process_of(&self, view: View, member: MemberId) -> Attempt<bool> {
+        let it = view.description(member)?;
+        Ok(self.was_assigned_to(member)
+            || (self.has(it.pid.load(), it.birth()) && self.is_of_this_era(view)))
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.process.is(&other.process)
+        self.member.get() == other.member.get()
+            || (self.has(other.pid(), other.birth()) && self.era.get() == other.era.get())
     }
 
-    /// Makes this the process of `thread`, which has identified itself.
-    pub fn assign(&self, caller: &Caller, thread: &Thread, token: ThreadId) {
-        self.witness.set(caller, token);
-        self.process.pid.set(caller, thread.process.pid.get());
-        self.process.era.set(caller, thread.process.era.get());
-        self.process.inode.set(caller, thread.process.inode.get());
-        self.process.tick.set(caller, thread.process.tick.get());
+    /// Makes this the process of `thread`, whose member has been identified.
+    pub fn assign(&self, log: &Log, view: View, thread: ThreadId) -> Attempt<()> {
+        let member = view.slot(thread.number())?.member();
+        let it = view.description(member)?;
+        log.make(Change::of(&self.witness, |_| thread))?;
+        log.set(&self.member, member)?;
+        log.set(&self.pid, it.pid.load())?;
+        log.set(&self.inode, it.birth().inode)?;
+        log.set(&self.tick, it.birth().tick)?;
+        log.set(&self.era, view.members().era.load())
+    }
+
+    /// A thread whose robust word will tell of this process's death.
+    #[inline(always)]
+    pub fn witness(&self, observer: Observer, now: Tick) -> Attempt<Option<ThreadId>> {
+        let witness = self.witness.load();
+        let slot = observer.presumed_running(witness)?.filter(|slot| slot.is_watched());
+        let Some(slot) = slot else { return Ok(None) };
+        Ok((slot.confirmed.load() == now || observer.confirm(slot)?).then_some(witness))
     }
 
     /// Needs the lock that guards the owner, because it may choose a new witness.
     #[inline(always)]
-    pub fn is_alive(&self, view: &View) -> Result<bool> {
-        Ok(self.witness.get().living(view)?.is_some() || self.find_witness(view))
+    pub fn is_alive(&self, observer: Observer, now: Tick) -> Attempt<bool> {
+        Ok(self.witness(observer, now)?.is_some() || self.replace_witness(observer, now)?)
     }
 
     #[cold]
-    fn find_witness(&self, view: &View) -> bool {
-        // Found first: if the process is alive afterwards, its pid had not been reused.
-        let witness = view.find_thread(self.pid(), |_| true);
-        let is_alive = self.is_known_to_kernel(view);
-        if is_alive {
-            self.witness.put(witness);
+    #[inline(never)]
+    fn replace_witness(&self, observer: Observer, now: Tick) -> Attempt<bool> {
+        if !self.is_known_to_kernel(observer, now)? {
+            return Ok(false);
         }
-        is_alive
+        let transitions = observer.view.members().transitions.load();
+        if self.witness.load() != ThreadId::NOBODY || self.searched.load() != transitions {
+            let witness =
+                observer.find_thread(|slot| self.is_process_of(observer.view, slot.member()))?;
+            self.witness.store(witness.unwrap_or(ThreadId::NOBODY));
+            self.searched.store(transitions);
+        }
+        Ok(true)
     }
 
-    /// The same answer as [`Owner::is_alive`], with no lock and no change.
-    pub fn seems_alive(&self, view: &View) -> bool {
-        matches!(self.witness.get().living(view), Ok(Some(_))) || self.is_known_to_kernel(view)
+    /// The same answer as [`Owner::is_alive`], with no lock and no new witness.
+    pub fn is_known_to_kernel(&self, observer: Observer, now: Tick) -> Attempt<bool> {
+        let (view, pid) = (observer.view, self.pid());
+        if !self.is_of_this_era(view) {
+            return Ok(false);
+        }
+        if pid.space.is(observer.space) {
+            return Ok(process::is_alive(pid.number, self.birth()));
+        }
+        // Where PID namespaces cannot be told apart, a pid can still prove life.
+        let is_namesake_alive = || {
+            !pid.space.differs_from(observer.space)
+                && self.birth().matches(Birth::of(pid.number)) == Some(true)
+                && process::is_alive(pid.number, self.birth())
+        };
+        // An exec passes the sign of life from a member to the exec lock, and on to the next member.
+        // So the absence of all three counts only if no such step came between the looks.
+        loop {
+            let transitions = view.members().transitions.load();
+            if observer.is_alive(self.member.get(), now)?
+                || self.has_later_member(observer, now)?
+                || exec::is_announced(view, pid, self.birth())
+                || is_namesake_alive()
+            {
+                return Ok(true);
+            }
+            if view.members().transitions.load() == transitions {
+                return Ok(false);
+            }
+        }
     }
 
-    fn is_known_to_kernel(&self, view: &View) -> bool {
-        self.process.era.get() == view.header().world.era.get()
-            && process::is_alive(self.pid(), self.process.birth())
-    }
-}
-
-impl Caller<'_> {
-    /// Records the birth of the caller's process in its slot, once.
-    #[inline(always)]
-    pub fn identify(&self) -> Result<()> {
-        if self.thread.process.birth() == Birth::default() { self.record_birth() } else { Ok(()) }
-    }
-
-    #[cold]
-    fn record_birth(&self) -> Result<()> {
-        let birth = Birth::own()
-            .ok_or_else(|| self.namespace.files.report(Cause::CannotFollowProcesses))?;
-        self.thread.process.inode.put(birth.inode);
-        self.thread.process.tick.put(birth.tick);
-        Ok(())
+    fn has_later_member(&self, observer: Observer, now: Tick) -> Attempt<bool> {
+        for found in observer.view.slots() {
+            let (thread, slot) = found?;
+            let member = MemberId(thread);
+            if slot.member() == member
+                && slot.is_settled()
+                && self.is_process_of(observer.view, member)?
+                && observer.is_alive(member, now)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }

@@ -1,6 +1,13 @@
-//! Typed shared memory.
+//! Typed shared memory: the state file in this process's address space, and what may live in it.
 
-pub(crate) mod field;
-pub(crate) mod header;
-pub(crate) mod list;
-pub(crate) mod view;
+mod layout;
+mod shared;
+mod view;
+mod windows;
+
+pub(crate) use layout::{Area, FIXED_SIZE, GRANULE};
+pub(crate) use shared::{
+    AnyWord, Atomic, Line, Offset, Root, Shared, Word, cast, digest, shared, word,
+};
+pub use view::{Mapping, View};
+pub(crate) use view::{file_identity, size_new_file};

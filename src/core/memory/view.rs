@@ -1,257 +1,283 @@
-//! The state file in this process's address space, and the way from offsets to references.
+//! The way from offsets to references. Every offset is checked, so damage gives an error.
 //!
-//! A mapped address never moves, since other threads and the kernel's robust list point into it,
-//! and no address space is reserved, since that breaks `RLIMIT_AS` and `mlockall`. The first
-//! window is placed far from other mappings, so that it can nearly always grow in place. When it
-//! cannot, the whole file is mapped again and the old window stays as an alias.
+//! The state file is sparse, and as long from the start as its file system is large. So it grows
+//! through its mapping, with no path and no descriptor. Only the part below its extent is in use.
 #![allow(unsafe_code)]
 
-use crate::memory::header::{FIXED_SIZE, Header, ROOT, ROOT_SIZE};
-use crate::namespace::{GRANULE, Link, Namespace, Offset, Shared};
-use crate::sys::arch::PAGE;
-use crate::sys::file::File;
+use super::windows::Windows;
+use super::{Area, Atomic, FIXED_SIZE, GRANULE, Offset, Root, Shared, digest, word};
+use crate::store::{Cause, Files, Found, failed_to};
+use crate::sys::arch::page_size;
+use crate::sys::file::{self, File};
+use crate::sys::futex;
 use crate::sys::user::Bytes;
-use crate::{DAMAGED, Errno, Result};
-use core::cell::Cell;
+use crate::{Attempt, Errno, Failure::Damaged, Failure::NoRoom, Result};
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
+use core::sync::atomic::Ordering::{AcqRel, Acquire};
+use rustix::fs::{self, FileType, Stat};
+use rustix::mm::{self, Advice};
+use rustix::process::{Resource, getrlimit};
 
-#[derive(Default)]
-struct Window {
-    base: AtomicUsize,
-    length: AtomicUsize,
+/// Offsets have 31 bits.
+const LARGEST_FILE: usize = (1 << 31) * GRANULE - FIXED_SIZE;
+
+/// How many granules are in use. One that damage had raised would turn errors into `SIGBUS`, so it
+/// is stored with its complement, and reads as zero if they disagree.
+#[derive(Clone, Copy)]
+struct Extent(u32);
+
+word!(Extent as AtomicU64, |extent| u64::from(!extent.0) << 32 | u64::from(extent.0), |bits| {
+    Extent(if (bits >> 32) as u32 == !(bits as u32) { bits as u32 } else { 0 })
+});
+
+impl Root for Atomic<Extent> {
+    const AREA: Area = Area::Extent;
 }
 
-/// Every mapping that this process has of the state file. Threads add to it without a lock.
-#[derive(Default)]
-pub struct Windows {
-    windows: [Window; 32],
-    used: AtomicUsize,
+/// The state file in this process's address space.
+#[repr(C)]
+pub struct Mapping {
+    /// How much of the first window is known to lie below the extent.
+    limit: AtomicUsize,
+    windows: Windows,
+    /// How long the file is known to be.
+    file_length: AtomicUsize,
+    identity: u64,
+    pub files: Files,
 }
 
-/// How much to map for `size` bytes: room to grow if there is any, else just enough.
-fn lengths(size: usize) -> [usize; 2] {
-    [size.next_power_of_two().max(1 << 20), size.next_multiple_of(PAGE)]
+pub fn file_identity(status: &Stat) -> u64 {
+    digest(&[status.st_dev, status.st_ino])
 }
 
-impl Windows {
-    /// Maps `size` bytes. A private mapping keeps all changes in this process.
-    pub fn map(file: &File, size: usize, sharing: MapFlags) -> Result<Self> {
-        const ELBOW_ROOM: usize = 128 << 30;
-        let far = (Self::map as *const () as usize).saturating_sub(ELBOW_ROOM) & !(PAGE - 1);
-        let (protection, flags) =
-            (ProtFlags::READ | ProtFlags::WRITE, sharing | MapFlags::NORESERVE);
-        // SAFETY: the address is only a hint, so nothing is replaced.
-        let map = |length| unsafe { mm::mmap(far as _, length, protection, flags, file, 0) };
-        let [roomy, exact] = lengths(size);
-        let (base, length) = map(roomy)
-            .map(|base| (base, roomy))
-            .or_else(|_| map(exact).map(|base| (base, exact)))?;
-        let windows = Self::default();
-        windows.add(base as usize, length).ok_or(Errno::NOMEM)?;
-        Ok(windows)
+/// Gives a new state file its length.
+pub fn size_new_file(state: &File) -> Result<()> {
+    let store = fs::fstatfs(state).map_or(0, |it| it.f_blocks.saturating_mul(it.f_bsize as u64));
+    let allowed = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+    let length = if store == 0 { allowed } else { store.min(allowed) };
+    let length = (length as usize).clamp(FIXED_SIZE, LARGEST_FILE) / FIXED_SIZE * FIXED_SIZE;
+    file::resize(state, length as u64).or_else(|_| file::resize(state, FIXED_SIZE as u64))
+}
+
+impl Mapping {
+    pub const TRUNCATED: Cause = Cause::Damaged("its state file is truncated");
+
+    /// Maps the file, for all to share.
+    pub fn shared(found: &Found) -> core::result::Result<Self, Cause> {
+        Self::new(&found.state, found.files.clone(), Windows::shared)
     }
 
-    fn add(&self, base: usize, length: usize) -> Option<(usize, usize)> {
-        let window = self.windows.get(self.used.fetch_add(1, AcqRel))?;
-        window.base.store(base, Release);
-        window.length.store(length, Release);
-        Some((base, length))
+    /// Maps a file that is being made, and gives storage to its fixed part.
+    pub fn fresh(state: &File) -> Result<Self> {
+        let mapping = Self::new(state, Files::default(), Windows::shared).map_err(Cause::errno)?;
+        mapping.view().back(0..FIXED_SIZE).or(Err(Errno::NOSPC))?;
+        mapping.view().root::<Atomic<Extent>>().store(Extent((FIXED_SIZE / GRANULE) as u32));
+        Ok(mapping)
     }
 
-    /// The base and length of each window. A length is stored last, and so is loaded first.
-    fn all(&self) -> impl Iterator<Item = (&Window, usize, usize)> {
-        self.windows.iter().take(self.used.load(Acquire)).map(|window| {
-            let length = window.length.load(Acquire);
-            (window, window.base.load(Acquire), length)
+    /// Maps a copy of the first `length` bytes, in which this process's changes stay.
+    pub fn private(found: &Found, length: usize) -> core::result::Result<Self, Cause> {
+        Self::new(&found.state, found.files.clone(), |state| Windows::private(state, length))
+    }
+
+    fn new(
+        state: &File,
+        files: Files,
+        map: impl FnOnce(&File) -> Result<Windows>,
+    ) -> core::result::Result<Self, Cause> {
+        let status = fs::fstat(state).map_err(failed_to("look at its state file"))?;
+        if FileType::from_raw_mode(status.st_mode) != FileType::RegularFile {
+            return Err(Cause::Foreign);
+        }
+        if (status.st_size as usize) < FIXED_SIZE {
+            return Err(Self::TRUNCATED);
+        }
+        Ok(Self {
+            limit: FIXED_SIZE.into(),
+            windows: map(state).map_err(failed_to("map it"))?,
+            file_length: (status.st_size as usize).into(),
+            identity: file_identity(&status),
+            files,
         })
     }
 
-    /// The base and length of a window that shows at least `size` bytes.
-    fn cover(&self, size: usize, reopen: impl Fn() -> Result<File>) -> Option<(usize, usize)> {
-        let (window, base, length) = self.all().max_by_key(|&(_, _, length)| length)?;
-        if length >= size {
-            return Some((base, length));
+    /// Checks that the file holds all that is in use.
+    pub fn verify_extent(&self) -> core::result::Result<(), Cause> {
+        match self.view().extent() {
+            ..FIXED_SIZE => Err(Cause::INCONSISTENT),
+            extent if self.is_as_long_as(extent) => Ok(()),
+            _ => Err(Self::TRUNCATED),
         }
-        for wanted in lengths(size) {
-            // SAFETY: without `MAYMOVE` the window grows into free addresses or stays as it is.
-            if unsafe { mm::mremap(base as _, length, wanted, MremapFlags::empty()) }.is_ok() {
-                window.length.fetch_max(wanted, AcqRel);
-                return Some((base, wanted));
-            }
-        }
-        let file = reopen().ok()?;
-        let map = |&length| memmap2::MmapOptions::new().len(length).map_raw(file.raw()).ok();
-        let alias = lengths(size).iter().find_map(map)?;
-        let window = self.add(alias.as_ptr() as usize, alias.len())?;
-        core::mem::forget(alias);
-        Some(window)
+    }
+
+    /// Tells this file from a copy of it.
+    pub fn identity(&self) -> u64 {
+        self.identity
+    }
+
+    #[inline(always)]
+    pub fn view(&self) -> View<'_> {
+        View(self)
+    }
+
+    fn reopen(&self) -> Option<File> {
+        let state = self.files.open_state().ok()?;
+        let status = fs::fstat(&state).ok().filter(|it| file_identity(it) == self.identity)?;
+        self.file_length.fetch_max(status.st_size as usize, AcqRel);
+        Some(state)
+    }
+
+    /// The file is lengthened before the extent is, so a second look settles a race with growth.
+    fn is_as_long_as(&self, length: usize) -> bool {
+        let is_known = || length <= self.file_length.load(Acquire);
+        is_known() || (self.reopen().is_some() && is_known())
     }
 }
 
-impl Drop for Windows {
-    fn drop(&mut self) {
-        for (_, base, length) in self.all() {
-            // SAFETY: every view borrows the namespace that owns these windows, so none is left.
-            let _ = unsafe { mm::munmap(base as _, length) };
-        }
-    }
-}
-
-/// One thread's way into a namespace. Every offset is checked, so damage gives an error.
-pub struct View<'n> {
-    base: Cell<usize>,
-    /// How many bytes from `base` are known to be both mapped and inside the file.
-    limit: Cell<usize>,
-    /// Whether references from an earlier window may be about.
-    has_moved: Cell<bool>,
-    pub namespace: &'n Namespace,
-}
+#[derive(Clone, Copy)]
+pub struct View<'n>(&'n Mapping);
 
 impl<'n> View<'n> {
-    pub fn new(namespace: &'n Namespace) -> Self {
-        let base = namespace.windows.windows[0].base.load(Acquire);
-        Self {
-            base: Cell::new(base),
-            limit: Cell::new(FIXED_SIZE),
-            has_moved: Cell::new(false),
-            namespace,
-        }
+    pub fn files(self) -> &'n Files {
+        &self.0.files
+    }
+
+    /// An address beside the mapping, where a page is out of the program's way.
+    pub fn address_nearby(self) -> usize {
+        self.0.windows.base().saturating_sub(2 * page_size())
     }
 
     #[inline(always)]
-    pub fn header(&self) -> &'n Header {
-        // SAFETY: every window starts with the fixed part of the file, and that with the header.
-        unsafe { &*(self.base.get() as *const Header) }
-    }
-
-    /// The area that the layers above keep their tables in.
-    #[inline(always)]
-    pub fn root<T: Shared>(&self) -> &'n T {
-        const { assert!(size_of::<T>() <= ROOT_SIZE) };
-        // SAFETY: the area lies on a granule in the fixed part, and any bytes are a `Shared` value.
-        unsafe { &*((self.base.get() + ROOT) as *const T) }
+    pub(crate) fn root<T: Root>(self) -> &'n T {
+        const { assert!(size_of::<T>() <= T::AREA.size() && align_of::<T>() <= GRANULE) };
+        // SAFETY: the area lies on a granule in the fixed part, which the file and the first window
+        // hold. Any bytes are a `Shared` value.
+        unsafe { &*((self.0.windows.base() + const { T::AREA.start() }) as *const T) }
     }
 
     /// `count` values that start `at` bytes into the file.
     #[inline(always)]
-    pub fn slice_at<T: Shared>(&self, at: usize, count: usize) -> Result<&'n [T]> {
-        let end = at + count * size_of::<T>();
-        if end > self.limit.get() {
-            self.extend(end)?;
-        }
-        let start = (self.base.get() + at) as *const T;
-        // SAFETY: it is aligned, inside a window that lives as long as the namespace, and any
-        // bytes are a `Shared` value.
+    pub(crate) fn slice_at<T: Shared>(self, at: usize, count: usize) -> Attempt<&'n [T]> {
+        let end = at.saturating_add(count.saturating_mul(size_of::<T>()));
+        let start = match end <= self.0.limit.load(Acquire) {
+            true => self.0.windows.base() + at,
+            false => self.reach(at..end)?,
+        } as *const T;
+        // SAFETY: it is aligned, inside a window that lives as long as the mapping, and any bytes
+        // are a `Shared` value.
         let slice = || unsafe {
             core::hint::assert_unchecked(!start.is_null());
             core::slice::from_raw_parts(start, count)
         };
-        if at.is_multiple_of(align_of::<T>()) { Ok(slice()) } else { Err(DAMAGED) }
+        if at.is_multiple_of(align_of::<T>()) { Ok(slice()) } else { Err(Damaged) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reach(self, range: Range<usize>) -> Attempt<usize> {
+        let (mapping, extent) = (self.0, self.extent());
+        if range.end > extent {
+            return Err(Damaged);
+        }
+        let address = mapping.windows.reach(range, || mapping.reopen()).ok_or(NoRoom)?;
+        let limit = extent.min(mapping.windows.first_length());
+        if limit > mapping.limit.load(Acquire) {
+            mapping.limit.fetch_max(limit, AcqRel);
+        }
+        Ok(address)
     }
 
     #[inline(always)]
-    pub fn at<T: Shared>(&self, at: usize) -> Result<&'n T> {
+    pub(crate) fn at<T: Shared>(self, at: usize) -> Attempt<&'n T> {
         Ok(&self.slice_at(at, 1)?[0])
     }
 
     #[inline(always)]
-    pub fn get<T: Shared>(&self, offset: Offset<T>) -> Result<&'n T> {
+    pub(crate) fn get<T: Shared>(self, offset: Offset<T>) -> Attempt<&'n T> {
         self.at(offset.bytes())
     }
 
-    #[inline(always)]
-    pub fn follow<T: Shared>(&self, link: &Link<T>) -> Result<Option<&'n T>> {
-        link.get().map(|offset| self.get(offset)).transpose()
-    }
-
-    /// The `count` values that `link` points to, or none if it is null.
-    #[inline(always)]
-    pub fn array<T: Shared>(&self, link: &Link<T>, count: u32) -> Result<&'n [T]> {
-        link.get().map_or(Ok(&[]), |offset| self.slice_at(offset.bytes(), count as usize))
-    }
-
     /// The `count` values that directly follow `head`.
-    pub fn after<H: Shared, T: Shared>(&self, head: &H, count: u32) -> Result<&'n [T]> {
+    pub(crate) fn after<H: Shared, T: Shared>(self, head: &H, count: u32) -> Attempt<&'n [T]> {
         self.slice_at(self.position(head) + size_of::<H>(), count as usize)
     }
 
     /// How far into the file `value` lies.
     #[inline(always)]
-    pub fn position<T: Shared>(&self, value: &T) -> usize {
+    pub fn position<T: Shared>(self, value: &T) -> usize {
         self.position_of(&raw const *value as usize)
     }
 
     #[inline(always)]
-    pub(crate) fn position_of(&self, address: usize) -> usize {
-        let position = address.wrapping_sub(self.base.get());
-        if position < self.limit.get() { position } else { self.position_in_alias(address) }
+    pub fn position_of(self, address: usize) -> usize {
+        #[cold]
+        fn search(windows: &Windows, address: usize) -> usize {
+            windows.position_of(address).expect("a reference into the namespace")
+        }
+        let windows = &self.0.windows;
+        if windows.is_single() {
+            address.wrapping_sub(windows.base())
+        } else {
+            search(windows, address)
+        }
     }
 
-    /// Where the file starts, if all of this view's references are into one window.
+    /// Where the file starts, if all references are into one window.
     #[inline(always)]
-    pub(crate) fn only_base(&self) -> Option<usize> {
-        (!self.has_moved.get()).then(|| self.base.get())
+    pub fn only_base(self) -> Option<usize> {
+        self.0.windows.is_single().then(|| self.0.windows.base())
     }
 
-    #[cold]
-    fn position_in_alias(&self, address: usize) -> usize {
-        let inside = |(_, base, length)| Some(address.wrapping_sub(base)).filter(|&at| at < length);
-        self.namespace.windows.all().find_map(inside).expect("a reference into the namespace")
-    }
-
-    /// A link to `value`, which starts on a granule.
+    /// The offset of `value`, which starts on a granule.
     #[inline(always)]
-    pub fn link<T: Shared>(&self, value: &T) -> Option<Offset<T>> {
+    pub fn link<T: Shared>(self, value: &T) -> Option<Offset<T>> {
         Offset::new((self.position(value) / GRANULE) as u32)
     }
 
-    /// More steps than any sound list in the namespace has.
-    pub fn longest_walk(&self) -> u32 {
-        self.header().heap.peek().end()
+    /// How many bytes of the file are in use. That never falls.
+    pub fn extent(self) -> usize {
+        self.root::<Atomic<Extent>>().load().0 as usize * GRANULE
     }
 
-    #[cold]
-    fn extend(&self, needed: usize) -> Result<()> {
-        let size = self.header().heap.peek().end() as usize * GRANULE;
-        if needed > size {
-            return Err(DAMAGED);
+    /// Takes the first `extent` bytes into use. The caller holds the heap's lock.
+    pub(crate) fn extend(self, extent: usize) -> Attempt<()> {
+        // Only a limit on its creator, or a file system that has since grown, makes it too short.
+        let lengthen = || file::resize(self.0.reopen()?, extent as u64).ok();
+        if extent > LARGEST_FILE || !(self.0.is_as_long_as(extent) || lengthen().is_some()) {
+            return Err(NoRoom);
         }
-        self.cover(size).or_else(|_| self.cover(needed))
-    }
-
-    /// Makes the first `size` bytes reachable. The file must have them.
-    pub(crate) fn cover(&self, size: usize) -> Result<()> {
-        let window = self.namespace.windows.cover(size, || self.namespace.reopen());
-        let (base, _) = window.ok_or(Errno::NOMEM)?;
-        if self.base.replace(base) != base {
-            self.has_moved.set(true);
-        }
-        self.limit.set(size);
+        self.root::<Atomic<Extent>>().store(Extent((extent.max(self.extent()) / GRANULE) as u32));
         Ok(())
     }
 
     /// Gives storage to the pages that hold `range`, or fails where touching them would fault.
-    pub(crate) fn back(&self, range: Range<usize>) -> Result<()> {
-        let (start, end) = (range.start & !(PAGE - 1), range.end.next_multiple_of(PAGE));
+    pub(crate) fn back(self, range: Range<usize>) -> Attempt<()> {
+        let page = page_size();
+        let (start, end) = (range.start / page * page, range.end.next_multiple_of(page));
         let pages: &Bytes = self.slice_at(start, end - start)?;
         // SAFETY: populating changes no byte.
         match unsafe { mm::madvise(pages.as_ptr() as _, pages.len(), Advice::LinuxPopulateWrite) } {
-            Err(Errno::INVAL | Errno::NOSYS | Errno::PERM) => {
-                crate::sys::file::back(self.namespace.reopen()?, start as u64, pages.len() as u64)
-            }
-            result => result,
+            Err(Errno::INVAL | Errno::NOSYS | Errno::PERM) => (start..end)
+                .step_by(page)
+                .try_for_each(|at| futex::fault_in(self.at(at)?).or(Err(NoRoom))),
+            result => result.or(Err(NoRoom)),
         }
-        .or(Err(Errno::NOMEM))
     }
 
     /// Returns the whole pages inside `range` to the file system, if it takes them.
-    pub(crate) fn discard(&self, range: Range<usize>) {
-        let (start, end) = (range.start.next_multiple_of(PAGE), range.end & !(PAGE - 1));
-        let pages: Result<&Bytes> = self.slice_at(start, end.saturating_sub(start));
-        if let Ok(pages @ [_, ..]) = pages {
+    pub(crate) fn discard(self, range: Range<usize>) {
+        let page = page_size();
+        let (start, end) = (range.start.next_multiple_of(page), range.end / page * page);
+        let punch = |state| {
+            let flags = fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE;
+            fs::fallocate(state, flags, start as u64, (end - start) as u64).ok()
+        };
+        // Through the file where possible: the range may not be mapped, or may be locked in memory.
+        if start < end
+            && self.0.reopen().and_then(punch).is_none()
+            && let Ok(pages) = self.slice_at::<core::sync::atomic::AtomicU8>(start, end - start)
+        {
             // SAFETY: the pages become zeroes, which are a value of every `Shared` type.
             let _ = unsafe { mm::madvise(pages.as_ptr() as _, pages.len(), Advice::LinuxRemove) };
         }

@@ -5,10 +5,13 @@
 //! enough. The index is dropped when the queue empties, its ring is rebuilt or memory runs out.
 
 use super::ring::{Message, Position, Ring};
-use crate::namespace::{Caller, Field, Link, View, shared};
+use crate::caller::Call;
+use crate::journal::{Field, Link};
+use crate::memory::{View, shared};
 use crate::registry::Audit;
 use crate::sys::user::zero_bytes;
-use crate::{DAMAGED, Result};
+use crate::transaction::{Held, Transaction};
+use crate::{Attempt, Failure::Damaged};
 
 const LEAST_CAPACITY: u32 = 16;
 const NOWHERE: Position = Position::MAX;
@@ -42,10 +45,10 @@ impl Chain {
 
 /// The entry for `kind`, or the unused one where it belongs.
 #[inline]
-fn entry(table: &[Chain], kind: i64) -> Result<&Chain> {
+fn entry(table: &[Chain], kind: i64) -> Attempt<&Chain> {
     let start = ((kind as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
     let mut probes = (0..table.len()).map(|step| &table[(start + step) & (table.len() - 1)]);
-    probes.find(|chain| [kind, 0].contains(&chain.kind.get())).ok_or(DAMAGED)
+    probes.find(|chain| [kind, 0].contains(&chain.kind.get())).ok_or(Damaged)
 }
 
 impl TypeIndex {
@@ -54,97 +57,97 @@ impl TypeIndex {
         self.is_active.get()
     }
 
-    fn table<'n>(&self, view: &View<'n>) -> Result<&'n [Chain]> {
+    fn table<'n>(&self, view: View<'n>) -> Attempt<&'n [Chain]> {
         view.array(&self.table, self.capacity.get())
     }
 
-    pub fn deactivate(&self, caller: &Caller) {
-        self.is_active.set(caller, false);
+    pub fn deactivate(&self, tx: &Transaction) -> Attempt<()> {
+        tx.set(&self.is_active, false)
     }
 
-    pub fn free(&self, caller: &Caller) -> Result<()> {
-        self.capacity.set(caller, 0);
-        caller.free_link(&self.table)
+    pub fn free(&self, tx: &mut Transaction) -> Attempt<()> {
+        tx.set(&self.capacity, 0)?;
+        tx.free_link(&self.table)
     }
 
-    /// Starts an empty index at `start`, for a queue of `messages`. Commits.
-    pub fn activate(&self, caller: &Caller, start: Position, messages: u32) -> Result<()> {
+    /// Starts an empty index at `start`, for a queue of `messages`.
+    pub fn activate(&self, mut tx: Transaction, start: Position, messages: u32) -> Attempt<()> {
         if self.capacity.get() / 8 > messages.max(LEAST_CAPACITY) {
-            self.free(caller)?;
+            self.free(&mut tx)?;
         }
         if let Some(table) = self.table.get() {
-            zero_bytes(caller.slice_at(table.bytes(), size_of_val(self.table(caller)?))?);
+            zero_bytes(tx.view().slice_at(table.bytes(), size_of_val(self.table(tx.view())?))?);
         }
-        self.occupied.set(caller, 0);
-        self.indexed_to.set(caller, start);
-        self.is_active.set(caller, true);
-        caller.commit();
+        tx.set(&self.occupied, 0)?;
+        tx.set(&self.indexed_to, start)?;
+        tx.set(&self.is_active, true)?;
+        tx.commit();
         Ok(())
     }
 
-    /// Indexes the messages up to `end`, committing each.
+    /// Indexes the messages up to `end`.
     #[inline]
-    pub fn catch_up(&self, caller: &Caller, ring: Ring, end: Position) -> Result<()> {
+    pub fn extend(&self, call: &mut Call, held: Held, ring: Ring, end: Position) -> Attempt<()> {
         for message in ring.records(self.indexed_to.get(), end) {
             let message = message?;
-            if !message.is_taken() {
-                self.add(caller, ring, message)?;
+            if self.occupied.get() >= self.capacity.get() / 4 * 3 {
+                call.briefly(|call| self.resize(call.begin(held)))?;
             }
-            self.indexed_to.set(caller, message.end());
-            caller.commit();
+            let tx = call.begin(held);
+            if !message.is_taken() {
+                self.add(&tx, ring, message)?;
+            }
+            tx.set(&self.indexed_to, message.end())?;
+            tx.commit();
         }
         Ok(())
     }
 
     #[inline]
-    fn add(&self, caller: &Caller, ring: Ring, message: Message) -> Result<()> {
-        if self.occupied.get() >= self.capacity.get() / 4 * 3 {
-            caller.briefly(|| self.resize(caller))?;
-        }
-        let chain = entry(self.table(caller)?, message.kind)?;
+    fn add(&self, tx: &Transaction, ring: Ring, message: Message) -> Attempt<()> {
+        let chain = entry(self.table(tx.view())?, message.kind)?;
         if chain.has_messages() {
             // A chain's last link is never followed, so this needs no taking back.
-            ring.read(chain.last.get())?.record.next_of_kind.put(message.at);
+            tx.initialise(&ring.read(chain.last.get())?.record.next_of_kind, message.at);
         } else {
-            self.occupied.set(caller, self.occupied.get() + u32::from(chain.kind.get() == 0));
-            chain.kind.set(caller, message.kind);
-            chain.first.set(caller, message.at);
+            tx.set(&self.occupied, self.occupied.get() + u32::from(chain.kind.get() == 0))?;
+            tx.set(&chain.kind, message.kind)?;
+            tx.set(&chain.first, message.at)?;
         }
-        chain.last.set(caller, message.at);
-        Ok(())
+        tx.set(&chain.last, message.at)
     }
 
-    /// Moves the chains that have messages to a table at most half full. Commits.
+    /// Moves the chains that have messages to a table at most half full.
     #[cold]
-    fn resize(&self, caller: &Caller) -> Result<()> {
-        let old = self.table(caller)?;
+    fn resize(&self, mut tx: Transaction) -> Attempt<()> {
+        let old = self.table(tx.view())?;
         let kept = || old.iter().filter(|chain| chain.has_messages());
         let count = kept().count() as u32;
         let capacity = (2 * count).next_power_of_two().max(LEAST_CAPACITY);
-        let block = caller.allocate_zeroed::<Chain>(capacity as usize)?;
-        let table = caller.slice_at(block.bytes(), capacity as usize)?;
+        let block = tx.allocate_zeroed::<Chain>(capacity as usize)?;
+        let table = tx.view().slice_at(block.bytes(), capacity as usize)?;
         for chain in kept() {
             let copy = entry(table, chain.kind.get())?;
-            copy.kind.put(chain.kind.get());
-            copy.first.put(chain.first.get());
-            copy.last.put(chain.last.get());
+            tx.initialise(&copy.kind, chain.kind.get());
+            tx.initialise(&copy.first, chain.first.get());
+            tx.initialise(&copy.last, chain.last.get());
         }
-        caller.free(self.table.get())?;
-        self.table.set(caller, Some(block));
-        self.capacity.set(caller, capacity);
-        self.occupied.set(caller, count);
-        caller.commit();
+        tx.free(self.table.get())?;
+        tx.set(&self.table, Some(block))?;
+        tx.set(&self.capacity, capacity)?;
+        tx.set(&self.occupied, count)?;
+        tx.commit();
         Ok(())
     }
 
     #[inline]
-    pub fn oldest_of(&self, view: &View, kind: i64) -> Result<Option<Position>> {
+    pub fn oldest_of(&self, view: View, kind: i64) -> Attempt<Option<Position>> {
         let table = self.table(view)?;
         let chain = (!table.is_empty()).then(|| entry(table, kind)).transpose()?;
         Ok(chain.filter(|chain| chain.has_messages()).map(|chain| chain.first.get()))
     }
 
-    pub fn oldest_of_lowest(&self, view: &View, highest: i64) -> Result<Option<Position>> {
+    pub fn oldest_of_lowest(&self, view: View, highest: i64) -> Attempt<Option<Position>> {
         let chains = self.table(view)?.iter().filter(|chain| chain.has_messages());
         let lowest = chains.min_by_key(|chain| chain.kind.get());
         Ok(lowest.filter(|chain| chain.kind.get() <= highest).map(|chain| chain.first.get()))
@@ -152,21 +155,21 @@ impl TypeIndex {
 
     /// Forgets `message`, which is the oldest of its type.
     #[inline]
-    pub fn remove(&self, caller: &Caller, message: Message) -> Result<()> {
-        let chain = entry(self.table(caller)?, message.kind)?;
+    pub fn remove(&self, tx: &Transaction, message: Message) -> Attempt<()> {
+        let chain = entry(self.table(tx.view())?, message.kind)?;
         let is_last = chain.last.get() == message.at;
-        chain.first.set(caller, if is_last { NOWHERE } else { message.record.next_of_kind.get() });
+        tx.set(&chain.first, if is_last { NOWHERE } else { message.record.next_of_kind.get() })?;
         Ok(())
     }
 
     /// Whether the chains hold exactly the messages from `start` that they should, in order.
     pub fn audit(
         &self,
-        view: &View,
+        view: View,
         audit: &mut Audit,
         ring: Ring,
         start: Position,
-    ) -> Result<bool> {
+    ) -> Attempt<bool> {
         audit.owns_array(&self.table, self.capacity.get());
         if !self.is_active() {
             return Ok(true);

@@ -5,8 +5,8 @@
 //! a receive by publishing its tally; one that dies earlier leaves no trace.
 //!
 //! Going to sleep takes both locks, so each side sees the other's sleepers under its own. A
-//! message for a sleeping receiver bypasses the ring, as a parcel. Sleeping senders are only told
-//! to try again.
+//! message for a sleeping receiver bypasses the ring, into that receiver's own entry. Sleeping
+//! senders are only told to try again.
 
 mod by_type;
 mod control;
@@ -22,29 +22,34 @@ pub use receive::receive;
 pub(crate) use select::ReceiveRequest;
 pub use send::send;
 
-use crate::Result;
-use crate::namespace::{Caller, Shared, View, digest};
-use crate::registry::{Audit, Totals};
-use crate::root::root;
+use crate::Attempt;
+use crate::caller::Call;
+use crate::members::Observer;
+use crate::memory::{Shared, digest};
+use crate::registry::{Audit, Object, Registry, Totals};
 use queue::Tally;
 
-pub(crate) const LAYOUT: u64 =
-    digest(&[Queue::LAYOUT, ring::Record::LAYOUT, by_type::Chain::LAYOUT]);
+pub(crate) const LAYOUT: u64 = digest(&[
+    Registry::<Queue>::LAYOUT,
+    Queue::LAYOUT,
+    ring::Record::LAYOUT,
+    by_type::Chain::LAYOUT,
+]);
 
-pub(crate) fn release_idle_rings(caller: &Caller) -> Result<()> {
-    for found in root(caller).queues.iter(caller) {
+pub(crate) fn release_idle_rings(call: &mut Call) -> Attempt<()> {
+    for found in Queue::registry(call.view).iter(call.view) {
         let (queue, id) = found?;
         if queue.common.ring.get().is_some() && queue.contents().messages == 0 {
-            queue.release_ring(caller, id);
+            let _ = queue.release_ring(call, id);
         }
     }
     Ok(())
 }
 
-pub(crate) fn audit(view: &View, audit: &mut Audit) -> Result<()> {
-    let mut sum = Totals::default();
-    root(view).queues.audit(view, audit, "queue", |audit, queue, name| {
-        let (tail, head, ring) = (queue.tail.peek(), queue.head.peek(), queue.ring(view)?);
+pub(crate) fn audit(observer: Observer, audit: &mut Audit) -> Attempt<()> {
+    let (view, mut sum) = (observer.view, Totals::default());
+    Queue::registry(view).audit(view, audit, "queue", |audit, queue, name| {
+        let (tail, head, ring) = (queue.tail.unlocked(), queue.head.unlocked(), queue.ring(view)?);
         audit.owns_array(&queue.common.ring, queue.common.ring_size.get());
         for list in [&tail.receivers, &head.senders] {
             let is_sound = list.audit(view, |start, size| audit.owns(start, size))?;
@@ -52,12 +57,14 @@ pub(crate) fn audit(view: &View, audit: &mut Audit) -> Result<()> {
         }
         let is_indexed = head.by_type.audit(view, audit, ring, head.start.get())?;
         audit.expect(is_indexed, || format!("{} has a wrong type index", name()));
-        if queue.common.identity.id.get().is_none() {
+        if queue.common.header.id.get().is_none() {
             return Ok(());
         }
-        let requests =
-            tail.receivers.peek(view).map(|receiver| ReceiveRequest::from_words(receiver?.words));
-        let (requests, mut held) = (requests.collect::<Result<Vec<_>>>()?, Tally::default());
+        let requests = tail
+            .receivers
+            .waiters(observer)
+            .map(|receiver| ReceiveRequest::from_words(receiver?.words));
+        let (requests, mut held) = (requests.collect::<Attempt<Vec<_>>>()?, Tally::default());
         for message in ring.messages(head.start.get(), queue.end.get()) {
             let message = message?;
             let is_wanted = requests.iter().any(|request| request.selector().accepts(message.kind));

@@ -2,14 +2,18 @@
 
 use super::by_type::TypeIndex;
 use super::ring::{Position, Ring, footprint};
-use crate::namespace::{
-    Caller, Field, Guard, Link, Lock, Offset, Outcome, Sleepers, Step, View, shared, word,
-};
-use crate::registry::{Access, Id, Identity, Kind, Object};
+use crate::Attempt;
+use crate::Failure::NoRoom;
+use crate::caller::Call;
+use crate::journal::{Change, Field, Link};
+use crate::members::{Attention, Outcome};
+use crate::memory::{Area, Atomic, Line, Offset, View, shared, word};
+use crate::registry::{Access, Header, Id, Object};
+use crate::sys::process::Pid;
 use crate::sys::user::copy_bytes;
-use crate::{Errno, Result};
+use crate::transaction::{Guard, Held, Lock, Transaction};
+use crate::waiting::{Sleepers, Step};
 use core::sync::atomic::AtomicU8;
-use crossbeam::utils::CachePadded;
 
 /// Messages and their bytes. Running totals wrap, which is harmless as a ring is under 4 GiB.
 #[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
@@ -51,7 +55,7 @@ impl Tally {
 shared! {
     /// Changed under both locks, and so readable under either.
     pub struct Common {
-        pub identity: Identity,
+        pub header: Header,
         pub limit: Field<u64>,
         pub ring: Link<AtomicU8>,
         pub ring_size: Field<u32>,
@@ -62,20 +66,15 @@ shared! {
     /// Who last used one end of the queue, and when.
     pub struct Stamp {
         pub time: Field<i64>,
-        pub pid: Field<i32>,
+        pub pid: Field<Pid>,
     }
 }
 
 impl Stamp {
     #[inline(always)]
-    pub fn set(&self, caller: &Caller, pid: i32, time: i64) {
-        self.pid.set(caller, pid);
-        self.time.set(caller, time);
-    }
-
-    fn clear(&self) {
-        self.pid.put(0);
-        self.time.put(0);
+    pub fn set(&self, tx: &Transaction, pid: Pid, time: i64) -> Attempt<()> {
+        tx.set(&self.pid, pid)?;
+        tx.set(&self.time, time)
     }
 }
 
@@ -83,8 +82,8 @@ shared! {
     pub struct Tail {
         pub sent: Field<Tally>,
         /// Old copies of [`Progress`], which spare senders the receivers' cache line.
-        pub known_received: Field<Tally>,
-        pub known_start: Field<Position>,
+        pub known_received: Atomic<Tally>,
+        pub known_start: Atomic<Position>,
         pub receivers: Sleepers,
         pub stamp: Stamp,
     }
@@ -95,7 +94,7 @@ shared! {
         /// Where the oldest message is.
         pub start: Field<Position>,
         /// An old copy of [`Queue::end`], which spares receivers the senders' cache line.
-        pub known_end: Field<Position>,
+        pub known_end: Atomic<Position>,
         pub senders: Sleepers,
         pub stamp: Stamp,
         pub by_type: TypeIndex,
@@ -107,18 +106,18 @@ shared! {
     pub struct Progress {
         pub received: Field<Tally>,
         /// [`Head::start`] as of a committed receive.
-        pub start: Field<Position>,
+        pub start: Atomic<Position>,
     }
 }
 
 shared! {
     pub struct Queue {
-        pub common: CachePadded<Common>,
-        pub tail: CachePadded<Lock<Tail>>,
+        pub common: Line<Common>,
+        pub tail: Line<Lock<Tail>>,
         /// What senders tell receivers: where the newest message ends.
-        pub end: CachePadded<Field<Position>>,
-        pub head: CachePadded<Lock<Head>>,
-        pub progress: CachePadded<Progress>,
+        pub end: Line<Field<Position>>,
+        pub head: Line<Lock<Head>>,
+        pub progress: Line<Progress>,
     }
 }
 
@@ -131,7 +130,7 @@ pub struct LockedQueue<'a> {
 
 impl Queue {
     #[inline(always)]
-    pub fn ring<'n>(&self, view: &View<'n>) -> Result<Ring<'n>> {
+    pub fn ring<'n>(&self, view: View<'n>) -> Attempt<Ring<'n>> {
         view.array(&self.common.ring, self.common.ring_size.get()).map(Ring)
     }
 
@@ -139,133 +138,144 @@ impl Queue {
     #[inline(always)]
     pub fn enter<'a, T>(
         &self,
-        caller: &'a Caller<'a>,
+        call: &Call,
         end: &'a Lock<T>,
         id: Id,
         access: Access,
-    ) -> Result<Guard<'a, T>> {
-        let guard = end.lock(caller)?;
-        self.common.identity.confirm(id)?;
-        self.common.identity.check(caller, access)?;
+    ) -> Attempt<Guard<'a, T>> {
+        let guard = end.lock(call)?;
+        self.common.header.confirm(id)?;
+        self.common.header.check(call, access)?;
         Ok(guard)
     }
 
-    pub fn lock<'a>(
-        &'a self,
-        caller: &'a Caller<'a>,
-        id: Id,
-        access: Access,
-    ) -> Result<LockedQueue<'a>> {
-        let tail = self.enter(caller, &self.tail, id, access)?;
-        Ok(LockedQueue { queue: self, head: self.head.lock(caller)?, tail })
+    pub fn lock(&self, call: &Call, id: Id, access: Access) -> Attempt<LockedQueue<'_>> {
+        let tail = self.enter(call, &self.tail, id, access)?;
+        Ok(LockedQueue { queue: self, head: self.head.lock(call)?, tail })
     }
 
     /// What the queue holds. Exact under both locks.
     pub fn contents(&self) -> Tally {
         let received = self.progress.received.get();
-        self.tail.peek().sent.get().minus(received)
+        self.tail.unlocked().sent.get().minus(received)
     }
 
-    /// Tells as many sleeping senders to retry as there is room for.
+    /// Tells as many sleeping senders to retry as there is room for. A stopped one is told too, but
+    /// no room is set aside for it. One that never uses its room is made up for by the next one's look.
     #[cold]
     #[inline(never)]
-    pub fn wake_senders(&self, caller: &Caller, head: &Head) -> Result<()> {
+    pub fn wake_senders(&self, call: &mut Call, head: &Guard<Head>) -> Attempt<()> {
         let (mut contents, limit) = (self.contents(), self.common.limit.get());
-        head.senders
-            .visit(caller, |sender| {
-                let size = sender.words.first().map_or(0, Field::get) as usize;
-                if contents.has_room(size, limit) && sender.serve(caller, Outcome::Retry) {
+        let visited = head.senders.visit(call, head.held(), |call, sender| {
+            let size = sender.words.first().map_or(0, Field::get) as usize;
+            if contents.has_room(size, limit) {
+                let will_send = sender.can_take(call)?;
+                head.senders.alert(call, Attention::Regular)?;
+                if sender.dismiss(call, head.held(), Outcome::Retry) && will_send {
                     contents = contents.with(size);
                 }
-                Ok(if contents.has_room(0, limit) { Step::Continue } else { Step::Stop })
-            })
-            .map(drop)
+            }
+            Ok(if contents.has_room(0, limit) { Step::Continue } else { Step::Stop(()) })
+        });
+        visited.map(drop)
     }
 
-    pub(super) fn initialise(&self, limit: u64) {
-        let (tail, head) = (self.tail.peek(), self.head.peek());
-        self.common.limit.put(limit);
-        for tally in [&tail.sent, &tail.known_received, &self.progress.received] {
-            tally.put(Tally::default());
+    pub(super) fn initialise(&self, tx: &Transaction, limit: u64) {
+        let (tail, head) = (self.tail.unlocked(), self.head.unlocked());
+        tx.initialise(&self.common.limit, limit);
+        tx.initialise(&tail.sent, Tally::default());
+        tx.initialise(&self.progress.received, Tally::default());
+        tail.known_received.store(Tally::default());
+        for stamp in [&tail.stamp, &head.stamp] {
+            tx.initialise(&stamp.pid, Pid::default());
+            tx.initialise(&stamp.time, 0);
         }
-        tail.stamp.clear();
-        head.stamp.clear();
     }
 
     /// Frees the ring, and starts again with one that holds messages up to `end`.
     fn replace_ring(
         &self,
-        caller: &Caller,
+        mut tx: Transaction,
         ring: Option<Offset<AtomicU8>>,
         size: usize,
         end: Position,
-    ) -> Result<()> {
-        let (tail, head) = (self.tail.peek(), self.head.peek());
-        caller.free(self.common.ring.get())?;
-        self.common.ring.set(caller, ring);
-        self.common.ring_size.set(caller, size as u32);
-        for start in [&head.start, &self.progress.start, &tail.known_start] {
-            start.set(caller, 0);
+    ) -> Attempt<()> {
+        let (tail, head) = (self.tail.unlocked(), self.head.unlocked());
+        tx.free(self.common.ring.get())?;
+        tx.set(&self.common.ring, ring)?;
+        tx.set(&self.common.ring_size, size as u32)?;
+        tx.set(&head.start, 0)?;
+        tx.set(&self.end, end)?;
+        for (copy, value) in
+            [(&self.progress.start, 0), (&tail.known_start, 0), (&head.known_end, end)]
+        {
+            tx.make(Change::of(copy, |_| value))?;
         }
-        self.end.set(caller, end);
-        head.known_end.set(caller, end);
-        head.by_type.deactivate(caller);
+        head.by_type.deactivate(&tx)?;
         if ring.is_none() {
-            head.by_type.free(caller)?;
+            head.by_type.free(&mut tx)?;
         }
-        caller.commit();
+        tx.commit();
         Ok(())
     }
 }
 
 impl LockedQueue<'_> {
-    /// Copies the messages into a new ring that has room for one more of `size` bytes. Commits.
-    pub fn rebuild_ring(&self, caller: &Caller, size: usize) -> Result<()> {
-        let old = self.queue.ring(caller)?;
-        let messages = || old.messages(self.head.start.get(), self.queue.end.get());
-        let held: Result<usize> =
-            messages().map(|message| Ok(footprint(message?.text.len()))).sum();
-        let tight = held? + footprint(size) + Ring::OVERHEAD;
-        let roomy = Ring::roomy_length(tight, size, old.0.len());
-        let allocate = |size: usize| match u32::try_from(size) {
-            Ok(_) => caller.allocate_array::<AtomicU8>(size).map(|block| (block, size)),
-            Err(_) => Err(Errno::NOMEM),
-        };
-        let (block, size) = match allocate(roomy) {
-            Err(Errno::NOMEM) => allocate(tight)?,
-            result => result?,
-        };
-        let (new, mut end) = (Ring(caller.slice_at(block.bytes(), size)?), 0);
-        for message in messages() {
-            let message = message?;
-            let copy = new.begin(end, end, message.kind, message.text.len())?;
-            copy_bytes(copy.text, message.text);
-            end = copy.end();
-        }
-        self.queue.replace_ring(caller, Some(block), size, end)
+    pub fn held(&self) -> Held<'_> {
+        self.head.held()
     }
 
-    pub fn release_ring_if_empty(&self, caller: &Caller) -> Result<()> {
-        if self.queue.contents().messages == 0 {
-            self.queue.replace_ring(caller, None, 0, 0)
-        } else {
-            Ok(())
+    /// Copies the messages into a new ring that has room for one more of `size` bytes.
+    pub fn rebuild_ring(&self, call: &mut Call, size: usize) -> Attempt<()> {
+        let old = self.queue.ring(call.view)?;
+        let messages = || old.messages(self.head.start.get(), self.queue.end.get());
+        let held: Attempt<usize> =
+            messages().map(|message| Ok(footprint(message?.text.len()))).sum();
+        let tight = held? + footprint(size) + Ring::OVERHEAD;
+        let mut rebuild = |length: usize| {
+            let mut tx = call.begin(self.held());
+            let block =
+                tx.allocate_array::<AtomicU8>(u32::try_from(length).or(Err(NoRoom))? as usize)?;
+            let (new, mut end) = (Ring(tx.view().slice_at(block.bytes(), length)?), 0);
+            for message in messages() {
+                let message = message?;
+                let copy = new.begin(&tx, end, end, message.kind, message.text.len())?;
+                copy_bytes(copy.text, message.text);
+                end = copy.end();
+            }
+            self.queue.replace_ring(tx, Some(block), length, end)
+        };
+        match rebuild(Ring::roomy_length(tight, size, old.0.len())) {
+            Err(NoRoom) => rebuild(tight),
+            result => result,
         }
+    }
+
+    pub fn release_ring_if_empty(&self, call: &mut Call) -> Attempt<()> {
+        match self.queue.contents().messages {
+            0 => self.queue.replace_ring(call.begin(self.held()), None, 0, 0),
+            _ => Ok(()),
+        }
+    }
+
+    /// Comes before a change that every sleeper must hear of.
+    pub fn alert_all(&self, call: &Call) -> Attempt<()> {
+        self.tail.receivers.alert_all(call)?;
+        self.head.senders.alert_all(call)
     }
 }
 
 impl Object for Queue {
-    const KIND: Kind = Kind::Queue;
+    const AREA: Area = Area::Queues;
 
     #[inline(always)]
-    fn identity(&self) -> &Identity {
-        &self.common.identity
+    fn header(&self) -> &Header {
+        &self.common.header
     }
 
-    fn dismantle(&self, caller: &Caller) -> Result<()> {
-        let lists = [&self.tail.peek().receivers, &self.head.peek().senders];
-        lists.iter().try_for_each(|list| list.wake_all(caller, Outcome::Failed(Errno::IDRM)))?;
-        lists.iter().try_for_each(|list| list.dismantle(caller))?;
-        self.replace_ring(caller, None, 0, 0)
+    fn dismantle(&self, call: &mut Call, held: Held) -> Attempt<()> {
+        self.tail.unlocked().receivers.dismantle(call, held)?;
+        self.head.unlocked().senders.dismantle(call, held)?;
+        self.replace_ring(call.begin(held), None, 0, 0)
     }
 }

@@ -3,12 +3,14 @@
 use super::queue::{Head, Queue};
 use super::ring::{Message, Position, Ring};
 use super::select::ReceiveRequest;
-use crate::namespace::{Caller, Linger, Outcome, WaitLimit};
-use crate::registry::{Access, Id, Limit, Totals};
-use crate::root::root;
-use crate::sys::time::timestamp;
+use crate::caller::{Call, Linger, WaitLimit};
+use crate::journal::Field;
+use crate::members::{Attention, Outcome};
+use crate::registry::{Access, Id, Limit, Object, Totals};
+use crate::sys::time::{self, timestamp};
 use crate::sys::user::{Bytes, User};
-use crate::{Errno, Result};
+use crate::transaction::{Guard, Transaction};
+use crate::{Attempt, Done, Errno, Failure, Result, refuse};
 
 const STRIDE: u32 = 16;
 
@@ -29,23 +31,23 @@ impl Incoming {
     }
 }
 
-enum Attempt {
-    Received(usize),
+enum Try {
+    Received(Done<usize>),
     /// Nothing suitable lay before this position.
     Nothing(Position),
 }
 
 #[inline(always)]
 pub fn receive(
-    caller: &Caller,
+    call: &mut Call,
     id: Id,
     buffer: User,
     room: usize,
     kind: i64,
     flags: i32,
-) -> Result<usize> {
+) -> Attempt<Done<usize>> {
     if id.0 < 0 || room > isize::MAX as usize {
-        return Err(Errno::INVAL);
+        return refuse(Errno::INVAL);
     }
     let incoming = Incoming { buffer, room };
     let longest = if flags & libc::MSG_NOERROR == 0 { room } else { usize::MAX };
@@ -53,40 +55,38 @@ pub fn receive(
     let may_wait = flags & libc::IPC_NOWAIT == 0;
     if flags & libc::MSG_COPY != 0 {
         return if may_wait || request.except {
-            Err(Errno::INVAL)
+            refuse(Errno::INVAL)
         } else {
-            copy(caller, id, incoming, request)
+            copy(call, id, incoming, request)
         };
     }
     if may_wait {
-        caller.limit_waits(WaitLimit::Cancellable);
+        call.limit_waits(WaitLimit::Cancellable);
     }
-    caller.pace.sending.interrupt();
-    let queue = root(caller).queues.find(caller, id)?;
-    match queue.try_receive(caller, id, incoming, request)? {
-        Attempt::Received(size) => Ok(size),
-        Attempt::Nothing(end) if may_wait => {
-            queue.receive_when_sent(caller, id, incoming, request, end)
-        }
-        Attempt::Nothing(_) => Err(Errno::NOMSG),
+    call.pace.sending.interrupt();
+    let queue = Queue::registry(call.view).find(call, id)?;
+    match queue.try_receive(call, id, incoming, request)? {
+        Try::Received(done) => Ok(done),
+        Try::Nothing(end) if may_wait => queue.receive_when_sent(call, id, incoming, request, end),
+        Try::Nothing(_) => refuse(Errno::NOMSG),
     }
 }
 
 /// `MSG_COPY`, where the type is a position in the queue.
 #[cold]
 #[inline(never)]
-fn copy(caller: &Caller, id: Id, incoming: Incoming, request: ReceiveRequest) -> Result<usize> {
-    let room = incoming.room.min(root(caller).limits.get(Limit::MsgMax) as usize);
+fn copy(call: &Call, id: Id, incoming: Incoming, request: ReceiveRequest) -> Attempt<Done<usize>> {
+    let room = incoming.room.min(Limit::MsgMax.get(call.view) as usize);
     incoming.buffer.probe(room)?;
-    let queue = root(caller).queues.find(caller, id)?;
-    let head = queue.enter(caller, &queue.head, id, Access::READ)?;
-    let mut messages = queue.ring(caller)?.messages(head.start.get(), queue.end.get());
+    let queue = Queue::registry(call.view).find(call, id)?;
+    let head = queue.enter(call, &queue.head, id, Access::READ)?;
+    let mut messages = queue.ring(call.view)?.messages(head.start.get(), queue.end.get());
     let message =
         messages.nth(request.kind.try_into().or(Err(Errno::NOMSG))?).ok_or(Errno::NOMSG)??;
     match message.text.len() {
-        size if size > request.longest => Err(Errno::TOOBIG),
-        size if size > room => Err(Errno::INVAL),
-        _ => incoming.fill(message.kind, message.text),
+        size if size > request.longest => refuse(Errno::TOOBIG),
+        size if size > room => refuse(Errno::INVAL),
+        _ => Ok(Done(incoming.fill(message.kind, message.text))),
     }
 }
 
@@ -94,108 +94,143 @@ impl Queue {
     #[inline(always)]
     fn try_receive(
         &self,
-        caller: &Caller,
+        call: &mut Call,
         id: Id,
         incoming: Incoming,
         request: ReceiveRequest,
-    ) -> Result<Attempt> {
-        let head = self.enter(caller, &self.head, id, Access::READ)?;
-        let ring = self.ring(caller)?;
-        let Some(message) = self.select(caller, &head, ring, request)? else {
-            return Ok(Attempt::Nothing(head.known_end.get()));
+    ) -> Attempt<Try> {
+        let head = self.enter(call, &self.head, id, Access::READ)?;
+        let ring = self.ring(call.view)?;
+        let Some(message) = self.select(call, &head, ring, request)? else {
+            return Ok(Try::Nothing(head.known_end.load()));
         };
         if message.text.len() > request.longest {
-            return Err(Errno::TOOBIG);
+            return refuse(Errno::TOOBIG);
         }
+        head.senders.alert(call, Attention::Regular)?;
         // As on Linux, a message is gone even if the buffer turns out to be bad.
-        let result = incoming.fill(message.kind, message.text);
-        self.take(caller, &head, ring, message)?;
-        if !head.senders.is_empty() {
-            let _ = self.wake_senders(caller, &head);
-        }
-        head.unlock();
-        if ring.0.len() > Ring::LARGEST_KEPT && self.contents().messages == 0 {
-            self.release_ring(caller, id);
-        }
-        result.map(Attempt::Received)
+        let answer = incoming.fill(message.kind, message.text);
+        let done = self.take(call, &head, ring, message)?.then(
+            #[inline(always)]
+            || {
+                if !head.senders.is_empty() {
+                    self.wake_senders(call, &head)?;
+                }
+                drop(head);
+                let is_wasteful =
+                    ring.0.len() > Ring::LARGEST_KEPT && self.contents().messages == 0;
+                if is_wasteful { self.release_ring(call, id) } else { Ok(()) }
+            },
+        );
+        Ok(Try::Received(Done(done.0.and(answer))))
     }
 
     /// Removes the message. Publishing the new tally commits.
     #[inline(always)]
-    fn take(&self, caller: &Caller, head: &Head, ring: Ring, message: Message) -> Result<()> {
-        let (size, end) = (message.text.len(), head.known_end.get());
+    fn take(
+        &self,
+        call: &mut Call,
+        head: &Guard<Head>,
+        ring: Ring,
+        message: Message,
+    ) -> Attempt<Done<()>> {
+        let (size, end) = (message.text.len(), head.known_end.load());
         let mut start = message.end();
         let is_oldest =
             head.start.get() == message.at || ring.read(head.start.get())?.at == message.at;
         let is_plain = is_oldest
             && !head.by_type.is_active()
             && (start == end || !ring.read(start)?.is_taken());
+        let tx = call.begin(head.held());
         if !is_plain {
-            start = take_with_care(caller, head, ring, message.at)?;
+            start = take_with_care(&tx, head, ring, message.at)?;
         }
-        head.stamp.set(caller, caller.pid, timestamp());
-        let [messages, bytes] = Totals { messages: -1, bytes: -(size as i64) }.additions(caller);
+        head.stamp.set(&tx, tx.caller().identity.pid, timestamp())?;
+        let [messages, bytes] =
+            Totals { messages: -1, bytes: -(size as i64) }.additions(tx.caller());
         let received = self.progress.received.change(|received| received.with(size));
-        caller.publish([messages, bytes, head.start.change(|_| start), received]);
-        self.progress.start.put(start);
-        Ok(())
+        let done = tx.publish([messages, bytes, head.start.change(|_| start), received])?;
+        self.progress.start.store(start);
+        Ok(done)
     }
 
     #[cold]
-    pub(super) fn release_ring(&self, caller: &Caller, id: Id) {
-        let _ =
-            caller.briefly(|| self.lock(caller, id, Access::NONE)?.release_ring_if_empty(caller));
+    pub(super) fn release_ring(&self, call: &mut Call, id: Id) -> Attempt<()> {
+        call.briefly(|call| self.lock(call, id, Access::NONE)?.release_ring_if_empty(call))
     }
 
     #[cold]
     #[inline(never)]
     fn receive_when_sent(
         &self,
-        caller: &Caller,
+        call: &mut Call,
         id: Id,
         incoming: Incoming,
         request: ReceiveRequest,
         mut end: Position,
-    ) -> Result<usize> {
+    ) -> Attempt<Done<usize>> {
         let mut linger = Linger::default();
         loop {
-            if !linger.until(caller, STRIDE, || self.end.get() != end)?
-                && let Outcome::Delivered(parcel) = self.sleep_as_receiver(caller, id, request)?
+            let (has_changed, now) = (|| self.end.get() != end, time::now());
+            if !(linger.wants_to_spin(call, now)? && linger.spin(call, now, STRIDE, has_changed))
+                && let Some(done) =
+                    self.wait_for_sender(call, id, incoming, request, &mut linger)?
             {
-                let parcel = caller.get(parcel)?;
-                let result = incoming.fill(parcel.kind.get(), parcel.bytes(caller)?);
-                let _ = caller.briefly(|| caller.thread.wait.clear(caller));
-                return result;
+                return Ok(done);
             }
-            match self.try_receive(caller, id, incoming, request)? {
-                Attempt::Received(size) => return Ok(size),
-                Attempt::Nothing(latest) => end = latest,
+            match self.try_receive(call, id, incoming, request)? {
+                Try::Received(done) => return Ok(done),
+                Try::Nothing(latest) => end = latest,
             }
         }
     }
 
-    fn sleep_as_receiver(
+    /// Joins the sleepers. `None` says that the ring is worth another look.
+    fn wait_for_sender(
         &self,
-        caller: &Caller,
+        call: &mut Call,
         id: Id,
+        incoming: Incoming,
         request: ReceiveRequest,
-    ) -> Result<Outcome> {
-        let locked = self.lock(caller, id, Access::READ)?;
-        if self.select(caller, &locked.head, self.ring(caller)?, request)?.is_some() {
-            return Ok(Outcome::Retry);
+        linger: &mut Linger,
+    ) -> Attempt<Option<Done<usize>>> {
+        let (view, locked) = (call.view, self.lock(call, id, Access::READ)?);
+        if self.select(call, &locked.head, self.ring(view)?, request)?.is_some() {
+            return Ok(None);
         }
-        self.wake_senders(caller, &locked.head)?;
-        locked.tail.receivers.join(caller, request.words().into_iter(), 0)?;
+        if !locked.head.senders.is_empty() {
+            self.wake_senders(call, &locked.head)?;
+        }
+        let longest = request.longest.min(Limit::MsgMax.get(view) as usize);
+        let entry = locked.tail.receivers.add(
+            call,
+            locked.held(),
+            request.words().into_iter(),
+            longest,
+            0,
+        )?;
+        let (words, text) = (entry.words(view)?, entry.text(view)?);
+        call.begin_wait(entry, Attention::Regular, time::now(), 0);
         drop(locked);
-        caller.sleep(|| self.lock(caller, id, Access::READ).map(drop))
+        let outcome = match call.linger_queued(linger, || false) {
+            Ok(true) => call.end_wait(Failure::Restart),
+            Err(reason) => call.end_wait(reason),
+            Ok(false) => call.sleep(Some(Attention::Regular), &mut |call, _| {
+                self.lock(call, id, Access::READ).map(drop)
+            }),
+        };
+        let Outcome::Delivered(_) = outcome? else { return Ok(None) };
+        let word = |from_end: usize| words.iter().rev().nth(from_end).map_or(0, Field::get);
+        let answer = incoming.fill(word(1) as i64, &text[..text.len().min(word(0) as usize)]);
+        Ok(Some(Done(answer).then(|| call.free_if_large(entry))))
     }
 }
 
 /// Takes a message that is out of turn, indexed, or next to a gap. Returns the ring's new start.
 #[inline(never)]
-fn take_with_care(caller: &Caller, head: &Head, ring: Ring, at: Position) -> Result<Position> {
-    let (message, mut start, end) = (ring.read(at)?, head.start.get(), head.known_end.get());
-    message.mark_taken(caller);
+fn take_with_care(tx: &Transaction, head: &Head, ring: Ring, at: Position) -> Attempt<Position> {
+    let (message, mut start, end) = (ring.read(at)?, head.start.get(), head.known_end.load());
+    message.mark_taken(tx)?;
     for record in ring.records(start, end) {
         let record = record?;
         if !record.is_taken() {
@@ -204,9 +239,9 @@ fn take_with_care(caller: &Caller, head: &Head, ring: Ring, at: Position) -> Res
         start = record.end();
     }
     if head.by_type.is_active() {
-        head.by_type.remove(caller, message)?;
+        head.by_type.remove(tx, message)?;
         if start == end {
-            head.by_type.deactivate(caller);
+            head.by_type.deactivate(tx)?;
         }
     }
     Ok(start)

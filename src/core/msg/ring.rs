@@ -3,10 +3,13 @@
 //! A record never straddles the ring's end: a marker sends readers back to its start. A message
 //! taken out of turn stays in place, marked, until the oldest one passes it or the ring is rebuilt.
 
-use crate::namespace::{Caller, Field, TAG, cast, shared};
+use crate::journal::Field;
+use crate::memory::{cast, shared};
 use crate::sys::arch::prefetch_for_writing;
 use crate::sys::user::Bytes;
-use crate::{DAMAGED, Result};
+use crate::transaction::TAG;
+use crate::transaction::Transaction;
+use crate::{Attempt, Failure::Damaged};
 
 /// Programs' types are positive, which leaves these two for us.
 const TAKEN: i64 = 0;
@@ -44,8 +47,8 @@ impl Message<'_> {
         self.kind == TAKEN
     }
 
-    pub fn mark_taken(&self, caller: &Caller) {
-        self.record.kind.set(caller, TAKEN);
+    pub fn mark_taken(&self, tx: &Transaction) -> Attempt<()> {
+        tx.set(&self.record.kind, TAKEN)
     }
 }
 
@@ -94,13 +97,20 @@ impl<'n> Ring<'n> {
 
     /// Writes a record at `at`, which [`Ring::place`] chose to follow `end`, but not its text.
     #[inline(always)]
-    pub fn begin(self, end: Position, at: Position, kind: i64, size: usize) -> Result<Message<'n>> {
+    pub fn begin(
+        self,
+        tx: &Transaction,
+        end: Position,
+        at: Position,
+        kind: i64,
+        size: usize,
+    ) -> Attempt<Message<'n>> {
         if at != end {
-            cast::<Record>(self.0, end as usize)?.kind.put(WRAP);
+            tx.initialise(&cast::<Record>(self.0, end as usize)?.kind, WRAP);
         }
         let record: &Record = cast(self.0, at as usize)?;
-        record.kind.put(kind);
-        record.size.put(size as u32);
+        tx.initialise(&record.kind, kind);
+        tx.initialise(&record.size, size as u32);
         Ok(Message { record, kind, text: self.text(at, size)?, at })
     }
 
@@ -117,14 +127,14 @@ impl<'n> Ring<'n> {
     }
 
     #[inline(always)]
-    fn text(self, at: Position, size: usize) -> Result<&'n Bytes> {
+    fn text(self, at: Position, size: usize) -> Attempt<&'n Bytes> {
         let start = at as usize + size_of::<Record>();
-        self.0.get(start..start + size).ok_or(DAMAGED)
+        self.0.get(start..start + size).ok_or(Damaged)
     }
 
     /// The record at `at`, or after the marker there.
     #[inline(always)]
-    pub fn read(self, mut at: Position) -> Result<Message<'n>> {
+    pub fn read(self, mut at: Position) -> Attempt<Message<'n>> {
         let mut record: &Record = cast(self.0, at as usize)?;
         let mut kind = record.kind.get();
         if kind == WRAP {
@@ -140,7 +150,7 @@ impl<'n> Ring<'n> {
         self,
         start: Position,
         end: Position,
-    ) -> impl Iterator<Item = Result<Message<'n>>> {
+    ) -> impl Iterator<Item = Attempt<Message<'n>>> {
         let (mut at, mut may_wrap) = (start, true);
         core::iter::from_fn(move || {
             let from = (at != end).then_some(at)?;
@@ -148,7 +158,7 @@ impl<'n> Ring<'n> {
                 |message: &Message| message.at == from || core::mem::take(&mut may_wrap);
             let message = self
                 .read(from)
-                .and_then(|message| Some(message).filter(is_in_order).ok_or(DAMAGED));
+                .and_then(|message| Some(message).filter(is_in_order).ok_or(Damaged));
             at = message.as_ref().map_or(end, Message::end);
             Some(message)
         })
@@ -160,7 +170,7 @@ impl<'n> Ring<'n> {
         self,
         start: Position,
         end: Position,
-    ) -> impl Iterator<Item = Result<Message<'n>>> {
+    ) -> impl Iterator<Item = Attempt<Message<'n>>> {
         self.records(start, end).filter(|message| !message.as_ref().is_ok_and(Message::is_taken))
     }
 }

@@ -2,8 +2,11 @@
 
 use super::queue::{Head, Queue};
 use super::ring::{Message, Position, Ring};
-use crate::namespace::{Caller, Field};
-use crate::{Errno, Result};
+use crate::Attempt;
+use crate::Failure;
+use crate::caller::Call;
+use crate::journal::Field;
+use crate::transaction::Guard;
 
 /// How many records a search passes before it builds the type index.
 const SHORT_SEARCH: usize = 16;
@@ -54,12 +57,13 @@ impl ReceiveRequest {
         Selector::new(self.kind, self.except)
     }
 
-    pub fn words(self) -> [u64; 3] {
-        [self.kind as u64, self.except.into(), self.longest as u64]
+    /// The last two are for the type and the size of the message that it is given.
+    pub fn words(self) -> [u64; 5] {
+        [self.kind as u64, self.except.into(), self.longest as u64, 0, 0]
     }
 
-    pub fn from_words(words: &[Field<u64>]) -> Result<Self> {
-        let [kind, except, longest] = words else { return Err(crate::DAMAGED) };
+    pub fn from_words(words: &[Field<u64>]) -> Attempt<Self> {
+        let [kind, except, longest, _, _] = words else { return Err(Failure::Damaged) };
         Ok(Self {
             kind: kind.get() as i64,
             except: except.get() != 0,
@@ -73,39 +77,39 @@ impl Queue {
     #[inline(always)]
     pub fn select<'n>(
         &self,
-        caller: &Caller,
-        head: &Head,
+        call: &mut Call,
+        head: &Guard<Head>,
         ring: Ring<'n>,
         request: ReceiveRequest,
-    ) -> Result<Option<Message<'n>>> {
+    ) -> Attempt<Option<Message<'n>>> {
         let start = head.start.get();
-        if start == head.known_end.get() {
-            caller.pace.receiving.before_look();
+        if start == head.known_end.load() {
+            call.pace.receiving.before_look();
             let end = self.end.get();
-            caller.pace.receiving.found(end.wrapping_sub(start).into());
+            call.pace.receiving.found(end.wrapping_sub(start).into());
             if start == end {
                 return Ok(None);
             }
-            head.known_end.put(end);
+            head.known_end.store(end);
         }
         let oldest = ring.read(start)?;
         let is_wanted = request.kind == 0 || (request.kind == oldest.kind && !request.except);
         if is_wanted && !head.by_type.is_active() {
             return Ok(Some(oldest));
         }
-        self.search(caller, head, ring, request.selector())?.map(|at| ring.read(at)).transpose()
+        self.search(call, head, ring, request.selector())?.map(|at| ring.read(at)).transpose()
     }
 
     #[inline(never)]
     fn search(
         &self,
-        caller: &Caller,
-        head: &Head,
+        call: &mut Call,
+        head: &Guard<Head>,
         ring: Ring,
         selector: Selector,
-    ) -> Result<Option<Position>> {
+    ) -> Attempt<Option<Position>> {
         let (start, end, index) = (head.start.get(), self.end.get(), &head.by_type);
-        head.known_end.put(end);
+        head.known_end.store(end);
         let can_use_index = matches!(selector, Selector::Kind(_) | Selector::Lowest(_));
         if !index.is_active() {
             let limit = if can_use_index { SHORT_SEARCH } else { usize::MAX };
@@ -113,22 +117,25 @@ impl Queue {
                 return Ok(answer);
             }
         }
-        let activate =
-            || caller.briefly(|| index.activate(caller, start, self.contents().messages));
-        match if index.is_active() { Ok(()) } else { activate() }
-            .and_then(|()| index.catch_up(caller, ring, end))
-        {
-            Err(Errno::NOMEM | Errno::BUSY) => {
-                caller.roll_back();
-                index.deactivate(caller);
-                caller.commit();
+        let mut bring_up_to_date = || {
+            if !index.is_active() {
+                let messages = self.contents().messages;
+                call.briefly(|call| index.activate(call.begin(head.held()), start, messages))?;
+            }
+            index.extend(call, head.held(), ring, end)
+        };
+        match bring_up_to_date() {
+            Err(Failure::NoRoom | Failure::Busy) => {
+                let tx = call.begin(head.held());
+                index.deactivate(&tx)?;
+                tx.commit();
             }
             result => result?,
         }
         match selector {
-            Selector::Kind(kind) if index.is_active() => index.oldest_of(caller, kind),
+            Selector::Kind(kind) if index.is_active() => index.oldest_of(call.view, kind),
             Selector::Lowest(highest) if index.is_active() => {
-                index.oldest_of_lowest(caller, highest)
+                index.oldest_of_lowest(call.view, highest)
             }
             _ => scan(ring, head, selector, usize::MAX).map(Option::flatten),
         }
@@ -141,9 +148,9 @@ fn scan(
     head: &Head,
     mut selector: Selector,
     limit: usize,
-) -> Result<Option<Option<Position>>> {
+) -> Attempt<Option<Option<Position>>> {
     let mut best = None;
-    for (passed, message) in ring.records(head.start.get(), head.known_end.get()).enumerate() {
+    for (passed, message) in ring.records(head.start.get(), head.known_end.load()).enumerate() {
         let message = message?;
         if passed == limit {
             return Ok(None);

@@ -2,174 +2,242 @@
 
 use super::queue::{LockedQueue, Queue, Tail, Tally};
 use super::select::ReceiveRequest;
-use crate::namespace::{Caller, Guard, Linger, Outcome, Parcel, Step, WaitLimit};
-use crate::registry::{Access, Id, Limit, Totals};
-use crate::root::root;
-use crate::sys::time::timestamp;
-use crate::sys::user::User;
-use crate::{DAMAGED, Errno, Result};
+use crate::caller::{Call, Linger, WaitLimit};
+use crate::members::{Attention, Outcome};
+use crate::registry::{Access, Id, Limit, Object, Totals};
+use crate::sys::time::{self, timestamp};
+use crate::sys::user::{Bytes, User, copy_bytes};
+use crate::transaction::Guard;
+use crate::waiting::{Step, Waiter};
+use crate::{Attempt, Done, Errno, Failure, Result, refuse};
 
 /// A full queue is looked at seldom, so that room appears in batches.
 const STRIDE: u32 = 16;
 
 #[derive(Clone, Copy)]
-struct Outgoing {
+enum Text<'n> {
+    Program(User),
+    /// Linux copies the text before it sleeps, so the program may reuse its buffer meanwhile.
+    Kept(&'n Bytes),
+}
+
+#[derive(Clone, Copy)]
+struct Outgoing<'n> {
     kind: i64,
-    text: User,
+    text: Text<'n>,
     size: usize,
 }
 
+impl Outgoing<'_> {
+    #[inline(always)]
+    fn copy_to(self, room: &Bytes) -> Result<()> {
+        match self.text {
+            Text::Program(text) => return text.read_bytes(room),
+            Text::Kept(text) => copy_bytes(room, text),
+        }
+        Ok(())
+    }
+
+    fn probe(self) -> Result<()> {
+        if let Text::Program(text) = self.text { text.probe(self.size) } else { Ok(()) }
+    }
+}
+
+enum Try {
+    Sent(Done<()>),
+    /// What had been received when the queue was found full.
+    Full(Tally),
+}
+
 #[inline(always)]
-pub fn send(caller: &Caller, id: Id, buffer: User, size: usize, flags: i32) -> Result<()> {
-    let message = Outgoing { kind: buffer.read()?, text: buffer.skip(size_of::<i64>()), size };
-    if size as u64 > root(caller).limits.get(Limit::MsgMax) as u64 || id.0 < 0 || message.kind < 1 {
-        return Err(Errno::INVAL);
+pub fn send(call: &mut Call, id: Id, buffer: User, size: usize, flags: i32) -> Attempt<Done<()>> {
+    let text = buffer.skip(size_of::<i64>());
+    let message = Outgoing { kind: buffer.read()?, text: Text::Program(text), size };
+    if size as u64 > Limit::MsgMax.get(call.view) as u64 || id.0 < 0 || message.kind < 1 {
+        return refuse(Errno::INVAL);
     }
     let may_wait = flags & libc::IPC_NOWAIT == 0;
     if may_wait {
-        caller.limit_waits(WaitLimit::Cancellable);
+        call.limit_waits(WaitLimit::Cancellable);
     }
-    caller.pace.receiving.interrupt();
+    call.pace.receiving.interrupt();
     // Linux copies the text before it looks at the queue, so a fault outranks every later error.
-    let refusal = |errno| message.text.probe(size).err().unwrap_or(errno);
-    let queue = root(caller).queues.find(caller, id).map_err(refusal)?;
-    match queue.try_send(caller, id, message).map_err(refusal)? {
-        None => Ok(()),
-        Some(received) if may_wait => queue.send_when_room(caller, id, message, received),
-        Some(_) => Err(refusal(Errno::AGAIN)),
+    let refusal = |failure: Failure| text.probe(size).err().map_or(failure, Failure::from);
+    let queue = Queue::registry(call.view).find(call, id).map_err(refusal)?;
+    match queue.try_send(call, id, message).map_err(refusal)? {
+        Try::Sent(done) => Ok(done),
+        Try::Full(received) if may_wait => {
+            queue.send_when_room(call, id, message.kind, text, size, received)
+        }
+        Try::Full(_) => Err(refusal(Errno::AGAIN.into())),
     }
 }
 
 impl Queue {
-    /// Sends, or returns what had been received when the queue was found full.
     #[inline(always)]
-    fn try_send(&self, caller: &Caller, id: Id, message: Outgoing) -> Result<Option<Tally>> {
-        let tail = self.enter(caller, &self.tail, id, Access::WRITE)?;
+    fn try_send(&self, call: &mut Call, id: Id, message: Outgoing) -> Attempt<Try> {
+        let tail = self.enter(call, &self.tail, id, Access::WRITE)?;
         let has_room = || {
-            tail.sent
-                .get()
-                .minus(tail.known_received.get())
-                .has_room(message.size, self.common.limit.get())
+            let contents = tail.sent.get().minus(tail.known_received.load());
+            contents.has_room(message.size, self.common.limit.get())
         };
         if !has_room() {
-            caller.pace.sending.before_look();
+            call.pace.sending.before_look();
             let received = self.progress.received.get();
-            caller.pace.sending.found(received.minus(tail.known_received.get()).bytes.into());
-            tail.known_received.put(received);
+            call.pace.sending.found(received.minus(tail.known_received.load()).bytes.into());
+            tail.known_received.store(received);
             if !has_room() {
-                return Ok(Some(received));
+                return Ok(Try::Full(received));
             }
         }
-        if tail.receivers.is_empty() && self.append(caller, &tail, message)? {
-            tail.unlock();
-        } else {
-            self.send_with_both_locks(caller, tail, message)?;
+        if tail.receivers.is_empty()
+            && let Some(done) = self.append(call, &tail, message)?
+        {
+            return Ok(Try::Sent(done));
         }
-        Ok(None)
+        self.send_with_both_locks(call, tail, message).map(Try::Sent)
     }
 
     /// Adds the message to the ring, unless that is full. Publishing the new end commits.
     #[inline(always)]
-    fn append(&self, caller: &Caller, tail: &Tail, message: Outgoing) -> Result<bool> {
-        let (ring, end) = (self.ring(caller)?, self.end.get());
-        let place = || ring.place(tail.known_start.get(), end, message.size);
+    fn append(
+        &self,
+        call: &mut Call,
+        tail: &Guard<Tail>,
+        message: Outgoing,
+    ) -> Attempt<Option<Done<()>>> {
+        let (ring, end) = (self.ring(call.view)?, self.end.get());
+        let place = || ring.place(tail.known_start.load(), end, message.size);
         let look_again = || {
-            tail.known_start.put(self.progress.start.get());
+            tail.known_start.store(self.progress.start.load());
             place()
         };
-        let Some(at) = place().or_else(look_again) else { return Ok(false) };
-        let stored = ring.begin(end, at, message.kind, message.size)?;
-        message.text.read_bytes(stored.text)?;
+        let Some(at) = place().or_else(look_again) else { return Ok(None) };
+        let tx = call.begin(tail.held());
+        let stored = ring.begin(&tx, end, at, message.kind, message.size)?;
+        message.copy_to(stored.text)?;
         ring.warm_after(stored.end());
-        tail.stamp.set(caller, caller.pid, timestamp());
+        tail.stamp.set(&tx, tx.caller().identity.pid, timestamp())?;
         let [messages, bytes] =
-            Totals { messages: 1, bytes: message.size as i64 }.additions(caller);
+            Totals { messages: 1, bytes: message.size as i64 }.additions(tx.caller());
         let sent = tail.sent.change(|sent| sent.with(message.size));
-        caller.publish([messages, bytes, sent, self.end.change(|_| stored.end())]);
-        Ok(true)
+        tx.publish([messages, bytes, sent, self.end.change(|_| stored.end())]).map(Some)
     }
 
     #[cold]
     #[inline(never)]
     fn send_with_both_locks<'a>(
         &'a self,
-        caller: &'a Caller<'a>,
+        call: &mut Call,
         tail: Guard<'a, Tail>,
         message: Outgoing,
-    ) -> Result<()> {
-        message.text.probe(message.size)?;
-        let locked = LockedQueue { queue: self, head: self.head.lock(caller)?, tail };
-        if locked.hand_off(caller, message)? {
+    ) -> Attempt<Done<()>> {
+        message.probe()?;
+        let locked = LockedQueue { queue: self, head: self.head.lock(call)?, tail };
+        if let Some(done) = locked.hand_off(call, message)? {
             // The room that this sender may have been woken for is still there.
-            let _ = self.wake_senders(caller, &locked.head);
-            return Ok(());
+            return Ok(done.then(|| self.wake_senders(call, &locked.head)));
         }
-        self.progress.start.put(locked.head.start.get());
-        if self.append(caller, &locked.tail, message)? {
-            return Ok(());
+        self.progress.start.store(locked.head.start.get());
+        if let Some(done) = self.append(call, &locked.tail, message)? {
+            return Ok(done);
         }
-        locked.rebuild_ring(caller, message.size)?;
-        if self.append(caller, &locked.tail, message)? { Ok(()) } else { Err(DAMAGED) }
+        locked.rebuild_ring(call, message.size)?;
+        self.append(call, &locked.tail, message)?.ok_or(Failure::Damaged)
     }
 
     #[cold]
     #[inline(never)]
     fn send_when_room(
         &self,
-        caller: &Caller,
+        call: &mut Call,
         id: Id,
-        message: Outgoing,
+        kind: i64,
+        text: User,
+        size: usize,
         mut received: Tally,
-    ) -> Result<()> {
-        message.text.probe(message.size)?;
-        let mut linger = Linger::default();
-        loop {
-            if !linger.until(caller, STRIDE, || self.progress.received.get() != received)? {
-                self.sleep_as_sender(caller, id, message.size)?;
+    ) -> Attempt<Done<()>> {
+        let (mut message, mut linger) =
+            (Outgoing { kind, text: Text::Program(text), size }, Linger::default());
+        message.probe()?;
+        let mut send = || loop {
+            let (has_changed, now) = (|| self.progress.received.get() != received, time::now());
+            if !(linger.wants_to_spin(call, now)? && linger.spin(call, now, STRIDE, has_changed)) {
+                if let Text::Program(text) = message.text {
+                    let kept = call.scratch(size)?;
+                    text.read_bytes(kept)?;
+                    message.text = Text::Kept(kept);
+                }
+                // Linux promises senders no order, so they need not queue before they yield.
+                if !linger.yield_until(call, has_changed)? {
+                    self.sleep_as_sender(call, id, size)?;
+                }
             }
-            match self.try_send(caller, id, message)? {
-                Some(latest) => received = latest,
-                None => return Ok(()),
+            match self.try_send(call, id, message)? {
+                Try::Full(latest) => received = latest,
+                Try::Sent(done) => return Ok(done),
             }
-        }
+        };
+        let result = send();
+        call.free_large_buffers();
+        result
     }
 
-    fn sleep_as_sender(&self, caller: &Caller, id: Id, size: usize) -> Result<()> {
-        let locked = self.lock(caller, id, Access::WRITE)?;
+    fn sleep_as_sender(&self, call: &mut Call, id: Id, size: usize) -> Attempt<()> {
+        let locked = self.lock(call, id, Access::WRITE)?;
         if self.contents().has_room(size, self.common.limit.get()) {
             return Ok(());
         }
-        self.wake_senders(caller, &locked.head)?;
-        locked.head.senders.join(caller, [size as u64].into_iter(), 0)?;
+        self.wake_senders(call, &locked.head)?;
+        let entry =
+            locked.head.senders.add(call, locked.held(), [size as u64].into_iter(), 0, 0)?;
+        call.begin_wait(entry, Attention::Regular, time::now(), 0);
         drop(locked);
-        caller
-            .sleep(|| self.wake_senders(caller, &self.lock(caller, id, Access::WRITE)?.head))
-            .map(drop)
+        let outcome = call.sleep(Some(Attention::Regular), &mut |call, _| {
+            self.wake_senders(call, &self.lock(call, id, Access::WRITE)?.head)
+        });
+        outcome.map(drop)
     }
 }
 
 impl LockedQueue<'_> {
     /// Gives the message to the oldest sleeper that wants it and has room. Serving it commits.
-    fn hand_off(&self, caller: &Caller, message: Outgoing) -> Result<bool> {
-        let step = self.tail.receivers.visit(caller, |receiver| {
+    fn hand_off(&self, call: &mut Call, message: Outgoing) -> Attempt<Option<Done<()>>> {
+        self.tail.receivers.visit(call, self.held(), |call, receiver| {
             let request = ReceiveRequest::from_words(receiver.words)?;
             if !request.selector().accepts(message.kind) {
                 return Ok(Step::Continue);
             }
-            if message.size > request.longest {
-                receiver.serve(caller, Outcome::Failed(Errno::TOOBIG));
-                return Ok(Step::Continue);
-            }
-            let parcel: &Parcel = caller.allocate(message.size)?;
-            parcel.kind.put(message.kind);
-            parcel.size.put(message.size as u32);
-            message.text.read_bytes(parcel.bytes(caller)?)?;
-            let now = timestamp();
-            self.tail.stamp.set(caller, caller.pid, now);
-            self.head.stamp.set(caller, receiver.pid(), now);
-            let outcome = Outcome::Delivered(caller.link(parcel).ok_or(DAMAGED)?);
-            Ok(if receiver.serve(caller, outcome) { Step::Stop } else { Step::Continue })
-        });
-        Ok(step? == Step::Stop)
+            // An entry is too small only if memory was short, or `msgmax` has been raised since.
+            let outcome = match receiver.entry.text(call.view)?.get(..message.size) {
+                _ if message.size > request.longest => Outcome::Failed(Errno::TOOBIG),
+                Some(room) if receiver.can_take(call)? => {
+                    return Ok(self
+                        .deliver(call, receiver, room, message)?
+                        .map_or(Step::Continue, Step::Stop));
+                }
+                _ => Outcome::Retry,
+            };
+            receiver.dismiss(call, self.held(), outcome);
+            Ok(Step::Continue)
+        })
+    }
+
+    fn deliver<'n>(
+        &self,
+        call: &mut Call<'n>,
+        receiver: Waiter<'n>,
+        room: &Bytes,
+        message: Outgoing,
+    ) -> Attempt<Option<Done<()>>> {
+        let [.., kind, size] = receiver.words else { return Err(Failure::Damaged) };
+        receiver.entry.back(call.view, message.size)?;
+        let (tx, now) = (call.begin(self.held()), timestamp());
+        tx.initialise(kind, message.kind as u64);
+        tx.initialise(size, message.size as u64);
+        message.copy_to(room)?;
+        self.tail.stamp.set(&tx, tx.caller().identity.pid, now)?;
+        self.head.stamp.set(&tx, receiver.pid(tx.view())?, now)?;
+        self.tail.receivers.deliver(tx, receiver)
     }
 }

@@ -4,13 +4,13 @@
 //! no row is torn or repeated, and reading it costs the same in pieces of any size.
 
 use super::Snapshot;
-use crate::namespace::Caller;
-use crate::registry::{Access, Id};
-use crate::root::root;
-use crate::shm::Table;
+use crate::caller::Call;
+use crate::registry::{Access, Id, Object};
+use crate::shm::{Segment, Table};
 use crate::sys::abi::IpcPerm;
 use crate::sys::file::File;
-use crate::{Errno, Result};
+use crate::{Attempt, Errno};
+use crate::{msg::Queue, sem::Set};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Listing {
@@ -35,16 +35,16 @@ impl Listing {
     }
 
     #[inline(never)]
-    pub fn open(self, caller: &Caller) -> Result<File> {
+    pub fn open(self, call: &mut Call) -> Attempt<File> {
         let mut page = Page { snapshot: Snapshot::new()?, text: [b' '; PAGE_BYTES], length: 0 };
         page.snapshot.append(self.heading())?;
         match self {
-            Self::Msg => page.queues(caller)?,
-            Self::Sem => page.sets(caller)?,
-            Self::Shm => page.segments(caller)?,
+            Self::Msg => page.queues(call)?,
+            Self::Sem => page.sets(call)?,
+            Self::Shm => page.segments(call)?,
         }
         page.flush()?;
-        page.snapshot.finish()
+        Ok(page.snapshot.finish()?)
     }
 }
 
@@ -58,18 +58,20 @@ struct Page {
 }
 
 /// The status, or none if the object has just been removed.
-fn unless_removed<T>(status: Result<T>) -> Result<Option<T>> {
-    status.map(Some).or_else(|errno| if errno == Errno::IDRM { Ok(None) } else { Err(errno) })
+fn unless_removed<T>(status: Attempt<T>) -> Attempt<Option<T>> {
+    status
+        .map(Some)
+        .or_else(|failure| if failure == Errno::IDRM.into() { Ok(None) } else { Err(failure) })
 }
 
 impl Page {
     const LONGEST_ROW: usize = 400;
 
-    fn queues(&mut self, caller: &Caller) -> Result<()> {
-        root(caller).queues.repair(caller)?;
-        for found in root(caller).queues.iter(caller) {
+    fn queues(&mut self, call: &mut Call) -> Attempt<()> {
+        Queue::registry(call.view).repair(call)?;
+        for found in Queue::registry(call.view).iter(call.view) {
             let (queue, id) = found?;
-            let Some(it) = unless_removed(queue.status(caller, id, Access::NONE))? else {
+            let Some(it) = unless_removed(queue.status(call, id, Access::NONE))? else {
                 continue;
             };
             self.begin(id, &it.perm).gap().number(it.cbytes, 10).number(it.qnum, 10);
@@ -79,26 +81,26 @@ impl Page {
         Ok(())
     }
 
-    fn sets(&mut self, caller: &Caller) -> Result<()> {
-        root(caller).sets.repair(caller)?;
-        for found in root(caller).sets.iter(caller) {
+    fn sets(&mut self, call: &mut Call) -> Attempt<()> {
+        Set::registry(call.view).repair(call)?;
+        for found in Set::registry(call.view).iter(call.view) {
             let (set, id) = found?;
-            let Some(it) = unless_removed(set.status(caller, id, Access::NONE))? else { continue };
+            let Some(it) = unless_removed(set.status(call, id, Access::NONE))? else { continue };
             self.begin(id, &it.perm).number(it.nsems, 10).owners(&it.perm);
             self.number(it.otime, 10).number(it.ctime, 10).end()?;
         }
         Ok(())
     }
 
-    fn segments(&mut self, caller: &Caller) -> Result<()> {
-        let _table = Table::lock(caller)?;
-        for found in root(caller).segments.iter(caller) {
+    fn segments(&mut self, call: &mut Call) -> Attempt<()> {
+        let _table = Table::lock(call)?;
+        for found in Segment::registry(call.view).iter(call.view) {
             let (segment, id) = found?;
-            let it = segment.status(caller);
+            let it = segment.status(call);
             self.begin(id, &it.perm).number(it.segsz, 21).number(it.cpid, 5).number(it.lpid, 5);
             self.gap().number(it.nattch, 5).owners(&it.perm);
             self.number(it.atime, 10).number(it.dtime, 10).number(it.ctime, 10);
-            self.number(segment.resident(caller), 21).number(0, 21).end()?;
+            self.number(segment.resident(call.view), 21).number(0, 21).end()?;
         }
         Ok(())
     }
@@ -132,12 +134,12 @@ impl Page {
         self.number(it.uid, 5).number(it.gid, 5).number(it.cuid, 5).number(it.cgid, 5)
     }
 
-    fn end(&mut self) -> Result<()> {
+    fn end(&mut self) -> Attempt<()> {
         self.text[self.length - 1] = b'\n';
         if self.length + Self::LONGEST_ROW > self.text.len() { self.flush() } else { Ok(()) }
     }
 
-    fn flush(&mut self) -> Result<()> {
+    fn flush(&mut self) -> Attempt<()> {
         let rows = &mut self.text[..core::mem::take(&mut self.length)];
         self.snapshot.append(rows)?;
         rows.fill(b' ');

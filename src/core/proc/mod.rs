@@ -10,10 +10,15 @@ pub use drafts::{apply_drafts, draft_behind, has_drafts, open_draft, refill_draf
 pub use listing::Listing;
 pub use settings::Setting;
 
+use crate::memory::{Shared, digest};
+use crate::registry::Limits;
 use crate::sys::file::{self, File};
 use crate::sys::text::Text;
+use crate::transaction::Lock;
 use crate::{Errno, Result};
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags, SeekFrom};
+
+pub(crate) const LAYOUT: u64 = digest(&[Lock::<Drafts>::LAYOUT, Limits::LAYOUT]);
 
 /// A file in memory that holds some text as of the moment it was made.
 struct Snapshot {

@@ -1,15 +1,17 @@
 //! The settings under /proc/sys/kernel.
 
-use super::Snapshot;
 use super::numbers::{number, skip_spaces};
-use crate::namespace::{Caller, Field};
-use crate::registry::{Id, Limit, Numbering};
-use crate::root::root;
-use crate::shm::Table;
-use crate::sys::arch::PAGE;
+use super::{Drafts, Snapshot};
+use crate::caller::Call;
+use crate::journal::Field;
+use crate::registry::{Id, Limit, Numbering, Object};
+use crate::shm::{Segment, Table};
+use crate::sys::arch::SMALLEST_PAGE;
 use crate::sys::file::File;
 use crate::sys::text::Text;
-use crate::{Errno, Result};
+use crate::transaction::{Guard, Held};
+use crate::{Attempt, Errno, refuse};
+use crate::{Done, msg::Queue, sem::Set};
 use core::fmt::Write;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +45,7 @@ impl Setting {
     ];
 
     /// Linux looks at no more of a write than this.
-    pub const LONGEST_WRITE: usize = PAGE - 1;
+    pub const LONGEST_WRITE: usize = SMALLEST_PAGE - 1;
 
     pub fn name(self) -> &'static str {
         match self {
@@ -86,24 +88,34 @@ impl Setting {
 
     fn with_next_id<R>(
         self,
-        caller: &Caller,
-        f: impl FnOnce(&Field<Option<Id>>) -> R,
-    ) -> Result<R> {
-        Ok(match self {
-            Self::MsgNextId => f(root(caller).queues.lock(caller)?.requested_id()),
-            Self::SemNextId => f(root(caller).sets.lock(caller)?.requested_id()),
-            _ => f(root(caller).segments.lock(caller)?.requested_id()),
-        })
+        call: &mut Call,
+        f: impl FnOnce(&mut Call, Held, &Field<Option<Id>>) -> R,
+    ) -> Attempt<R> {
+        fn of<T: Object, R>(
+            call: &mut Call,
+            f: impl FnOnce(&mut Call, Held, &Field<Option<Id>>) -> R,
+        ) -> Attempt<R> {
+            let registry = T::registry(call.view).lock(call)?;
+            Ok(f(call, registry.held(), registry.requested_id()))
+        }
+        match self {
+            Self::MsgNextId => of::<Queue, R>(call, f),
+            Self::SemNextId => of::<Set, R>(call, f),
+            _ => of::<Segment, R>(call, f),
+        }
     }
 
     /// The caller holds the settings' lock.
-    pub(super) fn text(self, caller: &Caller) -> Result<Text<64>> {
+    pub(super) fn text(self, call: &mut Call) -> Attempt<Text<64>> {
         let mut text = Text::new();
         if self.limits().is_empty() {
-            let _ =
-                write!(text, "{}\t", self.with_next_id(caller, Field::get)?.map_or(-1, |id| id.0));
+            let _ = write!(
+                text,
+                "{}\t",
+                self.with_next_id(call, |_, _, next| next.get())?.map_or(-1, |id| id.0)
+            );
         }
-        for value in self.limits().iter().map(|&limit| root(caller).limits.get(limit)) {
+        for value in self.limits().iter().map(|&limit| limit.get(call.view)) {
             let _ = if self.is_unsigned() {
                 write!(text, "{}\t", value as u64)
             } else {
@@ -115,56 +127,65 @@ impl Setting {
         Ok(text)
     }
 
-    pub fn open(self, caller: &Caller) -> Result<File> {
-        let text = root(caller).settings.lock(caller).and_then(|_settings| self.text(caller))?;
+    pub fn open(self, call: &mut Call) -> Attempt<File> {
+        let text = Drafts::of(call.view).lock(call).and_then(|_settings| self.text(call))?;
         let mut snapshot = Snapshot::new()?;
         snapshot.append(&text)?;
-        snapshot.finish()
+        Ok(snapshot.finish()?)
     }
 
     /// Sets it from `text`, wholly or not at all. Returns how much of the text was left unread.
-    pub fn write(self, caller: &Caller, text: &[u8]) -> Result<usize> {
-        let _settings = root(caller).settings.lock(caller)?;
-        self.apply(caller, text)
+    pub fn write(self, call: &mut Call, text: &[u8]) -> Attempt<Done<usize>> {
+        let settings = Drafts::of(call.view).lock(call)?;
+        self.apply(call, &settings, text)
     }
 
-    /// The caller holds the settings' lock.
-    pub(super) fn apply(self, caller: &Caller, text: &[u8]) -> Result<usize> {
+    pub(super) fn apply(
+        self,
+        call: &mut Call,
+        settings: &Guard<Drafts>,
+        text: &[u8],
+    ) -> Attempt<Done<usize>> {
         let (mut values, mut count, mut rest) = ([0; 4], 0, skip_spaces(text));
         while count == 0 || (count < self.limits().len() && !rest.is_empty()) {
             let (magnitude, is_negative, after) = number(rest)?;
-            values[count] = self.check(caller, magnitude, is_negative)?;
+            values[count] = self.check(call, magnitude, is_negative)?;
             (count, rest) = (count + 1, skip_spaces(after));
         }
         if self == Self::Sem
-            && !(0..=Numbering::of(caller).table_size().into()).contains(&values[3])
+            && !(0..=Numbering::of(call.view).table_size().into()).contains(&values[3])
         {
-            return Err(Errno::RANGE);
+            return refuse(Errno::RANGE);
         }
         if self.limits().is_empty() {
-            self.with_next_id(caller, |next| next.put(Some(Id(values[0] as i32))))?;
+            let id = Some(Id(values[0] as i32));
+            let done = self.with_next_id(call, |call, held, next| {
+                call.begin(held).publish([next.change(|_| id)])
+            })??;
+            return Ok(done.map(|()| rest.len()));
         }
         // Deaths so far must be judged by the old rule, and orphans go at once under the new one.
-        let segments = (self == Self::ShmRmidForced).then(|| Table::lock(caller)).transpose()?;
-        root(caller).settings.peek().changing(|| {
-            for (&limit, &value) in self.limits().iter().zip(&values[..count]) {
-                root(caller).limits.set(caller, limit, value);
-            }
-            caller.commit();
-        });
-        segments.map_or(Ok(()), |segments| segments.reap_dead()).map(|()| rest.len())
+        let segments = (self == Self::ShmRmidForced).then(|| Table::lock(call)).transpose()?;
+        let done = settings.changing(|| {
+            let tx = call.begin(settings.held());
+            let mut changes = self.limits().iter().zip(&values[..count]);
+            changes
+                .try_for_each(|(limit, &value)| limit.set(&tx, value))
+                .map(|()| tx.finish(rest.len()))
+        })?;
+        Ok(done.then(|| segments.map_or(Ok(()), |segments| segments.reap_dead(call))))
     }
 
-    fn check(self, caller: &Caller, magnitude: u64, is_negative: bool) -> Result<i64> {
+    fn check(self, call: &Call, magnitude: u64, is_negative: bool) -> Attempt<i64> {
         let (least, most): (i128, i128) = match self {
-            _ if self.is_unsigned() && is_negative => return Err(Errno::INVAL),
+            _ if self.is_unsigned() && is_negative => return refuse(Errno::INVAL),
             _ if self.is_unsigned() => (0, u64::MAX.into()),
             Self::Sem => (i32::MIN.into(), i32::MAX.into()),
-            Self::MsgMni | Self::ShmMni => (0, Numbering::of(caller).table_size().into()),
+            Self::MsgMni | Self::ShmMni => (0, Numbering::of(call.view).table_size().into()),
             Self::ShmRmidForced => (0, 1),
             _ => (0, i32::MAX.into()),
         };
         let value = if is_negative { -i128::from(magnitude) } else { magnitude.into() };
-        if (least..=most).contains(&value) { Ok(value as i64) } else { Err(Errno::INVAL) }
+        if (least..=most).contains(&value) { Ok(value as i64) } else { refuse(Errno::INVAL) }
     }
 }

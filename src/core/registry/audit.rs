@@ -1,8 +1,9 @@
 //! Checking invariants. Everything is locked, or private to this process, while an audit runs.
 
 use super::{Id, Index, Key, Numbering, Object, Registry};
-use crate::Result;
-use crate::namespace::{Link, Shared, View};
+use crate::Attempt;
+use crate::journal::Link;
+use crate::memory::{Shared, View};
 
 /// The findings so far, and the heap blocks that have been accounted for.
 #[derive(Default)]
@@ -29,7 +30,7 @@ impl Audit {
         }
     }
 
-    pub fn owns_node<T: Shared>(&mut self, view: &View, node: &T) {
+    pub fn owns_node<T: Shared>(&mut self, view: View, node: &T) {
         self.owns(view.link(node).map_or(0, |offset| offset.granules()), size_of::<T>());
     }
 
@@ -37,10 +38,10 @@ impl Audit {
     pub fn part(
         &mut self,
         name: impl FnOnce() -> String,
-        part: impl FnOnce(&mut Self) -> Result<()>,
+        part: impl FnOnce(&mut Self) -> Attempt<()>,
     ) {
-        if let Err(errno) = part(self) {
-            self.problems.push(format!("{} cannot be read: {errno}", name()));
+        if let Err(failure) = part(self) {
+            self.problems.push(format!("{} cannot be read ({failure:?})", name()));
         }
     }
 }
@@ -50,45 +51,45 @@ impl<T: Object> Registry<T> {
     /// includes a dying one, which has no ID.
     pub fn audit(
         &self,
-        view: &View,
+        view: View,
         audit: &mut Audit,
         kind: &str,
-        mut each: impl FnMut(&mut Audit, &T, &dyn Fn() -> String) -> Result<()>,
-    ) -> Result<()> {
+        mut each: impl FnMut(&mut Audit, &T, &dyn Fn() -> String) -> Attempt<()>,
+    ) -> Attempt<()> {
         self.slots.blocks(view, |start, size| audit.owns(start, size))?;
         self.used.summaries.blocks(view, |start, size| audit.owns(start, size))?;
         self.keys.buckets.blocks(view, |start, size| audit.owns(start, size))?;
         audit.expect(self.used.is_sound(view)?, || format!("the {kind} index summaries are wrong"));
 
-        let (counts, numbering) = (self.counts.peek(), Numbering::of(view));
+        let (counts, numbering) = (self.counts.unlocked(), Numbering::of(view));
         let (mut live, mut keyed, mut weight) = (0, 0, 0u64);
         for index in self.slots.indexes(view)?.map(Index) {
             let Some(object) = self.slots.get(view, index.0)? else { continue };
-            let identity = object.identity();
+            let header = object.header();
             let is_marked = self.used.next_used(view, index)? == Some(index);
             let name = || {
-                identity.id.get().map_or_else(
+                header.id.get().map_or_else(
                     || format!("the vacant {kind} slot {}", index.0),
                     |Id(id)| format!("{kind} {id}"),
                 )
             };
-            audit.expect(is_marked == identity.id.get().is_some(), || {
+            audit.expect(is_marked == header.id.get().is_some(), || {
                 format!("{} is marked wrongly", name())
             });
-            if let Some(id) = identity.id.get() {
+            if let Some(id) = header.id.get() {
                 audit.expect(id.0 >= 0 && numbering.index(id) == index, || {
                     format!("{} is in the wrong slot", name())
                 });
                 (live, weight) = (live + 1, weight.wrapping_add(object.weight()));
-                if identity.key.get() != Key::PRIVATE {
-                    let found = self.keys.find(view, identity.key.get())?;
+                if header.key.get() != Key::PRIVATE {
+                    let found = self.keys.find(view, header.key.get())?;
                     let is_found = found.is_some_and(|found| found.id.get() == Some(id));
                     audit.expect(is_found, || format!("{} is not found by its key", name()));
                     keyed += 1;
                 }
             }
             // What a vacant slot still owned would show as a leak.
-            if identity.id.get().is_some() || counts.dying.get() == Some(index) {
+            if header.id.get().is_some() || counts.dying.get() == Some(index) {
                 audit.part(name, |audit| each(audit, object, &name));
             }
         }

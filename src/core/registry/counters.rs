@@ -4,8 +4,10 @@
 //! common line. A shard has one writer, and changes within that writer's transaction: a kill
 //! cannot separate it from the send or receive that it counts.
 
-use crate::Result;
-use crate::namespace::{Caller, Change, View};
+use crate::Attempt;
+use crate::caller::{Call, Caller};
+use crate::journal::Change;
+use crate::memory::View;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub struct Totals {
@@ -18,7 +20,7 @@ impl Totals {
     #[cfg(not(feature = "single-counter"))]
     #[inline(always)]
     pub fn additions<'n>(self, caller: &Caller<'n>) -> [Change<'n>; 2] {
-        let [messages, bytes] = &*caller.thread.shard;
+        let [messages, bytes] = &caller.slot().shard;
         [messages.change(|sum| sum + self.messages), bytes.change(|sum| sum + self.bytes)]
     }
 
@@ -26,21 +28,28 @@ impl Totals {
     #[cfg(feature = "single-counter")]
     #[inline(always)]
     pub fn additions<'n>(self, caller: &Caller<'n>) -> [Change<'n>; 2] {
-        if let Some(Ok(first)) = caller.threads().next() {
+        if let Ok(first) = caller.view.slot(0) {
             first.shard[0].add_atomically(self.messages);
             first.shard[1].add_atomically(self.bytes);
         }
-        caller.thread.shard.each_ref().map(|own| own.change(|sum| sum))
+        caller.slot().shard.each_ref().map(|own| own.change(|sum| sum))
     }
 
     /// Exact once calls have ceased. While they go on it may be off by those in flight.
-    pub fn sum(view: &View) -> Result<Self> {
-        view.threads().try_fold(Self::default(), |sum, thread| {
-            let thread = thread?;
-            if !thread.journal.is_empty() {
-                thread.if_vacant(view, || ())?;
+    pub fn now(call: &Call) -> Attempt<Self> {
+        for found in call.view.slots() {
+            let (thread, slot) = found?;
+            if !slot.journal.is_empty() {
+                call.observer.recover(thread, call.id())?;
             }
-            let [messages, bytes] = &*thread.shard;
+        }
+        Self::sum(call.view)
+    }
+
+    /// The same where no dead thread has left a journal.
+    pub fn sum(view: View) -> Attempt<Self> {
+        view.slots().try_fold(Self::default(), |sum, found| {
+            let [messages, bytes] = &found?.1.shard;
             Ok(Self { messages: sum.messages + messages.get(), bytes: sum.bytes + bytes.get() })
         })
     }

@@ -1,8 +1,11 @@
 //! IDs, and Linux's rule for handing them out.
 
 use super::index_set::IndexSet;
-use crate::namespace::{Caller, Field, View, shared, word};
-use crate::{Errno, Result};
+use crate::journal::Field;
+use crate::memory::{View, shared, word};
+use crate::namespace::Label;
+use crate::transaction::Transaction;
+use crate::{Attempt, Errno, refuse};
 
 /// What a program calls an object: a sequence number above an index.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -26,8 +29,8 @@ word!(Sequence as AtomicU32, |sequence| sequence.0.into(), |bits| Sequence(bits 
 
 impl Id {
     #[inline(always)]
-    pub fn checked(self) -> Result<Self> {
-        if self.0 < 0 { Err(Errno::INVAL) } else { Ok(self) }
+    pub fn checked(self) -> Attempt<Self> {
+        if self.0 < 0 { refuse(Errno::INVAL) } else { Ok(self) }
     }
 }
 
@@ -40,8 +43,8 @@ pub struct Numbering {
 
 impl Numbering {
     #[inline(always)]
-    pub fn of(view: &View) -> Self {
-        if view.header().label.is_extended.get() {
+    pub fn of(view: View) -> Self {
+        if Label::of(view).is_extended.load() {
             Self { index_bits: 24, least_cycle: 4096 }
         } else {
             Self { index_bits: 15, least_cycle: 64 }
@@ -85,10 +88,11 @@ shared! {
 
 impl IdAllocator {
     /// The ID that the next object gets, if there is one. Changes nothing.
-    pub fn peek(&self, view: &View, used: &IndexSet, live: u32) -> Result<Option<Id>> {
+    pub fn peek(&self, view: View, used: &IndexSet, live: u32) -> Attempt<Option<Id>> {
         let numbering = Numbering::of(view);
-        let free =
-            |from, end| Ok::<_, Errno>(used.next_free(view, from)?.filter(|index| index.0 < end));
+        let free = |from, end| {
+            Ok::<_, crate::Failure>(used.next_free(view, from)?.filter(|index| index.0 < end))
+        };
         if let Some(requested) = self.requested.get() {
             let index = free(numbering.index(requested), numbering.table_size())?;
             return Ok(index.map(|index| numbering.id(numbering.sequence(requested), index)));
@@ -103,13 +107,14 @@ impl IdAllocator {
     }
 
     /// Uses up the ID that [`IdAllocator::peek`] gave.
-    pub fn take(&self, caller: &Caller, id: Id) {
+    pub fn take(&self, tx: &Transaction, id: Id) -> Attempt<()> {
         if self.requested.get().is_some() {
-            self.requested.set(caller, None);
+            tx.set(&self.requested, None)?;
         } else {
-            let numbering = Numbering::of(caller);
-            self.last.set(caller, Some(numbering.index(id)));
-            self.sequence.set(caller, numbering.sequence(id));
+            let numbering = Numbering::of(tx.view());
+            tx.set(&self.last, Some(numbering.index(id)))?;
+            tx.set(&self.sequence, numbering.sequence(id))?;
         }
+        Ok(())
     }
 }

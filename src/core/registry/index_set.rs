@@ -2,8 +2,13 @@
 //! used, the next free and the highest index are found without walking gaps.
 
 use super::Index;
-use crate::Result;
-use crate::namespace::{Caller, Field, Paged, View, shared};
+use crate::Attempt;
+use crate::Failure::Damaged;
+use crate::caller::Call;
+use crate::journal::Field;
+use crate::memory::{View, shared};
+use crate::transaction::Paged;
+use crate::transaction::{Held, Transaction};
 
 const LEVELS: u32 = 4;
 /// Each level has 64 times fewer bits than the one below.
@@ -30,7 +35,7 @@ fn place(level: u32, bit: u32) -> u32 {
 
 impl IndexSet {
     #[inline]
-    fn read(&self, view: &View, level: u32, bit: u32) -> Result<(u64, u64)> {
+    fn read(&self, view: View, level: u32, bit: u32) -> Attempt<(u64, u64)> {
         let summary = self.summaries.get(view, place(level, bit))?;
         Ok(summary.map_or((0, 0), |summary| (summary.any_used.get(), summary.all_used.get())))
     }
@@ -39,10 +44,10 @@ impl IndexSet {
     #[inline]
     fn next(
         &self,
-        view: &View,
+        view: View,
         from: Index,
         wanted: impl Fn((u64, u64)) -> u64,
-    ) -> Result<Option<Index>> {
+    ) -> Attempt<Option<Index>> {
         let (mut level, mut bit) = (0, from.0);
         while level < LEVELS && bit >> (SHIFT * (LEVELS - level)) == 0 {
             let candidates = wanted(self.read(view, level, bit)?) & (u64::MAX << (bit % 64));
@@ -56,15 +61,15 @@ impl IndexSet {
         Ok(None)
     }
 
-    pub fn next_used(&self, view: &View, from: Index) -> Result<Option<Index>> {
+    pub fn next_used(&self, view: View, from: Index) -> Attempt<Option<Index>> {
         self.next(view, from, |(any_used, _)| any_used)
     }
 
-    pub fn next_free(&self, view: &View, from: Index) -> Result<Option<Index>> {
+    pub fn next_free(&self, view: View, from: Index) -> Attempt<Option<Index>> {
         self.next(view, from, |(_, all_used)| !all_used)
     }
 
-    pub fn highest(&self, view: &View) -> Result<Option<Index>> {
+    pub fn highest(&self, view: View) -> Attempt<Option<Index>> {
         let mut bit = 0;
         for level in (0..LEVELS).rev() {
             let Some(top) = self.read(view, level, bit << SHIFT)?.0.checked_ilog2() else {
@@ -75,26 +80,26 @@ impl IndexSet {
         Ok(Some(Index(bit)))
     }
 
-    /// Makes sure that [`IndexSet::mark`] will not allocate. Commits.
-    pub fn provide(&self, caller: &Caller, index: Index) -> Result<()> {
-        if self.summaries.get(caller, place(0, index.0))?.is_none() {
+    /// Makes sure that [`IndexSet::mark`] will not allocate.
+    pub fn provide(&self, call: &mut Call, held: Held, index: Index) -> Attempt<()> {
+        if self.summaries.get(call.view, place(0, index.0))?.is_none() {
             for level in (0..LEVELS).rev() {
-                self.summaries.provide(caller, place(level, index.0 >> (SHIFT * level)))?;
+                self.summaries.provide(call, held, place(level, index.0 >> (SHIFT * level)))?;
             }
         }
         Ok(())
     }
 
-    pub fn mark(&self, caller: &Caller, index: Index, is_used: bool) -> Result<()> {
+    pub fn mark(&self, tx: &Transaction, index: Index, is_used: bool) -> Attempt<()> {
         let (mut any, mut all) = (is_used, is_used);
         for level in 0..LEVELS {
             let bit = index.0 >> (SHIFT * level);
-            let summary = self.summaries.get(caller, place(level, bit))?.ok_or(crate::DAMAGED)?;
+            let summary = self.summaries.get(tx.view(), place(level, bit))?.ok_or(Damaged)?;
             let with =
                 |bits: u64, value: bool| bits & !(1 << (bit % 64)) | u64::from(value) << (bit % 64);
             let (any_used, all_used) = (summary.any_used.get(), summary.all_used.get());
-            summary.any_used.set(caller, with(any_used, any));
-            summary.all_used.set(caller, with(all_used, all));
+            tx.set(&summary.any_used, with(any_used, any))?;
+            tx.set(&summary.all_used, with(all_used, all))?;
             (any, all) = (summary.any_used.get() != 0, summary.all_used.get() == u64::MAX);
             if (any, all) == (any_used != 0, all_used == u64::MAX) {
                 break;
@@ -104,7 +109,7 @@ impl IndexSet {
     }
 
     /// Whether every summary agrees with the levels next to it.
-    pub fn is_sound(&self, view: &View) -> Result<bool> {
+    pub fn is_sound(&self, view: View) -> Attempt<bool> {
         let level_start = SHIFT * (LEVELS - 1);
         for place in self.summaries.indexes(view)? {
             let (level, first) = (place >> level_start, (place % (1 << level_start)) << SHIFT);

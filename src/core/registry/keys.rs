@@ -3,9 +3,13 @@
 //! It grows by linear hashing: each new key splits a bucket or two, so no call ever pays for a
 //! whole rehash. Chains run through the objects themselves.
 
-use super::Identity;
-use crate::namespace::{Caller, Field, Link, Paged, View, shared, word};
-use crate::{DAMAGED, Result};
+use super::Header;
+use crate::caller::Call;
+use crate::journal::{Field, Link};
+use crate::memory::{View, shared, word};
+use crate::transaction::Paged;
+use crate::transaction::{Held, Transaction};
+use crate::{Attempt, Failure::Damaged};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Key(pub i32);
@@ -31,14 +35,14 @@ impl Key {
 
 shared! {
     pub struct Keys {
-        pub buckets: Paged<[Link<Identity>; GROUP as usize]>,
+        pub buckets: Paged<[Link<Header>; GROUP as usize]>,
         splits: Field<u32>,
         pub count: Field<u32>,
     }
 }
 
-fn next(identity: &Identity) -> &Link<Identity> {
-    &identity.next_in_bucket
+fn next(header: &Header) -> &Link<Header> {
+    &header.next_in_bucket
 }
 
 impl Keys {
@@ -55,76 +59,76 @@ impl Keys {
     }
 
     #[inline(always)]
-    fn bucket<'n>(&self, view: &View<'n>, number: u32) -> Result<Option<&'n Link<Identity>>> {
+    fn bucket<'n>(&self, view: View<'n>, number: u32) -> Attempt<Option<&'n Link<Header>>> {
         Ok(self.buckets.get(view, number / GROUP)?.map(|group| &group[(number % GROUP) as usize]))
     }
 
-    fn home<'n>(&self, view: &View<'n>, key: Key) -> Result<&'n Link<Identity>> {
-        self.bucket(view, Self::number(key, self.size()))?.ok_or(DAMAGED)
+    fn home<'n>(&self, view: View<'n>, key: Key) -> Attempt<&'n Link<Header>> {
+        self.bucket(view, Self::number(key, self.size()))?.ok_or(Damaged)
     }
 
     #[inline(always)]
-    pub fn find<'n>(&self, view: &View<'n>, key: Key) -> Result<Option<&'n Identity>> {
+    pub fn find<'n>(&self, view: View<'n>, key: Key) -> Attempt<Option<&'n Header>> {
         let Some(first) = self.bucket(view, Self::number(key, self.size()))? else {
             return Ok(None);
         };
-        for identity in view.walk(first, next) {
-            let identity = identity?;
-            if identity.key.get() == key {
-                return Ok(Some(identity));
+        for header in view.walk(first, next) {
+            let header = header?;
+            if header.key.get() == key {
+                return Ok(Some(header));
             }
         }
         Ok(None)
     }
 
-    /// Makes room for one more key. Commits.
-    pub fn provide(&self, caller: &Caller) -> Result<()> {
-        self.buckets.provide(caller, 0)?;
+    /// Makes room for one more key.
+    pub fn provide(&self, call: &mut Call, held: Held) -> Attempt<()> {
+        self.buckets.provide(call, held, 0)?;
         for _ in 0..BUCKETS_PER_KEY {
             if self.size() < self.count.get().saturating_mul(BUCKETS_PER_KEY) {
-                self.split(caller)?;
+                self.split(call, held)?;
             }
         }
         Ok(())
     }
 
-    fn split(&self, caller: &Caller) -> Result<()> {
-        let number = self.size();
-        let new = &self.buckets.provide(caller, number / GROUP)?[(number % GROUP) as usize];
-        let mut link = self.bucket(caller, number - (1 << number.ilog2()))?.ok_or(DAMAGED)?;
-        caller.reserve(3 * caller.walk(link, next).count() + 1)?;
-        for identity in caller.walk(link, next) {
-            let identity = identity?;
-            if Self::number(identity.key.get(), number + 1) == number {
-                link.set(caller, next(identity).get());
-                caller.push(new, next, identity);
+    fn split(&self, call: &mut Call, held: Held) -> Attempt<()> {
+        let (view, number) = (call.view, self.size());
+        let new = &self.buckets.provide(call, held, number / GROUP)?[(number % GROUP) as usize];
+        let mut link = self.bucket(view, number - (1 << number.ilog2()))?.ok_or(Damaged)?;
+        call.reserve(3 * view.walk(link, next).count() + 1)?;
+        let tx = call.begin(held);
+        for header in view.walk(link, next) {
+            let header = header?;
+            if Self::number(header.key.get(), number + 1) == number {
+                tx.set(link, next(header).get())?;
+                tx.push(new, next, header)?;
             } else {
-                link = next(identity);
+                link = next(header);
             }
         }
-        self.splits.set(caller, self.splits.get() + 1);
-        caller.commit();
+        tx.set(&self.splits, self.splits.get() + 1)?;
+        tx.commit();
         Ok(())
     }
 
-    pub fn insert(&self, caller: &Caller, identity: &Identity) -> Result<()> {
-        caller.push(self.home(caller, identity.key.get())?, next, identity);
-        self.count.set(caller, self.count.get() + 1);
-        Ok(())
+    pub fn insert(&self, tx: &Transaction, header: &Header) -> Attempt<()> {
+        tx.push(self.home(tx.view(), header.key.get())?, next, header)?;
+        tx.set(&self.count, self.count.get() + 1)
     }
 
     /// Makes the object private.
-    pub fn remove(&self, caller: &Caller, identity: &Identity) -> Result<()> {
-        if identity.key.get() != Key::PRIVATE {
-            caller.unlink(self.home(caller, identity.key.get())?, next, identity)?;
-            self.count.set(caller, self.count.get() - 1);
-            identity.key.set(caller, Key::PRIVATE);
+    pub fn remove(&self, tx: &Transaction, header: &Header) -> Attempt<()> {
+        if header.key.get() != Key::PRIVATE {
+            tx.unlink(self.home(tx.view(), header.key.get())?, next, header)?;
+            tx.set(&self.count, self.count.get() - 1)?;
+            tx.set(&header.key, Key::PRIVATE)?;
         }
         Ok(())
     }
 
     /// How many objects the chains hold.
-    pub fn recount(&self, view: &View) -> Result<usize> {
+    pub fn recount(&self, view: View) -> Attempt<usize> {
         let length = |first| view.walk(first, next).try_fold(0, |sum, node| node.map(|_| sum + 1));
         (0..self.size()).map(|number| self.bucket(view, number)?.map_or(Ok(0), length)).sum()
     }

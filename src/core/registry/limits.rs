@@ -1,6 +1,10 @@
 //! The namespace's limits, with Linux's defaults.
 
-use crate::namespace::{Caller, Field, shared};
+use crate::Attempt;
+use crate::journal::Field;
+use crate::memory::shared;
+use crate::memory::{Area, Root, View};
+use crate::transaction::Transaction;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Limit {
@@ -41,13 +45,18 @@ shared! {
     }
 }
 
-impl Limits {
+impl Root for Limits {
+    const AREA: Area = Area::Limits;
+}
+
+impl Limit {
     #[inline(always)]
-    pub fn get(&self, limit: Limit) -> i64 {
-        self.changes[limit as usize].get() ^ limit.default()
+    pub fn get(self, view: View) -> i64 {
+        view.root::<Limits>().changes[self as usize].get() ^ self.default()
     }
 
-    pub fn set(&self, caller: &Caller, limit: Limit, value: i64) {
-        self.changes[limit as usize].set(caller, value ^ limit.default());
+    /// The caller holds the lock of the settings.
+    pub fn set(self, tx: &Transaction, value: i64) -> Attempt<()> {
+        tx.set(&tx.view().root::<Limits>().changes[self as usize], value ^ self.default())
     }
 }

@@ -10,7 +10,7 @@
 
 mod audit;
 mod counters;
-mod identity;
+mod header;
 mod ids;
 mod index_set;
 mod keys;
@@ -18,7 +18,7 @@ mod limits;
 
 pub use audit::Audit;
 pub use counters::Totals;
-pub use identity::{Access, Identity};
+pub use header::{Access, Header};
 use ids::IdAllocator;
 pub use ids::{Id, Index, Numbering};
 use index_set::IndexSet;
@@ -26,37 +26,46 @@ pub use keys::Key;
 use keys::Keys;
 pub use limits::{Limit, Limits};
 
-use crate::namespace::{Caller, Field, Guard, Lock, Offset, Paged, RawLock, Shared, View, shared};
-use crate::{DAMAGED, Errno, Result};
-use crossbeam::utils::CachePadded;
+use crate::caller::{Call, Caller};
+use crate::journal::Field;
+use crate::memory::{Area, Atomic, Line, Offset, Root, Shared, View, shared};
+use crate::transaction::{Guard, Held, Lock, Paged, RawLock, Transaction};
+use crate::{Attempt, Done, Errno, Failure::Damaged, refuse};
 
-pub enum Kind {
-    Queue,
-    Set,
-    Segment,
-}
-
-/// A queue, a set or a segment. It starts with its identity and fills whole granules.
+/// A queue, a set or a segment. It starts with its header and fills whole granules.
 pub trait Object: Shared + 'static {
-    const KIND: Kind;
+    /// Where its registry is.
+    const AREA: Area;
 
-    fn identity(&self) -> &Identity;
+    fn header(&self) -> &Header;
 
     /// Wakes the sleepers of a removed object and frees all that it owns, leaving the slot fit for
-    /// reuse. It commits as it goes, and may be repeated after a kill. Nobody else looks past a
-    /// cleared ID, so it needs none of the object's locks.
-    fn dismantle(&self, caller: &Caller) -> Result<()>;
+    /// reuse. It may be repeated after a kill. Nobody else looks past a cleared ID, so it needs only
+    /// the registry's lock.
+    fn dismantle(&self, call: &mut Call, held: Held) -> Attempt<()>;
 
     /// What the object adds to its registry's total: semaphores, or pages.
     fn weight(&self) -> u64 {
         0
     }
+
+    #[inline(always)]
+    fn registry(view: View<'_>) -> &Registry<Self>
+    where
+        Self: Sized,
+    {
+        view.root()
+    }
+}
+
+impl<T: Object> Root for Registry<T> {
+    const AREA: Area = T::AREA;
 }
 
 shared! {
     struct Counts {
         /// Odd while the lock is held, or if its holder died.
-        version: Field<u32>,
+        version: Atomic<u32>,
         live: Field<u32>,
         weight: Field<u64>,
         dying: Field<Option<Index>>,
@@ -66,7 +75,7 @@ shared! {
 
 shared! {
     pub struct Registry<T> {
-        counts: CachePadded<Lock<Counts>>,
+        counts: Line<Lock<Counts>>,
         slots: Paged<T>,
         used: IndexSet,
         keys: Keys,
@@ -103,47 +112,48 @@ pub struct Census {
 impl<T: Object> Registry<T> {
     /// The object in a slot, with the ID that it had a moment ago.
     #[inline(always)]
-    fn at<'n>(&self, view: &View<'n>, index: Index) -> Result<Option<(&'n T, Id)>> {
+    fn at<'n>(&self, view: View<'n>, index: Index) -> Attempt<Option<(&'n T, Id)>> {
         let object = self.slots.get(view, index.0)?;
-        Ok(object.and_then(|object| Some((object, object.identity().id.get()?))))
+        Ok(object.and_then(|object| Some((object, object.header().id.get()?))))
     }
 
-    /// A cached slot spares the way through the table. It cannot mislead, as a slot shows its own ID.
+    /// Remembering where an object was spares the way through the table. It cannot mislead, as a
+    /// slot shows its own ID.
     #[inline(always)]
-    pub fn find<'n>(&self, caller: &Caller<'n>, id: Id) -> Result<&'n T> {
-        let cached_slots = &caller.cached_slots[T::KIND as usize];
-        let cached_slot = &cached_slots[id.0 as usize % cached_slots.len()];
-        if let Some(slot) = cached_slot.get() {
-            let object: &T = caller.get(slot.cast())?;
-            if object.identity().id.get() == Some(id) {
+    pub fn find<'n>(&self, caller: &Caller<'n>, id: Id) -> Attempt<&'n T> {
+        let recent = &caller.recent[T::AREA as usize - Area::Queues as usize];
+        let recent = &recent[id.0 as usize % recent.len()];
+        if let Some(slot) = recent.get() {
+            let object: &T = caller.view.get(slot.cast())?;
+            if object.header().id.get() == Some(id) {
                 return Ok(object);
             }
         }
-        let object = self.find_in_table(caller, id)?;
-        cached_slot.set(caller.link(object).map(Offset::cast));
+        let object = self.find_in_table(caller.view, id)?;
+        recent.set(caller.view.link(object).map(Offset::cast));
         Ok(object)
     }
 
     #[cold]
     #[inline(never)]
-    fn find_in_table<'n>(&self, view: &View<'n>, id: Id) -> Result<&'n T> {
+    fn find_in_table<'n>(&self, view: View<'n>, id: Id) -> Attempt<&'n T> {
         match self.at(view, Numbering::of(view).index(id))? {
             Some((object, present)) if present == id => Ok(object),
-            _ => Err(Errno::INVAL),
+            _ => refuse(Errno::INVAL),
         }
     }
 
-    pub fn look_up<'n>(&self, view: &View<'n>, lookup: Lookup) -> Result<(&'n T, Id)> {
+    pub fn look_up<'n>(&self, view: View<'n>, lookup: Lookup) -> Attempt<(&'n T, Id)> {
         match lookup {
             Lookup::Id(id) => Ok((self.find_in_table(view, id)?, id)),
             Lookup::Index(id, _) => {
-                self.at(view, Numbering::of(view).index(id))?.ok_or(Errno::INVAL)
+                self.at(view, Numbering::of(view).index(id))?.ok_or(Errno::INVAL.into())
             }
         }
     }
 
     /// Every object, by rising index. One that is created or removed meanwhile may be left out.
-    pub fn iter<'n>(&self, view: &View<'n>) -> impl Iterator<Item = Result<(&'n T, Id)>> {
+    pub fn iter<'n>(&self, view: View<'n>) -> impl Iterator<Item = Attempt<(&'n T, Id)>> {
         let mut from = Index(0);
         let mut step = move || {
             while let Some(index) = self.used.next_used(view, from)? {
@@ -160,22 +170,23 @@ impl<T: Object> Registry<T> {
     /// The result of `read`, unless the registry was being changed meanwhile.
     #[inline(always)]
     fn without_lock<R>(&self, read: impl FnOnce() -> R) -> Option<R> {
-        let version = &self.counts.peek().version;
-        let before = version.get();
-        before.is_multiple_of(2).then(read).filter(|_| version.get() == before)
+        let version = &self.counts.unlocked().version;
+        let before = version.load();
+        before.is_multiple_of(2).then(read).filter(|_| version.load() == before)
     }
 
     /// Takes back what a killed creator or remover left, which [`Registry::iter`] would show.
-    pub fn repair(&self, caller: &Caller) -> Result<()> {
-        self.without_lock(|| Ok(())).unwrap_or_else(|| self.lock(caller).map(drop))
+    pub fn repair(&self, call: &mut Call) -> Attempt<()> {
+        self.without_lock(|| Ok(())).unwrap_or_else(|| self.lock(call).map(drop))
     }
 
-    pub fn census(&self, caller: &Caller) -> Result<Census> {
-        self.without_lock(|| self.count(caller)).unwrap_or_else(|| self.lock(caller)?.census())
+    pub fn census(&self, call: &mut Call) -> Attempt<Census> {
+        self.without_lock(|| self.count(call.view))
+            .unwrap_or_else(|| self.lock(call)?.census(call.view))
     }
 
-    fn count(&self, view: &View) -> Result<Census> {
-        let (counts, highest) = (self.counts.peek(), self.used.highest(view)?);
+    fn count(&self, view: View) -> Attempt<Census> {
+        let (counts, highest) = (self.counts.unlocked(), self.used.highest(view)?);
         let highest = highest.map_or(0, |index| index.0 as i32);
         Ok(Census { live: counts.live.get(), weight: counts.weight.get(), highest })
     }
@@ -188,49 +199,48 @@ impl<T: Object> Registry<T> {
         key: Key,
         flags: i32,
         fits: impl Fn(&T) -> bool,
-    ) -> Result<Option<Id>> {
+    ) -> Attempt<Option<Id>> {
         const EXCLUSIVELY: i32 = libc::IPC_CREAT | libc::IPC_EXCL;
         if key == Key::PRIVATE {
             return Ok(None);
         }
-        let Some(identity) = self.keys.find(caller, key)? else {
-            return if flags & libc::IPC_CREAT == 0 { Err(Errno::NOENT) } else { Ok(None) };
+        let Some(header) = self.keys.find(caller.view, key)? else {
+            return if flags & libc::IPC_CREAT == 0 { refuse(Errno::NOENT) } else { Ok(None) };
         };
         if flags & EXCLUSIVELY == EXCLUSIVELY {
-            return Err(Errno::EXIST);
+            return refuse(Errno::EXIST);
         }
-        if !fits(caller.at(caller.position(identity))?) {
-            return Err(Errno::INVAL);
+        if !fits(caller.view.at(caller.view.position(header))?) {
+            return refuse(Errno::INVAL);
         }
-        identity.check(caller, Access::requested_by(flags))?;
-        identity.id.get().ok_or(DAMAGED).map(Some)
+        header.check(caller, Access::requested_by(flags))?;
+        header.id.get().ok_or(Damaged).map(Some)
     }
 
     /// A get call. `fits` says whether an existing object is large enough.
     #[inline(always)]
-    pub fn get(
+    pub fn get<'n>(
         &self,
-        caller: &Caller,
+        call: &mut Call<'n>,
         key: Key,
         flags: i32,
         fits: impl Fn(&T) -> bool,
-        create: impl FnOnce(&Locked<T>) -> Result<Id>,
-    ) -> Result<Id> {
+        create: impl FnOnce(&mut Call<'n>, &Locked<T>) -> Attempt<Done<Id>>,
+    ) -> Attempt<Done<Id>> {
         match self
-            .without_lock(|| self.existing(caller, key, flags, &fits))
+            .without_lock(|| self.existing(call, key, flags, &fits))
             .and_then(Result::transpose)
         {
-            Some(answer) => answer,
-            None => self.lock(caller)?.get(key, flags, fits, create),
+            Some(answer) => answer.map(Done::with),
+            None => self.lock(call)?.get(call, key, flags, fits, create),
         }
     }
 
-    pub fn lock<'a>(&'a self, caller: &'a Caller<'a>) -> Result<Locked<'a, T>> {
-        let counts = self.counts.lock(caller)?;
-        counts.version.put(counts.version.get() | 1);
-        let locked = Locked { registry: self, counts, caller };
-        locked.finish_removal()?;
-        Ok(locked)
+    pub fn lock(&self, call: &mut Call) -> Attempt<Locked<'_, T>> {
+        let counts = self.counts.lock(call)?;
+        counts.version.store(counts.version.load() | 1);
+        let locked = Locked { registry: self, counts };
+        locked.finish_removal(call).map(|()| locked)
     }
 
     pub fn raw_lock(&self) -> &RawLock {
@@ -242,19 +252,21 @@ impl<T: Object> Registry<T> {
 pub struct Locked<'a, T> {
     registry: &'a Registry<T>,
     counts: Guard<'a, Counts>,
-    caller: &'a Caller<'a>,
 }
 
 impl<T> Drop for Locked<'_, T> {
     fn drop(&mut self) {
-        self.caller.roll_back();
-        self.counts.version.put(self.counts.version.get().wrapping_add(1));
+        self.counts.version.store(self.counts.version.load().wrapping_add(1));
     }
 }
 
 impl<T: Object> Locked<'_, T> {
-    pub fn census(&self) -> Result<Census> {
-        self.registry.count(self.caller)
+    pub fn held(&self) -> Held<'_> {
+        self.counts.held()
+    }
+
+    pub fn census(&self, view: View) -> Attempt<Census> {
+        self.registry.count(view)
     }
 
     pub fn weight(&self) -> u64 {
@@ -266,91 +278,90 @@ impl<T: Object> Locked<'_, T> {
     }
 
     #[inline(never)]
-    pub fn get(
+    pub fn get<'n>(
         &self,
+        call: &mut Call<'n>,
         key: Key,
         flags: i32,
         fits: impl Fn(&T) -> bool,
-        create: impl FnOnce(&Self) -> Result<Id>,
-    ) -> Result<Id> {
-        self.registry.existing(self.caller, key, flags, fits)?.map_or_else(|| create(self), Ok)
+        create: impl FnOnce(&mut Call<'n>, &Self) -> Attempt<Done<Id>>,
+    ) -> Attempt<Done<Id>> {
+        match self.registry.existing(call, key, flags, fits)? {
+            Some(id) => Ok(Done::with(id)),
+            None => create(call, self),
+        }
     }
 
     /// Adds an object, if there are fewer than `limit`. `fill` prepares the vacant slot.
     pub fn create(
         &self,
+        call: &mut Call,
         key: Key,
         flags: i32,
         limit: i64,
-        fill: impl FnOnce(&T) -> Result<()>,
-    ) -> Result<Id> {
-        let Self { registry, counts, caller } = self;
-        let (numbering, live) = (Numbering::of(caller), counts.live.get());
+        fill: impl FnOnce(&mut Transaction, &T) -> Attempt<()>,
+    ) -> Attempt<Done<Id>> {
+        let (Self { registry, counts }, held) = (self, self.held());
+        let (numbering, live) = (Numbering::of(call.view), counts.live.get());
         if i64::from(live) >= limit || live >= numbering.table_size() {
-            return Err(Errno::NOSPC);
+            return refuse(Errno::NOSPC);
         }
-        let Some(id) = counts.ids.peek(caller, &registry.used, live)? else {
-            counts.ids.requested.set(caller, None);
-            caller.commit();
-            return Err(Errno::NOSPC);
+        let Some(id) = counts.ids.peek(call.view, &registry.used, live)? else {
+            let used_up = call.begin(held).publish([counts.ids.requested.change(|_| None)]);
+            return used_up.map(|_| Done(Err(Errno::NOSPC)));
         };
         let index = numbering.index(id);
-        let object = registry.slots.provide(caller, index.0)?;
-        let identity = object.identity();
-        if identity.id.get().is_some() {
-            return Err(DAMAGED);
+        let object = registry.slots.provide(call, held, index.0)?;
+        let header = object.header();
+        if header.id.get().is_some() {
+            return Err(Damaged);
         }
-        registry.used.provide(caller, index)?;
+        registry.used.provide(call, held, index)?;
         if key != Key::PRIVATE {
-            registry.keys.provide(caller)?;
+            registry.keys.provide(call, held)?;
         }
 
-        identity.initialise(caller, key, flags);
-        fill(object)?;
+        let mut tx = call.begin(held);
+        header.initialise(&tx, key, flags);
+        fill(&mut tx, object)?;
         if key != Key::PRIVATE {
-            registry.keys.insert(caller, identity)?;
+            registry.keys.insert(&tx, header)?;
         }
-        registry.used.mark(caller, index, true)?;
-        counts.ids.take(caller, id);
-        counts.live.set(caller, live + 1);
-        counts.weight.set(caller, counts.weight.get() + object.weight());
-        identity.id.publish(caller, Some(id));
-        Ok(id)
+        registry.used.mark(&tx, index, true)?;
+        counts.ids.take(&tx, id)?;
+        tx.set(&counts.live, live + 1)?;
+        tx.set(&counts.weight, counts.weight.get() + object.weight())?;
+        Ok(tx.publish([header.id.change(|_| Some(id))])?.map(|()| id))
     }
 
     /// Frees the object's key, and leaves it reachable by ID.
-    pub fn make_private(&self, object: &T) -> Result<()> {
-        self.registry.keys.remove(self.caller, object.identity())
+    pub fn make_private(&self, tx: &Transaction, object: &T) -> Attempt<()> {
+        self.registry.keys.remove(tx, object.header())
     }
 
-    /// Removes an object whose own locks the caller holds. Commits.
-    pub fn remove(&self, object: &T) -> Result<()> {
-        let Self { registry, counts, caller } = self;
-        let index = Numbering::of(caller).index(object.identity().id.get().ok_or(DAMAGED)?);
+    /// Commits `tx` by removing an object whose own locks the caller holds.
+    /// [`Locked::finish_removal`] should follow; if it does not, the lock's next holder calls it.
+    pub fn remove(&self, tx: Transaction, object: &T) -> Attempt<Done<()>> {
+        let Self { registry, counts } = self;
+        let index = Numbering::of(tx.view()).index(object.header().id.get().ok_or(Damaged)?);
         if counts.dying.get().is_some() {
-            return Err(crate::RESTART);
+            return Err(crate::Failure::Restart);
         }
-        self.make_private(object)?;
-        registry.used.mark(caller, index, false)?;
-        counts.live.set(caller, counts.live.get() - 1);
-        counts.weight.set(caller, counts.weight.get() - object.weight());
-        counts.dying.set(caller, Some(index));
-        object.identity().id.publish(caller, None);
-        // The removal has happened. If this is interrupted, the next holder of the lock resumes it.
-        let _ = self.finish_removal();
-        Ok(())
+        self.make_private(&tx, object)?;
+        registry.used.mark(&tx, index, false)?;
+        tx.set(&counts.live, counts.live.get() - 1)?;
+        tx.set(&counts.weight, counts.weight.get() - object.weight())?;
+        tx.set(&counts.dying, Some(index))?;
+        tx.publish([object.header().id.change(|_| None)])
     }
 
-    fn finish_removal(&self) -> Result<()> {
-        if let Some(index) = self.counts.dying.get() {
-            self.registry
-                .slots
-                .get(self.caller, index.0)?
-                .ok_or(DAMAGED)?
-                .dismantle(self.caller)?;
-            self.counts.dying.set(self.caller, None);
-            self.caller.commit();
-        }
-        Ok(())
+    pub fn finish_removal(&self, call: &mut Call) -> Attempt<()> {
+        let Some(index) = self.counts.dying.get() else { return Ok(()) };
+        self.registry
+            .slots
+            .get(call.view, index.0)?
+            .ok_or(Damaged)?
+            .dismantle(call, self.held())?;
+        call.begin(self.held()).publish([self.counts.dying.change(|_| None)]).map(drop)
     }
 }

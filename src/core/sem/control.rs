@@ -1,91 +1,95 @@
 //! `semget` and `semctl`.
 
-use super::catch_up::operations;
-use super::set::{LockedSet, News, SEMVMX, Set};
-use super::undo::Adjustment;
-use crate::namespace::Caller;
-use crate::registry::{Access, Id, Key, Limit, Locked, Lookup, Object};
-use crate::root::root;
+use super::operation::obstacle_of;
+use super::set::{LockedSet, SEMVMX, Semaphore, Set};
+use crate::caller::Call;
+use crate::members::Attention;
+use crate::registry::{Access, Id, Key, Limit, Lookup, Object};
 use crate::sys::abi::{SemInfo, SemidDs};
 use crate::sys::time::timestamp;
 use crate::sys::user::User;
-use crate::{Errno, Result};
+use crate::{Attempt, Done, Errno, refuse};
+use core::iter::once;
+use core::mem::MaybeUninit;
+
+/// How many values are copied at a time.
+const PART: usize = 64;
 
 #[inline(always)]
-pub fn get(caller: &Caller, key: Key, count: i32, flags: i32) -> Result<Id> {
-    let limits = &root(caller).limits;
-    if count < 0 || i64::from(count) > limits.get(Limit::SemMsl) {
-        return Err(Errno::INVAL);
+pub fn get(call: &mut Call, key: Key, count: i32, flags: i32) -> Attempt<Done<Id>> {
+    let view = call.view;
+    if count < 0 || i64::from(count) > Limit::SemMsl.get(view) {
+        return refuse(Errno::INVAL);
     }
-    let create = |sets: &Locked<Set>| match count {
-        0 => Err(Errno::INVAL),
-        _ if sets.weight() as i64 + i64::from(count) > limits.get(Limit::SemMns) => {
-            Err(Errno::NOSPC)
-        }
-        _ => sets.create(key, flags, limits.get(Limit::SemMni), |set| {
-            set.initialise(caller, count as u32)
-        }),
-    };
-    root(caller).sets.get(caller, key, flags, |set| count as u64 <= set.weight(), create)
+    Set::registry(view).get(
+        call,
+        key,
+        flags,
+        |set| count as u64 <= set.weight(),
+        |call, sets| match count {
+            0 => refuse(Errno::INVAL),
+            _ if sets.weight() as i64 + i64::from(count) > Limit::SemMns.get(view) => {
+                refuse(Errno::NOSPC)
+            }
+            _ => sets.create(call, key, flags, Limit::SemMni.get(view), |tx, set| {
+                set.initialise(tx, count as u32)
+            }),
+        },
+    )
 }
 
 /// `value` and `buffer` are the two readings of the last argument, which is a union.
 pub fn control(
-    caller: &Caller,
+    call: &mut Call,
     id: Id,
     number: i32,
     command: i32,
     value: i32,
     buffer: User,
-) -> Result<i32> {
-    let id = id.checked()?;
-    let find = || root(caller).sets.find(caller, id);
-    match command {
-        libc::IPC_STAT => stat(caller, Lookup::Id(id), buffer),
-        libc::SEM_STAT => stat(caller, Lookup::Index(id, Access::READ), buffer),
-        libc::SEM_STAT_ANY => stat(caller, Lookup::Index(id, Access::NONE), buffer),
-        libc::IPC_INFO | libc::SEM_INFO => info(caller, command == libc::SEM_INFO, buffer),
+) -> Attempt<Done<i32>> {
+    let (id, caller) = (id.checked()?, call.caller());
+    let find = || Set::registry(caller.view).find(caller, id);
+    let done = match command {
+        libc::IPC_STAT => return stat(call, Lookup::Id(id), buffer),
+        libc::SEM_STAT => return stat(call, Lookup::Index(id, Access::READ), buffer),
+        libc::SEM_STAT_ANY => return stat(call, Lookup::Index(id, Access::NONE), buffer),
+        libc::IPC_INFO | libc::SEM_INFO => return info(call, command == libc::SEM_INFO, buffer),
         libc::GETVAL | libc::GETPID | libc::GETNCNT | libc::GETZCNT => {
-            find()?.open_for(caller, id, Access::READ)?.query(number, command)
+            return find()?.query(call, id, number, command).map(Done::with);
         }
-        libc::GETALL => find()?.open_for(caller, id, Access::READ)?.get_all(buffer).map(|()| 0),
-        libc::SETVAL if !(0..=SEMVMX).contains(&value) => Err(Errno::RANGE),
-        libc::SETVAL => find()?.set_value(caller, id, number, value).map(|()| 0),
-        libc::SETALL => find()?.set_all(caller, id, buffer).map(|()| 0),
+        libc::GETALL => find()?.get_all(call, id, buffer),
+        libc::SETVAL if !(0..=SEMVMX).contains(&value) => refuse(Errno::RANGE),
+        libc::SETVAL => find()?.set_value(call, id, number, value),
+        libc::SETALL => {
+            let result = find()?.set_all(call, id, buffer);
+            call.free_large_buffers();
+            result
+        }
         libc::IPC_SET => {
-            let (new, set) = (buffer.read::<SemidDs>()?, find()?);
-            let _open = set.open(caller, id)?;
-            set.identity.check_control(caller)?;
-            set.identity.update(caller, &new.perm)?;
-            caller.commit();
-            Ok(0)
+            let new = buffer.read::<SemidDs>()?;
+            find()?.set_header(call, id, &new)
         }
-        libc::IPC_RMID => {
-            let set = find()?;
-            let open = set.open(caller, id)?;
-            set.identity.check_control(caller)?;
-            open.catch_up(core::iter::empty())?;
-            root(caller).sets.lock(caller)?.remove(set).map(|()| 0)
-        }
-        _ => Err(Errno::INVAL),
-    }
+        libc::IPC_RMID => find()?.remove(call, id),
+        _ => refuse(Errno::INVAL),
+    };
+    Ok(done?.map(|()| 0))
 }
 
-fn stat(caller: &Caller, lookup: Lookup, buffer: User) -> Result<i32> {
-    let (set, id) = root(caller).sets.look_up(caller, lookup)?;
-    buffer.write(&set.status(caller, id, lookup.access())?)?;
-    Ok(lookup.result(id))
+fn stat(call: &mut Call, lookup: Lookup, buffer: User) -> Attempt<Done<i32>> {
+    let (set, id) = Set::registry(call.view).look_up(call.view, lookup)?;
+    buffer.write(&set.status(call, id, lookup.access())?)?;
+    Ok(Done::with(lookup.result(id)))
 }
 
-fn info(caller: &Caller, with_usage: bool, buffer: User) -> Result<i32> {
-    let (limits, census) = (&root(caller).limits, root(caller).sets.census(caller)?);
+fn info(call: &mut Call, with_usage: bool, buffer: User) -> Attempt<Done<i32>> {
+    let census = Set::registry(call.view).census(call)?;
     let (usz, aem) =
         if with_usage { (census.live as i32, census.weight as i32) } else { (20, SEMVMX) };
-    let info = SemInfo {
-        mni: limits.get(Limit::SemMni) as i32,
-        mns: limits.get(Limit::SemMns) as i32,
-        msl: limits.get(Limit::SemMsl) as i32,
-        opm: limits.get(Limit::SemOpm) as i32,
+    buffer.write(&SemInfo {
+        mni: Limit::SemMni.get(call.view) as i32,
+        mns: Limit::SemMns.get(call.view) as i32,
+        msl: Limit::SemMsl.get(call.view) as i32,
+        opm: Limit::SemOpm.get(call.view) as i32,
         vmx: SEMVMX,
         usz,
         aem,
@@ -93,100 +97,147 @@ fn info(caller: &Caller, with_usage: bool, buffer: User) -> Result<i32> {
         map: Limit::SemMns.default() as i32,
         mnu: Limit::SemMns.default() as i32,
         ume: Limit::SemOpm.default() as i32,
-    };
-    buffer.write(&info).map(|()| census.highest)
+    })?;
+    Ok(Done::with(census.highest))
 }
 
 impl Set {
-    fn open_for<'a>(
+    fn lock_for<'a, 'n: 'a>(
         &'a self,
-        caller: &'a Caller<'a>,
+        call: &Call<'n>,
         id: Id,
         access: Access,
-    ) -> Result<LockedSet<'a>> {
-        let open = self.open(caller, id)?;
-        self.identity.check(caller, access).map(|()| open)
+    ) -> Attempt<LockedSet<'a>> {
+        let set = self.lock(call, id)?;
+        self.header.check(call, access).map(|()| set)
     }
 
-    pub fn status(&self, caller: &Caller, id: Id, access: Access) -> Result<SemidDs> {
-        let open = self.open_for(caller, id, access)?;
-        open.catch_up_all()?;
+    pub fn status(&self, call: &mut Call, id: Id, access: Access) -> Attempt<SemidDs> {
+        let set = self.lock_for(call, id, access)?;
+        if set.body.adjustments.get().is_some() || set.body.waits.get().is_some() {
+            set.catch_up_on_all(call)?;
+        }
         Ok(SemidDs {
-            perm: self.identity.describe(caller),
-            otime: open.body.operated.get(),
-            ctime: self.identity.changed.get(),
-            nsems: open.semaphores.len() as u64,
+            perm: self.header.describe(call.view),
+            otime: set.body.operated.get(),
+            ctime: self.header.changed.get(),
+            nsems: set.semaphores.len() as u64,
             ..SemidDs::default()
         })
     }
 
-    fn set_value(&self, caller: &Caller, id: Id, number: i32, value: i32) -> Result<()> {
-        let open = self.open(caller, id)?;
-        let semaphore = open.semaphores.get(number as usize).ok_or(Errno::INVAL)?;
-        self.identity.check(caller, Access::WRITE)?;
-        open.catch_up(core::iter::once(number as u32))?;
-        open.clear_adjustments(&semaphore.adjustments, Adjustment::next, 4)?;
-        semaphore.value.set(caller, value);
-        semaphore.pid.set(caller, caller.pid);
-        self.commit_values(&open);
-        Ok(())
-    }
-
-    fn set_all(&self, caller: &Caller, id: Id, buffer: User) -> Result<()> {
-        let open = self.open_for(caller, id, Access::WRITE)?;
-        let count = open.semaphores.len();
-        buffer.probe(count * size_of::<u16>())?;
-        open.catch_up(core::iter::empty())?;
-        open.clear_adjustments(&open.body.adjustments, Adjustment::next_in_set, 2 * count + 2)?;
-        for (number, semaphore) in open.semaphores.iter().enumerate() {
-            let value: u16 = buffer.skip(number * size_of::<u16>()).read()?;
-            semaphore.value.set(caller, i16::try_from(value).or(Err(Errno::RANGE))?.into());
-            semaphore.pid.set(caller, caller.pid);
-        }
-        self.commit_values(&open);
-        Ok(())
-    }
-
-    fn commit_values(&self, open: &LockedSet) {
-        self.identity.changed.set(open.caller, timestamp());
-        open.announce(|| News::Anything);
-        open.caller.commit();
-        open.serve_sleepers();
-    }
-}
-
-impl LockedSet<'_> {
-    fn query(&self, number: i32, command: i32) -> Result<i32> {
-        let semaphore = self.semaphores.get(number as usize).ok_or(Errno::INVAL)?;
-        self.catch_up(core::iter::once(number as u32))?;
+    fn query(&self, call: &mut Call, id: Id, number: i32, command: i32) -> Attempt<i32> {
+        let set = self.lock_for(call, id, Access::READ)?;
+        let semaphore = set.semaphores.get(number as usize).ok_or(Errno::INVAL)?;
+        set.catch_up_on(call, number)?;
         match command {
             libc::GETVAL => Ok(semaphore.value.get()),
-            libc::GETPID => Ok(semaphore.pid.get()),
-            _ => self.count_sleepers(number, command == libc::GETNCNT),
+            libc::GETPID => {
+                let pid = semaphore.pid.get();
+                drop(set);
+                Ok(call.number_of(pid))
+            }
+            _ => set.count_sleepers(call, semaphore, command == libc::GETNCNT),
         }
     }
 
-    /// A sleeper counts for the one operation that stopped it.
-    fn count_sleepers(&self, number: i32, for_increase: bool) -> Result<i32> {
-        self.body.sleepers.peek(self.caller).try_fold(0, |count, sleeper| {
-            let sleeper = sleeper?;
-            let obstacle = operations(&sleeper).nth(sleeper.entry.obstacle.get() as usize);
-            let counts = obstacle
-                .is_some_and(|it| i32::from(it.num) == number && it.alters() == for_increase);
-            Ok(count + i32::from(counts))
-        })
-    }
-
-    fn get_all(&self, buffer: User) -> Result<()> {
-        const PART: usize = 64;
-        self.catch_up_all()?;
-        for (part, semaphores) in self.semaphores.chunks(PART).enumerate() {
+    fn get_all(&self, call: &mut Call, id: Id, buffer: User) -> Attempt<Done<()>> {
+        let set = self.lock_for(call, id, Access::READ)?;
+        set.catch_up_on_all(call)?;
+        for (part, semaphores) in set.semaphores.chunks(PART).enumerate() {
             let mut values = [0; PART];
             for (value, semaphore) in values.iter_mut().zip(semaphores) {
                 *value = semaphore.value.get() as u16;
             }
             buffer.skip(part * size_of_val(&values)).write_slice(&values[..semaphores.len()])?;
         }
-        Ok(())
+        Ok(Done::with(()))
+    }
+
+    fn set_value(&self, call: &mut Call, id: Id, number: i32, value: i32) -> Attempt<Done<()>> {
+        let set = self.lock(call, id)?;
+        let semaphore = set.semaphores.get(number as usize).ok_or(Errno::INVAL)?;
+        self.header.check(call, Access::WRITE)?;
+        set.catch_up_on(call, number)?;
+        set.alert(call, semaphore, Attention::Regular)?;
+        let tx = set.clear_adjustments(call, Some(semaphore), 3)?;
+        tx.set(&semaphore.value, value)?;
+        tx.set(&semaphore.pid, tx.caller().identity.pid)?;
+        tx.set(&self.header.changed, timestamp())?;
+        Ok(tx.finish(()).then(|| set.serve(call, u16::try_from(number).into_iter())))
+    }
+
+    fn set_all(&self, call: &mut Call, id: Id, buffer: User) -> Attempt<Done<()>> {
+        let set = self.lock_for(call, id, Access::WRITE)?;
+        let count = set.semaphores.len();
+        buffer.probe(count * size_of::<u16>())?;
+        set.catch_up_on_all(call)?;
+        for list in set.body.lists(call.view) {
+            list?.alert(call, Attention::Regular)?;
+        }
+        let tx = set.clear_adjustments(call, None, 2 * count + 1)?;
+        for (part, semaphores) in set.semaphores.chunks(PART).enumerate() {
+            let mut room = [MaybeUninit::<u16>::uninit(); PART];
+            let values =
+                buffer.skip(part * size_of_val(&room)).read_slice(&mut room[..semaphores.len()])?;
+            for (semaphore, &value) in semaphores.iter().zip(values) {
+                tx.set(&semaphore.value, i16::try_from(value).or(Err(Errno::RANGE))?.into())?;
+                tx.set(&semaphore.pid, tx.caller().identity.pid)?;
+            }
+        }
+        tx.set(&self.header.changed, timestamp())?;
+        Ok(tx.finish(()).then(|| set.serve_all(call)))
+    }
+
+    fn set_header(&self, call: &mut Call, id: Id, new: &SemidDs) -> Attempt<Done<()>> {
+        let set = self.lock(call, id)?;
+        self.header.check_control(call)?;
+        let tx = call.begin(set.held());
+        self.header.update(&tx, &new.perm)?;
+        Ok(tx.finish(()))
+    }
+
+    fn remove(&self, call: &mut Call, id: Id) -> Attempt<Done<()>> {
+        let set = self.lock(call, id)?;
+        self.header.check_control(call)?;
+        if set.body.waits.get().is_some() {
+            set.catch_up_on_all(call)?;
+        }
+        set.body.lists(call.view).try_for_each(|list| list?.alert_all(call))?;
+        let sets = Self::registry(call.view).lock(call)?;
+        Ok(sets.remove(call.begin(sets.held()), self)?.then(|| sets.finish_removal(call)))
+    }
+}
+
+impl LockedSet<'_> {
+    /// Operations can name only the first 65,536 semaphores, so the rest never fall behind.
+    fn catch_up_on(&self, call: &mut Call, number: i32) -> Attempt<()> {
+        u16::try_from(number).map_or(Ok(()), |number| self.catch_up(call, once(number)))
+    }
+
+    /// A sleeper counts for the one operation that stopped it.
+    fn count_sleepers(
+        &self,
+        call: &Call,
+        semaphore: &Semaphore,
+        for_increase: bool,
+    ) -> Attempt<i32> {
+        let (Some(waits), Some(all)) =
+            (call.view.follow(&semaphore.waits)?, call.view.follow(&self.body.waits)?)
+        else {
+            return Ok(0);
+        };
+        let spanning = Some(&all.spanning).filter(|_| waits.is_spanned.load());
+        let lists = [&waits.takers, &waits.others].into_iter().chain(spanning);
+        lists.flat_map(|list| list.waiters(call.observer)).try_fold(0, |count, sleeper| {
+            let sleeper = sleeper?;
+            let is_stopped_here = obstacle_of(&sleeper).is_some_and(|it| {
+                u32::from(it.num) == waits.number.get() && it.alters() == for_increase
+            });
+            Ok(count
+                + i32::from(
+                    is_stopped_here && sleeper.is_due() && sleeper.is_alive(call.observer)?,
+                ))
+        })
     }
 }

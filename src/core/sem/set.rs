@@ -1,38 +1,56 @@
 //! A set's shared state.
 
 use super::undo::Adjustment;
-use crate::namespace::{Caller, Field, Guard, Link, Lock, Outcome, Sleepers, View, shared, word};
-use crate::registry::{Id, Identity, Kind, Object};
-use crate::{DAMAGED, Errno, Result};
+use crate::caller::Call;
+use crate::journal::{Field, Link};
+use crate::memory::{Area, Atomic, View, shared};
+use crate::registry::{Header, Id, Object};
+use crate::sys::process::Pid;
+use crate::sys::time::Nanoseconds;
+use crate::transaction::{Guard, Held, Lock, Transaction};
+use crate::waiting::{Sleepers, Waiter};
+use crate::{Attempt, Failure::Damaged};
 
 pub const SEMVMX: i32 = 32767;
 
 /// Sets this small need no block of their own.
-const INLINE: usize = 3;
+const INLINE: usize = 2;
 
 shared! {
     pub struct Semaphore {
         pub value: Field<i32>,
-        pub pid: Field<i32>,
         pub adjustments: Link<Adjustment>,
+        pub pid: Field<Pid>,
+        /// Null until somebody first waits for this semaphore.
+        pub waits: Link<Waits>,
     }
 }
 
-/// What has happened that the sleepers have not been checked against.
-#[derive(Clone, Copy, PartialEq)]
-pub enum News {
-    Nothing,
-    /// An operation has changed values.
-    Altered,
-    /// An operation has changed values and left one of its semaphores at zero.
-    Zeroed,
-    /// Any value may have changed, and a dead process's adjustments may be only partly applied.
-    Anything,
+shared! {
+    /// The sleepers whose operations all name one semaphore.
+    pub struct Waits {
+        /// No later than the time at which one of its sleepers is due, spanning ones included.
+        pub due: Atomic<Nanoseconds>,
+        pub number: Field<u32>,
+        next: Link<Waits>,
+        /// Whether a spanning sleeper may name this semaphore.
+        pub is_spanned: Atomic<bool>,
+        /// Those with a single decrement, none of whom can proceed while the value is zero.
+        pub takers: Sleepers,
+        pub others: Sleepers,
+    }
 }
 
-word!(News as AtomicU32, |news| news as u64, |bits| {
-    [News::Nothing, News::Altered, News::Zeroed, News::Anything][bits as usize % 4]
-});
+shared! {
+    pub struct SetWaits {
+        /// The sleepers whose operations name several semaphores.
+        pub spanning: Sleepers,
+        pub arrivals: Atomic<u64>,
+        /// Set while a dead process's adjustments are only partly applied.
+        pub is_undoing: Field<bool>,
+        pub first: Link<Waits>,
+    }
+}
 
 shared! {
     pub struct Body {
@@ -40,8 +58,8 @@ shared! {
         /// These two never change while the set exists.
         pub count: Field<u32>,
         pub array: Link<Semaphore>,
-        pub sleepers: Sleepers,
-        pub news: Field<News>,
+        /// Null until somebody first waits.
+        pub waits: Link<SetWaits>,
         /// The adjustments of all its semaphores.
         pub adjustments: Link<Adjustment>,
         inline: [Semaphore; INLINE],
@@ -51,84 +69,125 @@ shared! {
 shared! {
     #[repr(align(128))]
     pub struct Set {
-        pub identity: Identity,
+        pub header: Header,
         pub body: Lock<Body>,
     }
 }
 
-/// A set with its lock held.
 pub struct LockedSet<'a> {
-    pub caller: &'a Caller<'a>,
     pub body: Guard<'a, Body>,
     pub semaphores: &'a [Semaphore],
 }
 
+impl Waits {
+    /// The value of `due` while nobody waits.
+    pub const NEVER: Nanoseconds = Nanoseconds::MAX;
+
+    pub fn next(&self) -> &Link<Self> {
+        &self.next
+    }
+
+    /// Whether a call on this semaphore must look at the sleepers.
+    #[inline(always)]
+    pub fn is_anybody_due(&self) -> bool {
+        let due = self.due.load();
+        due != Self::NEVER && !Waiter::is_ahead(due)
+    }
+}
+
 impl Body {
     #[inline(always)]
-    pub fn semaphores<'a>(&'a self, view: &View<'a>) -> Result<&'a [Semaphore]> {
+    pub fn semaphores<'a>(&'a self, view: View<'a>) -> Attempt<&'a [Semaphore]> {
         let count = self.count.get();
         self.inline.get(..count as usize).map_or_else(|| view.array(&self.array, count), Ok)
+    }
+
+    pub fn all_waits<'n>(
+        &self,
+        view: View<'n>,
+    ) -> impl Iterator<Item = Attempt<&'n Waits>> + use<'n> {
+        let set = view.follow(&self.waits);
+        let all = set.ok().flatten().map(|set| view.walk(&set.first, Waits::next));
+        set.err().map(Err).into_iter().chain(all.into_iter().flatten())
+    }
+
+    /// Every list of sleepers.
+    pub fn lists<'n>(
+        &self,
+        view: View<'n>,
+    ) -> impl Iterator<Item = Attempt<&'n Sleepers>> + use<'n> {
+        let spanning = view.follow(&self.waits).transpose().map(|set| Ok(&set?.spanning));
+        let own = self
+            .all_waits(view)
+            .flat_map(|waits| [waits.map(|it| &it.takers), waits.map(|it| &it.others)]);
+        spanning.into_iter().chain(own)
     }
 }
 
 impl Set {
     #[inline(always)]
-    pub fn open<'a>(&'a self, caller: &'a Caller<'a>, id: Id) -> Result<LockedSet<'a>> {
-        let body = self.body.lock(caller)?;
-        self.identity.confirm(id)?;
-        Ok(LockedSet { caller, body, semaphores: self.body.peek().semaphores(caller)? })
+    pub fn lock<'a, 'n: 'a>(&'a self, call: &Call<'n>, id: Id) -> Attempt<LockedSet<'a>> {
+        let body = self.body.lock(call)?;
+        self.header.confirm(id)?;
+        Ok(LockedSet { body, semaphores: self.body.unlocked().semaphores(call.view)? })
     }
 
-    pub(super) fn initialise(&self, caller: &Caller, count: u32) -> Result<()> {
-        let body = self.body.peek();
+    pub(super) fn initialise(&self, tx: &mut Transaction, count: u32) -> Attempt<()> {
+        let body = self.body.unlocked();
         if count as usize > INLINE {
-            body.array.set(caller, Some(caller.allocate_zeroed(count as usize)?));
+            let array = tx.allocate_zeroed(count as usize)?;
+            tx.set(&body.array, Some(array))?;
         }
-        body.count.put(count);
-        body.operated.put(0);
-        body.news.put(News::Nothing);
+        tx.initialise(&body.count, count);
+        tx.initialise(&body.operated, 0);
         for semaphore in &body.inline {
-            semaphore.value.put(0);
-            semaphore.pid.put(0);
-            semaphore.adjustments.put(None);
+            tx.initialise(&semaphore.value, 0);
+            tx.initialise(&semaphore.pid, Pid::default());
+            tx.initialise(&semaphore.adjustments, None);
+            tx.initialise(&semaphore.waits, None);
         }
         Ok(())
     }
 }
 
 impl<'a> LockedSet<'a> {
-    /// A semaphore whose number has been checked before.
     #[inline(always)]
-    pub fn semaphore(&self, number: impl Into<u32>) -> Result<&'a Semaphore> {
-        self.semaphores.get(number.into() as usize).ok_or(DAMAGED)
+    pub fn held(&self) -> Held<'_> {
+        self.body.held()
     }
 
-    /// Records, within the transaction, that the sleepers must be looked at after it.
+    /// A semaphore whose number has been checked before.
     #[inline(always)]
-    pub fn announce(&self, news: impl FnOnce() -> News) {
-        if !self.body.sleepers.is_empty() {
-            self.body.news.set(self.caller, news());
-        }
+    pub fn semaphore(&self, number: impl Into<u32>) -> Attempt<&'a Semaphore> {
+        self.semaphores.get(number.into() as usize).ok_or(Damaged)
     }
 }
 
 impl Object for Set {
-    const KIND: Kind = Kind::Set;
+    const AREA: Area = Area::Sets;
 
     #[inline(always)]
-    fn identity(&self) -> &Identity {
-        &self.identity
+    fn header(&self) -> &Header {
+        &self.header
     }
 
     fn weight(&self) -> u64 {
-        self.body.peek().count.get().into()
+        self.body.unlocked().count.get().into()
     }
 
-    fn dismantle(&self, caller: &Caller) -> Result<()> {
-        let body = self.body.peek();
-        body.sleepers.wake_all(caller, Outcome::Failed(Errno::IDRM))?;
-        body.sleepers.dismantle(caller)?;
-        caller.free_list(&body.adjustments, Adjustment::next_in_set)?;
-        caller.free_link(&body.array)
+    fn dismantle(&self, call: &mut Call, held: Held) -> Attempt<()> {
+        let body = self.body.unlocked();
+        for list in body.lists(call.view) {
+            list?.dismantle(call, held)?;
+        }
+        if let Some(waits) = call.view.follow(&body.waits)? {
+            call.free_list(held, &waits.first, Waits::next)?;
+        }
+        call.free_list(held, &body.adjustments, Adjustment::next_in_set)?;
+        let mut tx = call.begin(held);
+        tx.free_link(&body.waits)?;
+        tx.free_link(&body.array)?;
+        tx.commit();
+        Ok(())
     }
 }

@@ -1,13 +1,23 @@
 //! `SEM_UNDO`.
 //!
-//! Nobody is told when a process dies. Instead every call first looks at the adjustments that
-//! could affect it, and applies those whose owner is dead. While the owners live, that costs a few
-//! loads each. An adjustment that is back at zero is free for any process to reuse.
+//! Every call first looks at the adjustments that could affect it, and applies those whose owner is
+//! dead. While the owners live, that costs a few loads each. An adjustment that is back at zero is
+//! *idle*, and free for any process to reuse.
 
-use super::set::{LockedSet, News, SEMVMX, Semaphore};
-use crate::Result;
-use crate::namespace::{Field, Link, Owner, Thread, ThreadId, shared};
+use super::set::{LockedSet, SEMVMX, Semaphore, Set};
+use crate::caller::Call;
+use crate::journal::{Field, Link, Next};
+use crate::members::{Attention, MemberId, Owner, ThreadId, Tick};
+use crate::memory::{View, shared};
+use crate::registry::Object;
+use crate::sys::file::File;
 use crate::sys::time::timestamp;
+use crate::transaction::Transaction;
+use crate::{Attempt, Done};
+use rustix::fd::BorrowedFd;
+
+/// A walk that passes more idle adjustments than this frees them all.
+const MOST_IDLE: usize = 16;
 
 shared! {
     pub struct Adjustment {
@@ -32,104 +42,187 @@ impl Adjustment {
     }
 }
 
-/// The thread for which operations are performed: the caller, or a sleeper.
-#[derive(Clone, Copy)]
-pub struct Actor<'a> {
-    pub thread: &'a Thread,
-    pub token: ThreadId,
-}
-
-impl<'a> LockedSet<'a> {
-    #[inline(always)]
-    pub fn adjustment_of(
+impl Semaphore {
+    /// The adjustment of the process of `member`.
+    #[inline]
+    pub fn adjustment_of<'n>(
         &self,
-        actor: Actor,
-        semaphore: &Semaphore,
-    ) -> Result<Option<&'a Adjustment>> {
-        for adjustment in self.caller.walk(&semaphore.adjustments, Adjustment::next) {
-            let adjustment = adjustment?;
-            if adjustment.owner.is_witnessed_by(actor.token)
-                || adjustment.owner.is_process_of(actor.thread)
-            {
-                return Ok(Some(adjustment));
+        view: View<'n>,
+        member: MemberId,
+    ) -> Attempt<Option<&'n Adjustment>> {
+        for adjustment in view.walk(&self.adjustments, Adjustment::next) {
+            if adjustment?.owner.is_process_of(view, member)? {
+                return adjustment.map(Some);
             }
         }
         Ok(None)
     }
+}
 
-    /// Gives the actor's process an adjustment, of zero, on a semaphore where it has none. Commits.
+impl LockedSet<'_> {
+    /// Gives the process of `thread` an adjustment, of zero, on a semaphore where it has none.
     #[inline(never)]
-    pub fn add_adjustment(&self, actor: Actor, number: u16) -> Result<()> {
-        let (caller, semaphore) = (self.caller, self.semaphore(number)?);
-        let mut existing = caller.walk(&semaphore.adjustments, Adjustment::next);
-        let unused = existing.find(|adjustment| !adjustment.is_ok_and(|it| it.amount.get() != 0));
-        let adjustment = unused.unwrap_or_else(|| {
-            let fresh: &Adjustment = caller.allocate(0)?;
-            fresh.number.put(number.into());
-            caller.push(&semaphore.adjustments, Adjustment::next, fresh);
-            caller.push(&self.body.adjustments, Adjustment::next_in_set, fresh);
+    pub fn add_adjustment(&self, call: &mut Call, thread: ThreadId, number: u16) -> Attempt<()> {
+        let (semaphore, mut tx) = (self.semaphore(number)?, call.begin(self.held()));
+        let mut existing = tx.view().walk(&semaphore.adjustments, Adjustment::next);
+        let idle = existing.find(|adjustment| !adjustment.is_ok_and(|it| it.amount.get() != 0));
+        let adjustment = idle.unwrap_or_else(|| {
+            let fresh: &Adjustment = tx.allocate()?;
+            tx.initialise(&fresh.number, number.into());
+            tx.push(&semaphore.adjustments, Adjustment::next, fresh)?;
+            tx.push(&self.body.adjustments, Adjustment::next_in_set, fresh)?;
             Ok(fresh)
         })?;
-        adjustment.owner.assign(caller, actor.thread, actor.token);
-        caller.commit();
+        tx.assign(&adjustment.owner, thread)?;
+        tx.commit();
         Ok(())
     }
 
-    /// An adjustment in the list that has an amount and a dead owner.
-    #[inline(always)]
-    pub fn find_orphan(
-        &self,
-        first: &Link<Adjustment>,
-        next: fn(&Adjustment) -> &Link<Adjustment>,
-    ) -> Result<Option<&'a Adjustment>> {
-        for adjustment in self.caller.walk(first, next) {
-            let adjustment = adjustment?;
-            let is_idle =
-                adjustment.amount.get() == 0 || adjustment.owner.is_witnessed_by(self.caller.token);
-            if !is_idle && !adjustment.owner.is_alive(self.caller)? {
-                return Ok(Some(adjustment));
-            }
-        }
-        Ok(None)
+    /// The adjustments of one semaphore, or of all.
+    fn adjustments<'s>(
+        &'s self,
+        of: Option<&'s Semaphore>,
+    ) -> (&'s Link<Adjustment>, Next<Adjustment>) {
+        of.map_or((&self.body.adjustments, Adjustment::next_in_set), |it| {
+            (&it.adjustments, Adjustment::next)
+        })
     }
 
-    /// Applies all the adjustments that a dead process has on the set, committing each.
-    pub fn undo(&self, dead: &Owner) -> Result<()> {
-        let caller = self.caller;
-        for adjustment in caller.walk(&self.body.adjustments, Adjustment::next_in_set) {
+    /// Undoes for every dead process that has an adjustment on the semaphore, or on any.
+    #[inline(never)]
+    pub fn undo_for_the_dead(&self, call: &mut Call, on: Option<&Semaphore>) -> Attempt<()> {
+        let ((first, next), own, mut idle, mut now) =
+            (self.adjustments(on), call.member(), 0, None);
+        let mut adjustments = call.view.walk(first, next);
+        while let Some(adjustment) = adjustments.next().transpose()? {
+            if adjustment.amount.get() == 0 {
+                idle += 1;
+            } else if !adjustment.owner.was_assigned_to(own)
+                && !adjustment.owner.is_alive(call.observer, *now.get_or_insert_with(Tick::now))?
+            {
+                self.undo(call, &adjustment.owner)?;
+                // A sleeper that was served may now own an adjustment that we have passed.
+                (adjustments, idle) = (call.view.walk(first, next), 0);
+            }
+        }
+        // The dead process whose undo was interrupted may have had nothing left.
+        if on.is_none() && call.view.follow(&self.body.waits)?.is_some_and(|it| it.is_undoing.get())
+        {
+            self.mark_undoing(call, false)?;
+            self.serve_all(call)?;
+        }
+        if idle > MOST_IDLE {
+            let _ = call.briefly(|call| self.free_idle(call));
+        }
+        Ok(())
+    }
+
+    /// Applies all the adjustments that a dead process has on the set, each in a transaction.
+    #[cold]
+    fn undo(&self, call: &mut Call, dead: &Owner) -> Attempt<()> {
+        self.mark_undoing(call, true)?;
+        for adjustment in call.view.walk(&self.body.adjustments, Adjustment::next_in_set) {
             let adjustment = adjustment?;
             if adjustment.amount.get() != 0 && adjustment.owner.is_same_as(dead) {
                 let semaphore = self.semaphore(adjustment.number.get())?;
+                self.alert(call, semaphore, Attention::Regular)?;
                 let value = semaphore.value.get().saturating_add(adjustment.amount.get());
-                semaphore.value.set(caller, value.clamp(0, SEMVMX));
-                semaphore.pid.set(caller, dead.pid());
-                adjustment.amount.set(caller, 0);
-                self.body.operated.set(caller, timestamp());
-                self.announce(|| News::Anything);
-                caller.commit();
+                let tx = call.begin(self.held());
+                tx.set(&semaphore.value, value.clamp(0, SEMVMX))?;
+                tx.set(&semaphore.pid, dead.pid())?;
+                tx.set(&adjustment.amount, 0)?;
+                tx.set(&self.body.operated, timestamp())?;
+                tx.commit();
             }
+        }
+        self.mark_undoing(call, false)?;
+        self.serve_all(call)
+    }
+
+    fn mark_undoing(&self, call: &mut Call, is_undoing: bool) -> Attempt<()> {
+        let Some(waits) = call.view.follow(&self.body.waits)? else { return Ok(()) };
+        call.begin(self.held()).publish([waits.is_undoing.change(|_| is_undoing)]).map(drop)
+    }
+
+    #[cold]
+    fn free_idle(&self, call: &mut Call) -> Attempt<()> {
+        let mut link = &self.body.adjustments;
+        for adjustment in call.view.walk(link, Adjustment::next_in_set) {
+            let adjustment = adjustment?;
+            if adjustment.amount.get() != 0 {
+                link = adjustment.next_in_set();
+                continue;
+            }
+            let mut tx = call.begin(self.held());
+            tx.set(link, adjustment.next_in_set.get())?;
+            tx.unlink(
+                &self.semaphore(adjustment.number.get())?.adjustments,
+                Adjustment::next,
+                adjustment,
+            )?;
+            tx.free(tx.view().link(adjustment))?;
+            tx.commit();
         }
         Ok(())
     }
 
-    pub fn has_adjustments(&self) -> bool {
-        let mut all = self.caller.walk(&self.body.adjustments, Adjustment::next_in_set);
-        all.any(|adjustment| adjustment.is_ok_and(|adjustment| adjustment.amount.get() != 0))
-    }
-
-    /// Forgets the adjustments in a list, after making room for `others` more changes. That
-    /// commits, so this starts a transaction.
-    pub fn clear_adjustments(
-        &self,
-        first: &Link<Adjustment>,
-        next: fn(&Adjustment) -> &Link<Adjustment>,
+    /// Begins a transaction that forgets the adjustments of one semaphore, or of all, and that has
+    /// room for `others` more changes.
+    pub fn clear_adjustments<'t, 'n>(
+        &'t self,
+        call: &'t mut Call<'n>,
+        of: Option<&Semaphore>,
         others: usize,
-    ) -> Result<()> {
-        let caller = self.caller;
-        let count = caller.walk(first, next).try_fold(0, |count, node| node.map(|_| count + 1));
-        caller.reserve(count? + others)?;
-        caller
-            .walk(first, next)
-            .try_for_each(|adjustment| adjustment.map(|it| it.amount.set(caller, 0)))
+    ) -> Attempt<Transaction<'t, 'n>> {
+        let (view, (first, next)) = (call.view, self.adjustments(of));
+        call.reserve(view.walk(first, next).count() + others)?;
+        let tx = call.begin(self.held());
+        view.walk(first, next).try_for_each(|adjustment| tx.set(&adjustment?.amount, 0))?;
+        Ok(tx)
     }
+}
+
+/// Comes before an exec. If the process has adjustments, returns a descriptor for the new program
+/// to inherit, by which other PID namespaces see that the process lives on.
+pub fn announce_exec(call: &mut Call) -> Attempt<Done<Option<File>>> {
+    let (view, description) = (call.view, call.view.description(call.member())?);
+    description.set_in_exec(true);
+    if !description.is_identified() {
+        return Ok(Done::with(None));
+    }
+    for found in Set::registry(view).iter(view) {
+        let (set, id) = found?;
+        if set.body.unlocked().adjustments.get().is_none() {
+            continue;
+        }
+        // A set that cannot be locked may have one.
+        let has_one = |call: &mut Call| {
+            let set = set.lock(call, id)?;
+            view.walk(&set.body.adjustments, Adjustment::next_in_set).try_fold(
+                false,
+                |has_one, it| {
+                    Ok(has_one
+                        || (it?.amount.get() != 0
+                            && it?.owner.is_process_of(view, call.member())?))
+                },
+            )
+        };
+        if call.briefly(has_one) != Ok(false) {
+            return Ok(Done::with(description.take_exec_lock(view).ok()));
+        }
+    }
+    Ok(Done::with(None))
+}
+
+/// Follows an exec that failed.
+pub fn retract_exec(call: &mut Call) -> Attempt<Done<()>> {
+    call.view.description(call.member())?.set_in_exec(false);
+    Ok(Done::with(()))
+}
+
+/// Makes the new program's calling thread the witness of the adjustments that it has inherited.
+/// Returns whether `descriptor` is the one from [`announce_exec`], and can now be closed.
+pub fn complete_exec(call: &mut Call, descriptor: BorrowedFd) -> Attempt<Done<bool>> {
+    call.identify()?;
+    Ok(Done::with(call.view.description(call.member())?.replaces_exec_lock(call.view, descriptor)))
 }

@@ -2,13 +2,13 @@
 
 use super::segment::Segment;
 use super::space::{self, Attachment, Space};
-use super::table::Table;
-use crate::namespace::{Caller, Offset, Thread, View};
+use super::table::{Common, Table};
+use crate::caller::Call;
+use crate::memory::{Offset, View};
 use crate::registry::{Access, Id, Object};
-use crate::root::root;
-use crate::sys::arch::PAGE;
+use crate::sys::arch::page_size;
 use crate::sys::file::File;
-use crate::{DAMAGED, Errno, Result};
+use crate::{Attempt, Done, Errno, Failure::Damaged, refuse};
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::sync::atomic::{AtomicI32, AtomicU32};
@@ -53,31 +53,27 @@ impl OwnSpace {
         self.space.store(0, Release);
     }
 
-    fn get<'n>(&self, caller: &Caller<'n>) -> Result<Option<&'n Space>> {
+    fn get<'n>(&self, call: &Call<'n>) -> Attempt<Option<&'n Space>> {
+        let (view, pid) = (call.view, call.identity.pid);
         let offset =
-            Offset::new(self.space.load(Acquire)).filter(|_| self.pid.load(Acquire) == caller.pid);
-        // If its token's file was deleted, others may have buried the record.
-        let mut spaces = caller.walk(&root(caller).shm.spaces, Space::next);
-        let is_ours = |space: &Space| caller.link(space) == offset && space.pid.get() == caller.pid;
+            Offset::new(self.space.load(Acquire)).filter(|_| self.pid.load(Acquire) == pid.number);
+        // If its token's file was deleted, others may have reaped the record.
+        let mut spaces = view.walk(&view.root::<Common>().spaces, Space::next);
+        let is_ours = |space: &Space| view.link(space) == offset && space.pid.load() == pid;
         offset.and_then(|_| spaces.find(|space| space.map_or(true, is_ours))).transpose()
     }
 
-    fn adopt(&self, caller: &Caller, space: &Space, token: File) -> Result<()> {
-        space::pin(caller, token)?;
-        let is_leader = |thread: &Thread| thread.tid.get() == caller.pid;
-        space.pid.put(caller.pid);
-        space.leader.put(if is_leader(caller.thread) {
-            caller.token
-        } else {
-            caller.find_thread(caller.pid, is_leader)
-        });
-        self.pid.store(caller.pid, Release);
-        self.space.store(caller.link(space).map_or(0, Offset::granules), Release);
+    fn adopt(&self, call: &Call, space: &Space, token: File) -> Attempt<()> {
+        space::pin(call.view, token)?;
+        space.pid.store(call.identity.pid);
+        space.witness.store(call.id());
+        self.pid.store(call.identity.pid.number, Release);
+        self.space.store(call.view.link(space).map_or(0, Offset::granules), Release);
         Ok(())
     }
 
     /// Whether an attachment may overlap `range`. Takes no lock, so no other method may be running.
-    pub fn overlaps(&self, view: &View, range: &Range<usize>) -> bool {
+    pub fn overlaps(&self, view: View, range: &Range<usize>) -> bool {
         let space =
             Offset::<Space>::new(self.space.load(Acquire)).and_then(|space| view.get(space).ok());
         space.is_some_and(|space| {
@@ -86,11 +82,17 @@ impl OwnSpace {
         })
     }
 
-    pub fn attach(&self, caller: &Caller, id: Id, address: usize, flags: i32) -> Result<usize> {
+    pub fn attach(
+        &self,
+        call: &mut Call,
+        id: Id,
+        address: usize,
+        flags: i32,
+    ) -> Attempt<Done<usize>> {
         let (id, has) = (id.checked()?, |flag| flags & flag != 0);
-        let start = address & !(PAGE - 1);
+        let start = address & !(page_size() - 1);
         if (start != address && !has(libc::SHM_RND)) || (start == 0 && has(libc::SHM_REMAP)) {
-            return Err(Errno::INVAL);
+            return refuse(Errno::INVAL);
         }
         let (mut access, mut protection, mut mode) =
             (Access::READ, ProtFlags::READ, OFlags::RDONLY);
@@ -102,17 +104,21 @@ impl OwnSpace {
             (access, protection) = (access | Access::EXECUTE, protection | ProtFlags::EXEC);
         }
 
-        let table = Table::lock(caller)?;
-        let segment: &Segment = root(caller).segments.find(caller, id)?;
-        segment.identity.check(caller, access)?;
+        let table = Table::lock(call)?;
+        let segment: &Segment = Segment::registry(call.view).find(call, id)?;
+        segment.header.check(call, access)?;
         if segment.is_abandoned.get() {
-            return Err(Errno::IDRM);
+            return refuse(Errno::IDRM);
         }
-        let length = segment.weight() as usize * PAGE;
-        let space = self.get(caller)?.map_or_else(|| self.create(&table), Ok)?;
-        let file = segment.open(caller, mode)?;
+        let length = segment.weight() as usize * page_size();
+        let space = match self.get(call)? {
+            Some(space) => space,
+            None => self.create(call, &table)?,
+        };
+        let file = segment.open(call, table.held(), mode)?;
         // Recorded first, since a mapping that has replaced another cannot be taken back.
-        let attachment = table.attach(space, segment, 0..0, 0)?;
+        let mut tx = call.begin(table.held());
+        let attachment = table.attach(&mut tx, space, segment, 0..0, 0)?;
         let wraps =
             start.checked_add(segment.size.get() as usize).is_none() && !has(libc::SHM_REMAP);
         let map = || {
@@ -124,95 +130,113 @@ impl OwnSpace {
                 has(libc::SHM_REMAP),
             )
         };
-        let start = if wraps { Err(Errno::INVAL) } else { map() }.inspect_err(|_| {
+        match if wraps { Err(Errno::INVAL) } else { map() } {
+            Ok(start) => {
+                attachment.place(&tx, start..start + length, start as u64);
+                Ok(tx
+                    .finish(start)
+                    .then(|| table.cut(call, space, &attachment.range(), Some(attachment))))
+            }
             // Linux counts a failed attempt as attaching and detaching.
-            caller.roll_back();
-            let _ = table.commit_or_remove(segment);
-        })?;
-        attachment.start.put(start as u64);
-        attachment.end.put((start + length) as u64);
-        attachment.base.put(start as u64);
-        caller.commit();
-        let _ = table.cut(space, &attachment.range(), Some(attachment));
-        Ok(start)
+            Err(errno) => {
+                drop(tx);
+                Ok(Done(Err(errno)).then(|| {
+                    let _ = table.commit_or_remove(call.begin(table.held()), segment)?;
+                    table.segments.finish_removal(call)
+                }))
+            }
+        }
     }
 
-    fn create<'a>(&self, table: &Table<'a>) -> Result<&'a Space> {
-        let space = table.add_space()?;
-        self.adopt(table.caller, space, space.take_token(table.caller)?).map(|()| space)
+    fn create<'n>(&self, call: &mut Call<'n>, table: &Table<'n>) -> Attempt<&'n Space> {
+        let space = table.add_space(call)?;
+        self.adopt(call, space, space.take_token(call.view)?).map(|()| space)
     }
 
     /// Detaches every piece of the attachment that was made at `address`.
-    pub fn detach(&self, caller: &Caller, address: usize) -> Result<()> {
-        let table = Table::lock(caller)?;
-        let space = self.get(caller)?.ok_or(Errno::INVAL)?;
+    pub fn detach(&self, call: &mut Call, address: usize) -> Attempt<Done<()>> {
+        let (table, view) = (Table::lock(call)?, call.view);
+        let space = self.get(call)?.ok_or(Errno::INVAL)?;
         let pieces = || {
-            caller
-                .walk(&space.attachments, Attachment::next)
-                .map_while(Result::ok)
-                .filter(|it| it.base.get() == address as u64)
+            let all = view.walk(&space.attachments, Attachment::next).map_while(Result::ok);
+            all.filter(|it| it.base.get() == address as u64)
         };
         let segment =
             pieces().min_by_key(|piece| piece.start.get()).ok_or(Errno::INVAL)?.segment.get();
-        for piece in pieces().filter(|piece| piece.segment.get() == segment) {
+        let mut pieces = pieces().filter(|piece| piece.segment.get() == segment);
+        let mut detach = |piece: &Attachment| {
             let range = piece.range();
-            table.detach(space, piece)?;
-            space::unmap(range);
-        }
-        Ok(())
+            table.detach(call, space, piece).inspect(|_| space::unmap(range))
+        };
+        let done = detach(pieces.next().ok_or(Damaged)?)?;
+        Ok(done.then(|| pieces.try_for_each(|piece| detach(piece).map(drop))))
     }
 
     /// Runs `change`, which rearranges the address space, and records its effect.
-    pub fn follow(&self, caller: &Caller, change: impl FnOnce() -> Rearrangement) -> Result<()> {
-        let table = Table::lock(caller)?;
-        let space = self.get(caller)?.ok_or(DAMAGED)?;
+    pub fn follow(
+        &self,
+        call: &mut Call,
+        change: impl FnOnce() -> Rearrangement,
+    ) -> Attempt<Done<()>> {
+        let (table, view) = (Table::lock(call)?, call.view);
+        let space = self.get(call)?.ok_or(Damaged)?;
         let Rearrangement { vacated, copied } = change();
-        let mut copy = None;
-        if let Some((from, to)) = copied {
-            let mut attachments =
-                caller.walk(&space.attachments, Attachment::next).map_while(Result::ok);
-            if let Some(source) = attachments.find(|attachment| attachment.range().contains(&from))
-            {
-                let base = source.base.get().wrapping_add(to.start.wrapping_sub(from) as u64);
-                copy = table.attach(space, table.segment_of(source)?, to.clone(), base).ok();
-                caller.commit();
+        Ok(Done::with(()).then(|| {
+            let mut copy = None;
+            if let Some((from, to)) = copied {
+                let mut attachments =
+                    view.walk(&space.attachments, Attachment::next).map_while(Result::ok);
+                if let Some(source) =
+                    attachments.find(|attachment| attachment.range().contains(&from))
+                {
+                    let base = source.base.get().wrapping_add(to.start.wrapping_sub(from) as u64);
+                    let mut tx = call.begin(table.held());
+                    copy = table
+                        .attach(&mut tx, space, table.segment_of(source)?, to.clone(), base)
+                        .ok();
+                    if copy.is_some() {
+                        tx.commit();
+                    }
+                }
+                table.cut(call, space, &to, copy)?;
             }
-            table.cut(space, &to, copy)?;
-        }
-        if vacated.is_empty() { Ok(()) } else { table.cut(space, &vacated, copy) }
+            if vacated.is_empty() { Ok(()) } else { table.cut(call, space, &vacated, copy) }
+        }))
     }
 
     /// Counts a child's attachments before the fork, so that they are right as soon as it returns.
-    /// If no child comes, dropping the legacy frees its token and the record is buried.
-    pub fn bequeath(&self, caller: &Caller) -> Result<Option<Legacy>> {
-        let table = Table::lock(caller)?;
-        let Some(own) = self.get(caller)?.filter(|own| own.attachments.get().is_some()) else {
+    /// If no child comes, dropping the legacy frees its token and the record is reaped.
+    pub fn bequeath(&self, call: &mut Call) -> Attempt<Option<Legacy>> {
+        let (table, view) = (Table::lock(call)?, call.view);
+        let Some(own) = self.get(call)?.filter(|own| own.attachments.get().is_some()) else {
             return Ok(None);
         };
-        let heir = table.add_space()?;
-        let token = heir.take_token(caller)?;
-        for attachment in caller.walk(&own.attachments, Attachment::next) {
-            let attachment = attachment?;
+        let heir = table.add_space(call)?;
+        let token = heir.take_token(view)?;
+        for attachment in view.walk(&own.attachments, Attachment::next) {
+            let (attachment, mut tx) = (attachment?, call.begin(table.held()));
             table.attach(
+                &mut tx,
                 heir,
                 table.segment_of(attachment)?,
                 attachment.range(),
                 attachment.base.get(),
             )?;
-            caller.commit();
+            tx.commit();
         }
-        Ok(caller.link(heir).map(|space| Legacy { space, token }))
+        Ok(view.link(heir).map(|space| Legacy { space, token }))
     }
 
     /// Lets the memory of removed segments go with this process, rather than at someone's next
     /// call. The attachments stay, since other threads and destructors may still use them.
-    pub fn announce_exit(&self, caller: &Caller) -> Result<()> {
-        let table = Table::lock(caller)?;
-        let Some(own) = self.get(caller)? else { return Ok(()) };
-        own.is_exiting.put(true);
-        let mut attachments = caller.walk(&own.attachments, Attachment::next);
-        attachments
-            .try_for_each(|attachment| table.release_if_abandoned(table.segment_of(attachment?)?))
+    pub fn announce_exit(&self, call: &mut Call) -> Attempt<()> {
+        let table = Table::lock(call)?;
+        let Some(own) = self.get(call)? else { return Ok(()) };
+        own.is_exiting.store(true);
+        let mut attachments = call.view.walk(&own.attachments, Attachment::next);
+        attachments.try_for_each(|attachment| {
+            table.release_if_abandoned(call, table.segment_of(attachment?)?)
+        })
     }
 
     /// Whether the record is the calling process's own. A vfork child sees its parent's.
@@ -221,7 +245,7 @@ impl OwnSpace {
     }
 
     /// Takes up, in the child, what its parent left for it.
-    pub fn inherit(&self, caller: &Caller, legacy: Legacy) -> Result<()> {
-        self.adopt(caller, caller.get(legacy.space)?, legacy.token)
+    pub fn inherit(&self, call: &Call, legacy: Legacy) -> Attempt<()> {
+        self.adopt(call, call.view.get(legacy.space)?, legacy.token)
     }
 }

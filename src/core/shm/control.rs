@@ -2,74 +2,73 @@
 
 use super::segment::Segment;
 use super::table::Table;
-use crate::namespace::Caller;
+use crate::caller::{Call, Caller};
+use crate::memory::View;
 use crate::registry::{Access, Id, Key, Limit, Lookup, Object};
-use crate::root::root;
 use crate::sys::abi::{
     SHM_DEST, SHM_INFO, SHM_LOCKED, SHM_STAT, SHM_STAT_ANY, ShmLimits, ShmUsage, ShmidDs,
 };
-use crate::sys::arch::{HUGE_PAGE_SHIFTS, PAGE};
-use crate::sys::credentials::Capability;
+use crate::sys::arch::{HUGE_PAGE_SHIFTS, page_size};
 use crate::sys::file;
+use crate::sys::identity::Capability;
+use crate::sys::process::Pid;
 use crate::sys::time::timestamp;
 use crate::sys::user::User;
-use crate::{Errno, Result};
-use rustix::process::{Resource, getrlimit, getuid};
+use crate::{Attempt, Done, Errno, refuse};
 
-pub fn get(caller: &Caller, key: Key, size: u64, flags: i32) -> Result<Id> {
-    let table = Table::lock(caller)?;
-    let create = |_: &_| table.create(key, size, flags);
-    table.segments.get(key, flags, |segment| size <= segment.size.get(), create)
+pub fn get(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>> {
+    let table = Table::lock(call)?;
+    let fits = |segment: &Segment| size <= segment.size.get();
+    table.segments.get(call, key, flags, fits, |call, _| table.create(call, key, size, flags))
 }
 
-pub fn control(caller: &Caller, id: Id, command: i32, buffer: User) -> Result<i32> {
-    let (id, table) = (id.checked()?, Table::lock(caller)?);
-    let find = || root(caller).segments.find(caller, id);
+pub fn control(call: &mut Call, id: Id, command: i32, buffer: User) -> Attempt<Done<i32>> {
+    let (id, table, view, caller) = (id.checked()?, Table::lock(call)?, call.view, call.caller());
+    let find = || Segment::registry(view).find(caller, id);
     let stat = |lookup| {
-        let (segment, id) = root(caller).segments.look_up(caller, lookup)?;
-        segment.identity.check(caller, lookup.access())?;
-        buffer.write(&segment.status(caller)).map(|()| lookup.result(id))
+        let (segment, id) = Segment::registry(view).look_up(view, lookup)?;
+        segment.header.check(caller, lookup.access())?;
+        buffer.write(&segment.status(caller))?;
+        Ok(Done::with(lookup.result(id)))
     };
+    let highest = || Ok(Done::with(table.segments.census(view)?.highest));
     match command {
         libc::IPC_STAT => stat(Lookup::Id(id)),
         SHM_STAT => stat(Lookup::Index(id, Access::READ)),
         SHM_STAT_ANY => stat(Lookup::Index(id, Access::NONE)),
-        libc::IPC_INFO => {
-            buffer.write(&limits(caller)).and_then(|()| Ok(table.segments.census()?.highest))
-        }
-        SHM_INFO => {
-            buffer.write(&table.usage()?).and_then(|()| Ok(table.segments.census()?.highest))
-        }
+        libc::IPC_INFO => buffer.write(&limits(view)).map(|()| highest())?,
+        SHM_INFO => buffer.write(&table.usage()?).map(|()| highest())?,
         libc::IPC_SET => {
-            let (new, identity) = (buffer.read::<ShmidDs>()?, &find()?.identity);
-            identity.check_control(caller)?;
-            identity.update(caller, &new.perm)?;
-            caller.commit();
-            Ok(0)
+            let (new, header) = (buffer.read::<ShmidDs>()?, &find()?.header);
+            header.check_control(caller)?;
+            let tx = call.begin(table.held());
+            header.update(&tx, &new.perm)?;
+            Ok(tx.finish(0))
         }
-        libc::IPC_RMID => table.remove(find()?).map(|()| 0),
+        libc::IPC_RMID => Ok(table.remove(call, find()?)?.map(|()| 0)),
         libc::SHM_LOCK | libc::SHM_UNLOCK => {
-            table.set_locked(find()?, command == libc::SHM_LOCK).map(|()| 0)
+            table.set_locked(call, find()?, command == libc::SHM_LOCK)
         }
-        _ => Err(Errno::INVAL),
+        _ => refuse(Errno::INVAL),
     }
 }
 
-fn limits(caller: &Caller) -> ShmLimits {
-    let [max, all, mni] = [Limit::ShmMax, Limit::ShmAll, Limit::ShmMni]
-        .map(|limit| root(caller).limits.get(limit) as u64);
+fn limits(view: View) -> ShmLimits {
+    let [max, all, mni] =
+        [Limit::ShmMax, Limit::ShmAll, Limit::ShmMni].map(|limit| limit.get(view) as u64);
     ShmLimits { max, min: 1, mni, seg: mni, all, ..ShmLimits::default() }
 }
 
 /// What Linux answers to `SHM_HUGETLB` when no huge pages are set aside.
-fn check_huge(caller: &Caller, flags: i32) -> Result<()> {
+fn check_huge(call: &Caller, flags: i32) -> Attempt<()> {
     let shift = flags >> libc::MAP_HUGE_SHIFT & libc::MAP_HUGE_MASK;
     if shift != 0 && !HUGE_PAGE_SHIFTS.contains(&shift) {
-        Err(Errno::INVAL)
-    } else if !caller.credentials.has(Capability::IPC_LOCK) && !caller.credentials.is_in_group(0) {
-        Err(Errno::PERM)
+        refuse(Errno::INVAL)
+    } else if !call.identity.credentials.has(Capability::IPC_LOCK) && !call.identity.is_in_group(0)
+    {
+        refuse(Errno::PERM)
     } else if flags & libc::SHM_NORESERVE == 0 {
-        Err(Errno::NOMEM)
+        refuse(Errno::NOMEM)
     } else {
         Ok(())
     }
@@ -77,12 +76,12 @@ fn check_huge(caller: &Caller, flags: i32) -> Result<()> {
 
 /// The most that a segment could ever have touched. Linux refuses more than RAM and swap. Our store
 /// may be far smaller, and finding that out by touching would raise `SIGBUS`.
-fn measure_room(caller: &Caller) -> u64 {
+fn measure_room(view: View) -> u64 {
     let system = rustix::system::sysinfo();
     let memory = (system.totalram + system.totalswap) * u64::from(system.mem_unit);
-    match rustix::fs::statfs(caller.namespace.files.path().as_c_str()) {
+    match view.files().space() {
         Ok(store) if store.f_blocks != 0 => {
-            memory.min(store.f_bavail.saturating_mul(store.f_bsize as u64))
+            memory.min(store.f_bavail.saturating_mul(store.f_frsize))
         }
         _ => memory,
     }
@@ -93,69 +92,69 @@ impl Table<'_> {
     fn has_room_for(&self, length: u64) -> bool {
         const PLENTY: u64 = 1 << 30;
         let (room, measured_at, now) = (&self.common.room, &self.common.measured_at, timestamp());
-        if measured_at.get() != now || room.get().saturating_sub(length) < PLENTY {
-            room.put(measure_room(self.caller));
-            measured_at.put(now);
+        if measured_at.load() != now || room.load().saturating_sub(length) < PLENTY {
+            room.store(measure_room(self.view));
+            measured_at.store(now);
         }
-        length <= room.get()
+        length <= room.load()
     }
 
-    fn create(&self, key: Key, size: u64, flags: i32) -> Result<Id> {
-        let (caller, limits) = (self.caller, limits(self.caller));
+    fn create(&self, call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>> {
+        let limits = limits(self.view);
         if !(limits.min..=limits.max).contains(&size) {
-            return Err(Errno::INVAL);
+            return refuse(Errno::INVAL);
         }
-        let length = size.checked_next_multiple_of(PAGE as u64).ok_or(Errno::NOSPC)?;
+        let length = size.checked_next_multiple_of(page_size() as u64).ok_or(Errno::NOSPC)?;
         if self
             .segments
             .weight()
-            .checked_add(length / PAGE as u64)
+            .checked_add(length / page_size() as u64)
             .is_none_or(|pages| pages > limits.all)
         {
-            return Err(Errno::NOSPC);
+            return refuse(Errno::NOSPC);
         }
         let is_huge = flags & libc::SHM_HUGETLB != 0;
         if is_huge {
-            check_huge(caller, flags)?;
+            check_huge(call, flags)?;
         } else if size > i64::MAX as u64 {
-            return Err(Errno::INVAL);
+            return refuse(Errno::INVAL);
         } else if flags & libc::SHM_NORESERVE == 0 && !self.has_room_for(length) {
-            return Err(Errno::NOMEM);
+            return refuse(Errno::NOMEM);
         }
         file::may_reach(length).or(Err(Errno::NOMEM))?;
         if self.is_removal_forced() {
-            caller.identify()?;
+            call.identify()?;
         }
-        self.segments.create(key, flags, limits.mni as i64, |segment| {
-            self.common.last_serial.set(caller, self.common.last_serial.get() + 1);
-            segment.serial.put(self.common.last_serial.get());
-            segment.has_file.put(false);
-            segment.size.put(size);
-            segment.is_huge.put(is_huge);
-            segment.is_abandoned.put(false);
-            segment.attachments.put(0);
-            segment.attached_at.put(0);
-            segment.detached_at.put(0);
-            segment.last_pid.put(0);
-            segment.creator.assign(caller, caller.thread, caller.token);
-            Ok(())
+        self.segments.create(call, key, flags, limits.mni as i64, |tx, segment| {
+            tx.set(&self.common.last_serial, self.common.last_serial.get() + 1)?;
+            tx.initialise(&segment.serial, self.common.last_serial.get());
+            tx.initialise(&segment.has_file, false);
+            tx.initialise(&segment.size, size);
+            tx.initialise(&segment.is_huge, is_huge);
+            tx.initialise(&segment.is_abandoned, false);
+            tx.initialise(&segment.attachments, 0);
+            tx.initialise(&segment.attached_at, 0);
+            tx.initialise(&segment.detached_at, 0);
+            tx.initialise(&segment.last_pid, Pid::default());
+            tx.assign(&segment.creator, tx.caller().id())
         })
     }
 
-    fn remove(&self, segment: &Segment) -> Result<()> {
-        segment.identity.check_control(self.caller)?;
-        segment.identity.mode.set(self.caller, segment.identity.mode.get() | SHM_DEST);
-        self.segments.make_private(segment)?;
-        self.commit_or_remove(segment)
+    fn remove(&self, call: &mut Call, segment: &Segment) -> Attempt<Done<()>> {
+        segment.header.check_control(call)?;
+        let tx = call.begin(self.held());
+        tx.set(&segment.header.mode, segment.header.mode.get() | SHM_DEST)?;
+        self.segments.make_private(&tx, segment)?;
+        Ok(self.commit_or_remove(tx, segment)?.then(|| self.segments.finish_removal(call)))
     }
 
-    fn sum(&self, amount: impl Fn(&Segment) -> u64) -> Result<u64> {
-        root(self.caller).segments.iter(self.caller).map(|found| Ok(amount(found?.0))).sum()
+    fn sum(&self, amount: impl Fn(&Segment) -> u64) -> Attempt<u64> {
+        Segment::registry(self.view).iter(self.view).map(|found| Ok(amount(found?.0))).sum()
     }
 
-    fn usage(&self) -> Result<ShmUsage> {
-        let census = self.segments.census()?;
-        let rss = self.sum(|segment| segment.resident(self.caller) / PAGE as u64)?;
+    fn usage(&self) -> Attempt<ShmUsage> {
+        let census = self.segments.census(self.view)?;
+        let rss = self.sum(|segment| segment.resident(self.view) / page_size() as u64)?;
         Ok(ShmUsage {
             used_ids: census.live as i32,
             tot: census.weight,
@@ -165,29 +164,29 @@ impl Table<'_> {
     }
 
     /// Checks and records the lock. No process is there to keep the pages pinned.
-    fn set_locked(&self, segment: &Segment, locked: bool) -> Result<()> {
-        let (caller, mode) = (self.caller, &segment.identity.mode);
-        let is_exempt = caller.credentials.has(Capability::IPC_LOCK);
-        let limit = getrlimit(Resource::Memlock).current.filter(|_| locked && !is_exempt);
-        if !(is_exempt || segment.identity.is_owned_by(caller)) || limit == Some(0) {
-            return Err(Errno::PERM);
+    fn set_locked(&self, call: &mut Call, segment: &Segment, locked: bool) -> Attempt<Done<i32>> {
+        let mode = &segment.header.mode;
+        let is_exempt = call.identity.credentials.has(Capability::IPC_LOCK);
+        let limit = call.identity.details.memlock_limit().filter(|_| locked && !is_exempt);
+        if !(is_exempt || segment.header.is_owned_by(call)) || limit == Some(0) {
+            return refuse(Errno::PERM);
         }
-        let is_locked = |segment: &Segment| segment.identity.mode.get() & SHM_LOCKED != 0;
+        let is_locked = |segment: &Segment| segment.header.mode.get() & SHM_LOCKED != 0;
         if segment.is_huge.get() || is_locked(segment) == locked {
-            return Ok(());
+            return Ok(Done::with(0));
         }
-        let uid = getuid().as_raw();
+        let uid = call.identity.details.real_uid();
         let charge = |other: &Segment| {
             if is_locked(other) && other.locked_by.get() == uid { other.weight() } else { 0 }
         };
         if let Some(limit) = limit
-            && self.sum(charge)? + segment.weight() > limit / PAGE as u64
+            && self.sum(charge)? + segment.weight() > limit / page_size() as u64
         {
-            return Err(Errno::NOMEM);
+            return refuse(Errno::NOMEM);
         }
-        segment.locked_by.set(caller, uid);
-        mode.set(caller, mode.get() ^ SHM_LOCKED);
-        caller.commit();
-        Ok(())
+        let tx = call.begin(self.held());
+        tx.set(&segment.locked_by, uid)?;
+        tx.set(mode, mode.get() ^ SHM_LOCKED)?;
+        Ok(tx.finish(0))
     }
 }

@@ -2,17 +2,21 @@
 //!
 //! Attachments last as long as an address space: until exec or death. Each one holds a token, an
 //! exclusive lock on an empty file, through a mapping that fork does not copy. So the lock ends
-//! exactly when the address space does. Testing it costs system calls, which are skipped while the
-//! process's leading thread is seen to run.
+//! exactly when the address space does. Testing it costs system calls, which are skipped while one
+//! of its threads is seen to run.
 #![allow(unsafe_code)]
 
 use super::segment::Segment;
-use crate::namespace::{Field, Link, Offset, ThreadId, View, shared};
-use crate::sys::arch::PAGE;
+use crate::journal::{Field, Link};
+use crate::members::{Observer, ThreadId, Tick};
+use crate::memory::{Atomic, Offset, View, shared};
+use crate::sys::arch::page_size;
 use crate::sys::file::{self, File, Hold};
-use crate::sys::text::Path;
-use crate::sys::time::{self, MICROSECOND};
-use crate::{Errno, NO_ADDRESS_SPACE, Result};
+use crate::sys::futex::nap;
+use crate::sys::process::Pid;
+use crate::sys::time::MICROSECOND;
+use crate::transaction::Transaction;
+use crate::{Attempt, Errno, Result};
 use core::ops::Range;
 use rustix::fs::OFlags;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -38,6 +42,13 @@ impl Attachment {
         self.start.get() as usize..self.end.get() as usize
     }
 
+    /// For one that is not committed yet.
+    pub fn place(&self, tx: &Transaction, range: Range<usize>, base: u64) {
+        tx.initialise(&self.start, range.start as u64);
+        tx.initialise(&self.end, range.end as u64);
+        tx.initialise(&self.base, base);
+    }
+
     pub fn overlaps(&self, range: &Range<usize>) -> bool {
         self.range().start < range.end && range.start < self.range().end
     }
@@ -48,9 +59,9 @@ shared! {
         next: Link<Space>,
         pub attachments: Link<Attachment>,
         /// Zero for a child that has not run yet.
-        pub pid: Field<i32>,
-        pub leader: Field<ThreadId>,
-        pub is_exiting: Field<bool>,
+        pub pid: Atomic<Pid>,
+        pub witness: Atomic<ThreadId>,
+        pub is_exiting: Atomic<bool>,
     }
 }
 
@@ -59,58 +70,60 @@ impl Space {
         &self.next
     }
 
-    pub fn token_file(&self, view: &View) -> Path {
-        view.namespace.files.file("token", view.link(self).map_or(0, Offset::granules).into())
+    /// Names its token's file.
+    pub fn number(&self, view: View) -> u64 {
+        view.link(self).map_or(0, Offset::granules).into()
     }
 
-    pub fn take_token(&self, view: &View) -> Result<File> {
+    pub fn take_token(&self, view: View) -> Result<File> {
         let token =
-            file::create(self.token_file(view).as_c_str(), OFlags::RDONLY).and_then(|token| {
+            view.files().create("token", self.number(view), OFlags::RDONLY).and_then(|token| {
                 file::try_lock(&token, Hold::Exclusive)?.then_some(token).ok_or(Errno::AGAIN)
             });
-        token.map_err(|errno| view.namespace.files.report_file(errno))
+        token.map_err(|errno| view.files().report_file(errno))
     }
 
     /// Only a token that is free, or has no file, says no.
-    fn is_token_held(&self, view: &View) -> bool {
-        match file::open(self.token_file(view).as_c_str(), OFlags::RDONLY) {
+    fn is_token_held(&self, view: View) -> bool {
+        match view.files().open("token", self.number(view), OFlags::RDONLY) {
             Ok(token) => file::try_lock(&token, Hold::Shared) != Ok(true),
             Err(errno) => errno != Errno::NOENT,
         }
     }
 
     /// For an onlooker, which must not touch a token that is about to be taken.
-    pub fn seems_alive(&self, view: &View) -> bool {
-        matches!(self.leader.get().living(view), Ok(Some(_)))
-            || (self.attachments.get().is_some() && self.is_token_held(view))
+    pub fn seems_alive(&self, observer: Observer) -> bool {
+        matches!(observer.running(self.witness.load(), Tick::now()), Ok(Some(_)))
+            || (self.attachments.get().is_some() && self.is_token_held(observer.view))
     }
 
-    pub fn is_alive(&self, view: &View) -> Result<bool> {
-        if self.leader.get().living(view)?.is_some() {
+    pub fn is_alive(&self, observer: Observer) -> Attempt<bool> {
+        if observer.running(self.witness.load(), Tick::now())?.is_some() {
             return Ok(true);
         }
-        // A leader's end nearly always means the space's, and an exec closes its pipes a moment
-        // before it frees the token. Whoever watched such a pipe must find the attachments gone.
-        let chances = if self.leader.get() == ThreadId::NOBODY { 0 } else { 100 };
+        // An exec closes its pipes a moment before it frees the token. Whoever watched such a pipe
+        // must find the attachments gone.
+        let chances = if self.witness.load() == ThreadId::NOBODY { 0 } else { 100 };
         for _ in 0..chances {
-            if !self.is_token_held(view) {
+            if !self.is_token_held(observer.view) {
                 return Ok(false);
             }
-            time::nap(100 * MICROSECOND);
+            nap(100 * MICROSECOND);
         }
-        self.leader.put(ThreadId::NOBODY);
-        Ok(self.is_token_held(view))
+        self.witness.store(ThreadId::NOBODY);
+        Ok(self.is_token_held(observer.view))
     }
 }
 
 /// Keeps the token for the life of this address space, with no descriptor.
-pub fn pin(view: &View, token: File) -> Result<()> {
+pub fn pin(view: View, token: File) -> Result<()> {
     // Beside the namespace's own mapping, it takes no address that the program means to attach at.
-    let hint = (&raw const *view.header() as usize).saturating_sub(2 * PAGE);
+    let hint = view.address_nearby();
     // SAFETY: the address is only a hint, and the page is never touched.
     unsafe {
-        let page = mm::mmap(hint as _, PAGE, ProtFlags::empty(), MapFlags::PRIVATE, token, 0)?;
-        mm::madvise(page, PAGE, Advice::LinuxDontFork)
+        let page =
+            mm::mmap(hint as _, page_size(), ProtFlags::empty(), MapFlags::PRIVATE, token, 0)?;
+        mm::madvise(page, page_size(), Advice::LinuxDontFork)
     }
 }
 
@@ -137,7 +150,6 @@ pub fn map(
             Err(Errno::INVAL)
         }
         Err(Errno::EXIST) => Err(Errno::INVAL),
-        Err(Errno::NOMEM) => Err(NO_ADDRESS_SPACE),
         Err(errno) => Err(errno),
     }
 }

@@ -2,12 +2,16 @@
 
 use super::segment::Segment;
 use super::space::{Attachment, Space};
-use crate::namespace::{Caller, Field, Link, shared};
+use crate::caller::Call;
+use crate::journal::{Field, Link};
+use crate::members::Tick;
+use crate::memory::{Area, Atomic, Root, View, shared};
 use crate::registry::{Limit, Locked, Object};
-use crate::root::root;
 use crate::sys::abi::SHM_DEST;
+use crate::sys::process::Pid;
 use crate::sys::time::timestamp;
-use crate::{DAMAGED, Result};
+use crate::transaction::{Held, Transaction};
+use crate::{Attempt, Done, Failure::Damaged};
 use core::ops::Range;
 
 shared! {
@@ -15,41 +19,50 @@ shared! {
     pub struct Common {
         pub spaces: Link<Space>,
         pub last_serial: Field<u64>,
-        /// A hint: how many bytes the store had room for, and when.
-        pub room: Field<u64>,
-        pub measured_at: Field<i64>,
+        /// How many bytes the store had room for, and when.
+        pub room: Atomic<u64>,
+        pub measured_at: Atomic<i64>,
     }
 }
 
-pub struct Table<'a> {
-    pub caller: &'a Caller<'a>,
-    pub segments: Locked<'a, Segment>,
-    pub common: &'a Common,
+impl Root for Common {
+    const AREA: Area = Area::Attachments;
 }
 
-impl<'a> Table<'a> {
+pub struct Table<'n> {
+    pub view: View<'n>,
+    pub segments: Locked<'n, Segment>,
+    pub common: &'n Common,
+}
+
+impl<'n> Table<'n> {
     /// Takes the lock, and first clears up after the dead.
-    pub fn lock(caller: &'a Caller<'a>) -> Result<Self> {
-        let table = Self {
-            caller,
-            segments: root(caller).segments.lock(caller)?,
-            common: &root(caller).shm,
-        };
-        table.reap_dead().map(|()| table)
+    pub fn lock(call: &mut Call<'n>) -> Attempt<Self> {
+        let view = call.view;
+        let table =
+            Self { view, segments: Segment::registry(view).lock(call)?, common: view.root() };
+        table.reap_dead(call).map(|()| table)
     }
 
-    pub fn reap_dead(&self) -> Result<()> {
-        for space in self.caller.walk(&self.common.spaces, Space::next) {
+    pub fn held(&self) -> Held<'_> {
+        self.segments.held()
+    }
+
+    pub fn reap_dead(&self, call: &mut Call<'n>) -> Attempt<()> {
+        for space in self.view.walk(&self.common.spaces, Space::next) {
             let space = space?;
-            if !space.is_alive(self.caller)? {
-                self.reap(space)?;
+            if !space.is_alive(call.observer)? {
+                self.reap(call, space)?;
             }
         }
         if self.is_removal_forced() {
-            for found in root(self.caller).segments.iter(self.caller) {
+            for found in Segment::registry(self.view).iter(self.view) {
                 let (segment, _) = found?;
-                if segment.attachments.get() == 0 && !segment.creator.is_alive(self.caller)? {
-                    self.segments.remove(segment)?;
+                if segment.attachments.get() == 0
+                    && !segment.creator.is_alive(call.observer, Tick::now())?
+                {
+                    let _ = self.commit_or_remove(call.begin(self.held()), segment)?;
+                    self.segments.finish_removal(call)?;
                 }
             }
         }
@@ -57,143 +70,153 @@ impl<'a> Table<'a> {
     }
 
     pub fn is_removal_forced(&self) -> bool {
-        root(self.caller).limits.get(Limit::ShmRmidForced) != 0
+        Limit::ShmRmidForced.get(self.view) != 0
     }
 
-    /// A new address space with no attachments. Commits. Until it has a token, it counts as dead.
-    pub fn add_space(&self) -> Result<&'a Space> {
-        let space = self.caller.allocate(0)?;
-        self.caller.push(&self.common.spaces, Space::next, space);
-        self.caller.commit();
+    /// A new address space with no attachments. Until it has a token, it counts as dead.
+    pub fn add_space(&self, call: &mut Call<'n>) -> Attempt<&'n Space> {
+        let mut tx = call.begin(self.held());
+        let space = tx.allocate()?;
+        tx.push(&self.common.spaces, Space::next, space)?;
+        tx.commit();
         Ok(space)
     }
 
     /// The token's file goes before the record does, so a kill cannot strand it.
-    fn reap(&self, space: &Space) -> Result<()> {
-        let caller = self.caller;
-        for attachment in caller.walk(&space.attachments, Attachment::next) {
-            self.detach(space, attachment?)?;
+    fn reap(&self, call: &mut Call<'n>, space: &Space) -> Attempt<()> {
+        for attachment in self.view.walk(&space.attachments, Attachment::next) {
+            let _ = self.detach(call, space, attachment?)?;
         }
-        let _ = rustix::fs::unlink(space.token_file(caller).as_c_str());
-        caller.unlink(&self.common.spaces, Space::next, space)?;
-        caller.free(caller.link(space))?;
-        caller.commit();
+        let _ = self.view.files().remove("token", space.number(self.view));
+        let mut tx = call.begin(self.held());
+        tx.unlink(&self.common.spaces, Space::next, space)?;
+        tx.free(self.view.link(space))?;
+        tx.commit();
         Ok(())
     }
 
-    /// Records an attachment, and leaves that uncommitted.
     pub fn attach(
         &self,
+        tx: &mut Transaction<'_, 'n>,
         space: &Space,
         segment: &Segment,
         range: Range<usize>,
         base: u64,
-    ) -> Result<&'a Attachment> {
-        let caller = self.caller;
-        let attachment: &Attachment = caller.allocate(0)?;
-        attachment.segment.put(caller.link(segment));
-        attachment.start.put(range.start as u64);
-        attachment.end.put(range.end as u64);
-        attachment.base.put(base);
-        caller.push(&space.attachments, Attachment::next, attachment);
-        segment.attachments.set(caller, segment.attachments.get() + 1);
-        segment.attached_at.set(caller, timestamp());
-        segment.last_pid.set(caller, caller.pid);
+    ) -> Attempt<&'n Attachment> {
+        let attachment: &Attachment = tx.allocate()?;
+        tx.initialise(&attachment.segment, self.view.link(segment));
+        attachment.place(tx, range, base);
+        tx.push(&space.attachments, Attachment::next, attachment)?;
+        tx.set(&segment.attachments, segment.attachments.get() + 1)?;
+        tx.set(&segment.attached_at, timestamp())?;
+        tx.set(&segment.last_pid, tx.caller().identity.pid)?;
         Ok(attachment)
     }
 
-    pub fn segment_of(&self, attachment: &Attachment) -> Result<&'a Segment> {
-        self.caller.follow(&attachment.segment)?.ok_or(DAMAGED)
+    pub fn segment_of(&self, attachment: &Attachment) -> Attempt<&'n Segment> {
+        self.view.follow(&attachment.segment)?.ok_or(Damaged)
     }
 
-    /// Forgets an attachment, and removes its segment if that was waiting for it. Commits.
-    pub fn detach(&self, space: &Space, attachment: &Attachment) -> Result<()> {
-        let (caller, segment) = (self.caller, self.segment_of(attachment)?);
-        caller.unlink(&space.attachments, Attachment::next, attachment)?;
-        caller.free(caller.link(attachment))?;
-        segment.attachments.set(caller, segment.attachments.get().checked_sub(1).ok_or(DAMAGED)?);
-        self.stamp_detach(space, segment);
-        self.commit_or_remove(segment)
-    }
-
-    fn stamp_detach(&self, space: &Space, segment: &Segment) {
-        if space.pid.get() != 0 {
-            segment.detached_at.set(self.caller, timestamp());
-            segment.last_pid.set(self.caller, space.pid.get());
-        }
+    /// Forgets an attachment, and removes its segment if that was waiting for it.
+    pub fn detach(
+        &self,
+        call: &mut Call<'n>,
+        space: &Space,
+        attachment: &Attachment,
+    ) -> Attempt<Done<()>> {
+        let (segment, mut tx) = (self.segment_of(attachment)?, call.begin(self.held()));
+        tx.unlink(&space.attachments, Attachment::next, attachment)?;
+        tx.free(self.view.link(attachment))?;
+        tx.set(&segment.attachments, segment.attachments.get().checked_sub(1).ok_or(Damaged)?)?;
+        stamp_detach(&tx, space, segment)?;
+        Ok(self.commit_or_remove(tx, segment)?.then(|| self.segments.finish_removal(call)))
     }
 
     fn is_doomed(&self, segment: &Segment) -> bool {
-        segment.identity.mode.get() & SHM_DEST != 0 || self.is_removal_forced()
+        segment.header.mode.get() & SHM_DEST != 0 || self.is_removal_forced()
     }
 
-    pub fn commit_or_remove(&self, segment: &Segment) -> Result<()> {
+    pub fn commit_or_remove(&self, tx: Transaction, segment: &Segment) -> Attempt<Done<()>> {
         if self.is_doomed(segment) && segment.attachments.get() == 0 {
-            return self.segments.remove(segment);
+            return self.segments.remove(tx, segment);
         }
-        self.caller.commit();
-        Ok(())
+        Ok(tx.finish(()))
     }
 
     /// Deletes the file of a doomed segment that only exiting processes have attached.
-    pub fn release_if_abandoned(&self, segment: &Segment) -> Result<()> {
-        let (caller, mut leaving) = (self.caller, 0);
+    pub fn release_if_abandoned(&self, call: &mut Call<'n>, segment: &Segment) -> Attempt<()> {
+        let (view, mut leaving) = (self.view, 0);
         if !self.is_doomed(segment) {
             return Ok(());
         }
-        for space in caller.walk(&self.common.spaces, Space::next) {
+        for space in view.walk(&self.common.spaces, Space::next) {
             let space = space?;
-            if space.is_exiting.get() {
+            if space.is_exiting.load() {
                 let attachments =
-                    caller.walk(&space.attachments, Attachment::next).map_while(Result::ok);
-                leaving +=
-                    attachments.filter(|it| it.segment.get() == caller.link(segment)).count();
+                    view.walk(&space.attachments, Attachment::next).map_while(Result::ok);
+                leaving += attachments.filter(|it| it.segment.get() == view.link(segment)).count();
             }
         }
         if leaving == segment.attachments.get() as usize {
-            segment.identity.mode.set(caller, segment.identity.mode.get() | SHM_DEST);
-            segment.is_abandoned.set(caller, true);
-            self.segments.make_private(segment)?;
-            caller.commit();
-            segment.dismantle(caller)?;
+            let tx = call.begin(self.held());
+            tx.set(&segment.header.mode, segment.header.mode.get() | SHM_DEST)?;
+            tx.set(&segment.is_abandoned, true)?;
+            self.segments.make_private(&tx, segment)?;
+            tx.commit();
+            segment.dismantle(call, self.held())?;
         }
         Ok(())
     }
 
     /// Records that `hole` no longer shows what it did, sparing one attachment. As on Linux, one
-    /// with a hole in its middle counts twice from then on. Commits.
+    /// with a hole in its middle counts twice from then on.
     pub fn cut(
         &self,
+        call: &mut Call<'n>,
         space: &Space,
         hole: &Range<usize>,
         spared: Option<&Attachment>,
-    ) -> Result<()> {
-        let caller = self.caller;
-        let spared = spared.and_then(|spared| caller.link(spared));
-        for attachment in caller.walk(&space.attachments, Attachment::next) {
+    ) -> Attempt<()> {
+        let spared = spared.and_then(|spared| self.view.link(spared));
+        for attachment in self.view.walk(&space.attachments, Attachment::next) {
             let attachment = attachment?;
-            if !attachment.overlaps(hole) || caller.link(attachment) == spared {
+            if !attachment.overlaps(hole) || self.view.link(attachment) == spared {
                 continue;
             }
             let (range, segment) = (attachment.range(), self.segment_of(attachment)?);
-            match (range.start < hole.start, hole.end < range.end) {
-                (false, false) => {
-                    self.detach(space, attachment)?;
-                    continue;
-                }
-                (false, true) => attachment.start.set(caller, hole.end as u64),
-                (true, has_rest) => {
-                    // Without memory for the rest, it is better forgotten than the hole remembered.
-                    if has_rest {
-                        let _ =
-                            self.attach(space, segment, hole.end..range.end, attachment.base.get());
-                    }
-                    attachment.end.set(caller, hole.start as u64);
-                }
+            let (has_head, has_rest) = (range.start < hole.start, hole.end < range.end);
+            if !has_head && !has_rest {
+                let _ = self.detach(call, space, attachment)?;
+                continue;
             }
-            self.stamp_detach(space, segment);
-            caller.commit();
+            let mut shorten = |keeps_rest: bool| {
+                let mut tx = call.begin(self.held());
+                if keeps_rest {
+                    self.attach(
+                        &mut tx,
+                        space,
+                        segment,
+                        hole.end..range.end,
+                        attachment.base.get(),
+                    )?;
+                }
+                match has_head {
+                    true => tx.set(&attachment.end, hole.start as u64)?,
+                    false => tx.set(&attachment.start, hole.end as u64)?,
+                }
+                stamp_detach(&tx, space, segment).map(|()| tx.commit())
+            };
+            // Without memory for the rest, it is better forgotten than the hole remembered.
+            shorten(has_head && has_rest).or_else(|_| shorten(false))?;
         }
         Ok(())
     }
+}
+
+fn stamp_detach(tx: &Transaction, space: &Space, segment: &Segment) -> Attempt<()> {
+    if space.pid.load() != Pid::default() {
+        tx.set(&segment.detached_at, timestamp())?;
+        tx.set(&segment.last_pid, space.pid.load())?;
+    }
+    Ok(())
 }

@@ -25,14 +25,11 @@ pub enum Cause {
     OtherMode {
         is_extended: bool,
     },
-    OtherPidNamespace,
     Deleted,
     InUse,
     NotCreator,
     /// Another process is creating or inspecting it. The library simply tries again.
     Busy,
-    NoRobustFutex,
-    CannotFollowProcesses,
     /// What was attempted, and the kernel's answer.
     System(&'static str, Errno),
 }
@@ -52,13 +49,10 @@ impl Cause {
             Self::Foreign | Self::Damaged(_) | Self::NewerFormat { .. } | Self::OtherLayout => {
                 Errno::IO
             }
-            Self::NoRobustFutex => Errno::NOSYS,
-            Self::Busy => crate::RESTART,
             Self::System(_, Errno::NOSPC | Errno::DQUOT | Errno::FBIG) => Errno::NOSPC,
             Self::System(_, Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::AGAIN)
             | Self::Deleted
-            | Self::OverflowOutOfReach
-            | Self::CannotFollowProcesses => Errno::NOMEM,
+            | Self::OverflowOutOfReach => Errno::NOMEM,
             _ => Errno::ACCESS,
         }
     }
@@ -119,10 +113,6 @@ impl fmt::Display for Cause {
                  SYSVSHIM_IPCMNI_EXTEND, or choose another namespace",
                 if is_extended { 24 } else { 15 }
             ),
-            Self::OtherPidNamespace => f.write_str(
-                "it is in use from another PID namespace; wait until those processes end, or \
-                 choose another namespace",
-            ),
             Self::Deleted => f.write_str(
                 "its files were deleted or are out of reach, so it cannot grow or open segments; \
                  restart its programs, and keep it where nothing cleans up (systemd's RemoveIPC \
@@ -135,14 +125,6 @@ impl fmt::Display for Cause {
             Self::Busy => {
                 f.write_str("another process keeps it locked; continue or end that process")
             }
-            Self::NoRobustFutex => f.write_str(
-                "this thread has no robust futex list, so its death could not be noticed; allow \
-                 set_robust_list in the sandbox, and start processes with fork, not raw clone",
-            ),
-            Self::CannotFollowProcesses => f.write_str(
-                "neither /proc nor a pidfd identifies this process, so its death could not be \
-                 noticed; mount /proc, allow pidfd_open, or free a file descriptor",
-            ),
             Self::System(action, errno) => {
                 let (problem, remedy) = explain(errno);
                 write!(f, "cannot {action}: {problem} (errno {}); {remedy}", errno.raw_os_error())

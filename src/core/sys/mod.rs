@@ -7,11 +7,16 @@
 pub mod abi;
 pub mod arch;
 pub mod counted;
-pub mod credentials;
 pub mod file;
-pub mod life;
+pub mod futex;
+pub mod identity;
+pub mod pid_translation;
 pub mod process;
 pub mod program;
+pub mod robust;
 pub mod text;
 pub mod time;
+pub mod trap;
+pub mod turn;
 pub mod user;
+mod vdso;

@@ -2,10 +2,59 @@
 
 use super::file::{self, File};
 use super::text::{Text, parse};
+use super::trap::surviving_traps;
 use crate::Errno;
 use core::ffi::CStr;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open, test_kill_process};
+use rustix::process::{self as raw, PidfdFlags, getpid, pidfd_open, test_kill_process};
+
+/// A process's number in its own PID namespace, and that namespace.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Debug)]
+pub struct Pid {
+    pub number: i32,
+    pub space: PidSpace,
+}
+
+/// The inode number of a PID namespace, or zero if that cannot be found out.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Debug)]
+pub struct PidSpace(pub u32);
+
+impl Pid {
+    pub fn own() -> Self {
+        Self { number: getpid().as_raw_pid(), space: PidSpace::behind(c"/proc/self/ns/pid") }
+    }
+
+    /// The same in a forked descendant of `self`, which may have lost sight of /proc. A child in
+    /// another PID namespace cannot see its parent.
+    pub fn of_descendant(self) -> Self {
+        match raw::getppid() {
+            Some(parent) if parent.as_raw_pid() == self.number && self.number != 1 => {
+                Self { number: getpid().as_raw_pid(), ..self }
+            }
+            _ => Self::own(),
+        }
+    }
+}
+
+impl PidSpace {
+    pub const UNKNOWN: Self = Self(0);
+
+    /// gVisor makes up a small number at each look-up, which says nothing.
+    pub fn behind(link: &CStr) -> Self {
+        const LEAST_REAL: u64 = 0xE000_0000;
+        Some(space(link)).filter(|&it| it >= LEAST_REAL).map_or(Self::UNKNOWN, |it| Self(it as u32))
+    }
+
+    /// Whether pids surely mean the same in both.
+    pub fn is(self, other: Self) -> bool {
+        self == other && self != Self::UNKNOWN
+    }
+
+    /// Whether they surely do not.
+    pub fn differs_from(self, other: Self) -> bool {
+        self != other && self != Self::UNKNOWN && other != Self::UNKNOWN
+    }
+}
 
 /// What tells a process from a later one with the same pid. It survives exec. Zero means unknown.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -17,29 +66,34 @@ pub struct Birth {
 }
 
 impl Birth {
-    /// The calling process's, or `None` if the kernel offers no way to follow a process.
-    pub fn own() -> Option<Self> {
+    pub fn own() -> Self {
         let pid = getpid();
         let inode = open_pidfd(pid).map_or(0, |pidfd| unique_inode(&pidfd));
-        let status = Status::read(c"/proc/self/stat").filter(|own| own.pid == pid.as_raw_pid());
-        let birth = Self { inode, tick: status.map_or(0, |own| own.tick) };
-        (birth != Self::default()).then_some(birth)
+        Self { inode, tick: Status::read(c"/proc/self/stat").map_or(0, |own| own.tick) }
     }
 
-    /// Whether two births with the same pid could be one process.
-    pub fn matches(self, other: Self) -> bool {
+    /// Of the process that has `pid` in the caller's PID namespace.
+    pub fn of(pid: i32) -> Self {
+        let pidfd = checked(pid).and_then(|pid| open_pidfd(pid).ok());
+        let inode = pidfd.map_or(0, |pidfd| unique_inode(&pidfd));
+        Self { inode, tick: Status::of(pid).map_or(0, |status| status.tick) }
+    }
+
+    /// Whether two births with the same pid are one process's, if that can be told.
+    pub fn matches(self, other: Self) -> Option<bool> {
         let known = |a, b| (a != 0 && b != 0).then_some(a == b);
-        known(self.inode, other.inode).or(known(self.tick, other.tick)).unwrap_or(true)
+        known(self.inode, other.inode).or(known(self.tick, other.tick))
     }
 }
 
-fn open_pidfd(pid: Pid) -> crate::Result<File> {
-    pidfd_open(pid, PidfdFlags::empty()).map(File::from)
+fn open_pidfd(pid: raw::Pid) -> crate::Result<File> {
+    surviving_traps(|| pidfd_open(pid, PidfdFlags::empty())).map(File::from)
 }
 
 fn unique_inode(pidfd: &File) -> u64 {
-    const PIDFS_MAGIC: i64 = 0x5049_4446;
-    let is_unique = rustix::fs::fstatfs(pidfd).is_ok_and(|system| system.f_type == PIDFS_MAGIC);
+    const PIDFS_MAGIC: u32 = 0x5049_4446;
+    let is_unique =
+        rustix::fs::fstatfs(pidfd).is_ok_and(|system| system.f_type as u32 == PIDFS_MAGIC);
     rustix::fs::fstat(pidfd).map_or(0, |status| if is_unique { status.st_ino } else { 0 })
 }
 
@@ -58,8 +112,8 @@ pub fn is_alive(pid: i32, birth: Birth) -> bool {
     match Status::of(pid) {
         // Linux undoes a dying process's adjustments before it closes its files, so we must too.
         Some(status) if status.is_exiting && status.threads == 1 => false,
-        Some(status) => birth.matches(Birth { tick: status.tick, ..present }),
-        None => birth.matches(present),
+        Some(status) => birth.matches(Birth { tick: status.tick, ..present }) != Some(false),
+        None => birth.matches(present) != Some(false),
     }
 }
 
@@ -67,8 +121,8 @@ fn has_exited(pidfd: &File) -> bool {
     poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 
-fn checked(id: i32) -> Option<Pid> {
-    Pid::from_raw(id.max(0))
+fn checked(id: i32) -> Option<raw::Pid> {
+    raw::Pid::from_raw(id.max(0))
 }
 
 /// Whether no thread or process has this ID.
@@ -76,18 +130,20 @@ pub fn is_gone(id: i32) -> bool {
     checked(id).is_none_or(|id| test_kill_process(id) == Err(Errno::SRCH))
 }
 
-/// Whether job control or a debugger has stopped this thread.
-pub fn is_stopped(thread: i32) -> bool {
-    Status::of(thread).is_some_and(|status| matches!(status.state, b'T' | b't'))
+/// Whether job control or a debugger has stopped this thread, if /proc says.
+pub fn is_stopped(thread: i32) -> Option<bool> {
+    Status::of(thread).map(|status| matches!(status.state, b'T' | b't'))
 }
 
-pub fn is_asleep(thread: i32) -> bool {
-    Status::of(thread).is_some_and(|status| matches!(status.state, b'S' | b'I' | b'Z'))
+/// A /proc that was mounted for another PID namespace numbers processes differently.
+pub fn is_proc_ours() -> bool {
+    let mut own = [0; 16];
+    let length = rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self", &mut own[..]);
+    length.is_ok_and(|length| parse(&own[..length]) == Some(getpid().as_raw_pid()))
 }
 
 /// The fields that we need of `/proc/PID/stat`.
 struct Status {
-    pid: i32,
     state: u8,
     is_exiting: bool,
     threads: u32,
@@ -96,11 +152,7 @@ struct Status {
 
 impl Status {
     fn of(id: i32) -> Option<Self> {
-        // A /proc mounted for another PID namespace describes other processes.
-        let mut own = [0; 16];
-        let length =
-            rustix::fs::readlinkat_raw(rustix::fs::CWD, c"/proc/self", &mut own[..]).ok()?;
-        (parse(&own[..length]) == Some(getpid().as_raw_pid())).then_some(())?;
+        is_proc_ours().then_some(())?;
         Self::read(Text::<32>::format(format_args!("/proc/{id}/stat")).as_c_str())
     }
 
@@ -113,7 +165,6 @@ impl Status {
         let field = |number: usize| line[name_end..].split(|&byte| byte == b' ').nth(number - 2);
         let state = *field(3)?.first()?;
         Some(Self {
-            pid: parse(line.split(|&byte| byte == b' ').next()?)?,
             state,
             is_exiting: state == b'Z' || parse::<u32>(field(9)?)? & PF_EXITING != 0,
             threads: parse(field(20)?)?,
@@ -127,16 +178,6 @@ pub fn boot() -> u64 {
     let mut buffer = [0; 36];
     let id = file::read(c"/proc/sys/kernel/random/boot_id", &mut buffer).unwrap_or_default();
     id.iter().fold(0, |sum: u64, &byte| sum.wrapping_mul(131).wrapping_add(byte.into()))
-}
-
-/// The number of the caller's PID namespace, or zero.
-pub fn pid_space() -> u64 {
-    space(c"/proc/self/ns/pid")
-}
-
-/// Whether [`pid_space`] means anything. Some sandboxes make up a number for each look-up path.
-pub fn pid_space_is_real() -> bool {
-    pid_space() == space(c"/proc/thread-self/ns/pid")
 }
 
 fn space(link: &CStr) -> u64 {

@@ -1,9 +1,11 @@
-//! Clocks, and sleeping on a word that other processes map too.
+//! The kernel's clocks. libc's functions are passed by, since another preload may fake them.
 #![allow(unsafe_code)]
 
-use crate::{Errno, Result};
-use core::sync::atomic::AtomicU32;
-use rustix::thread::futex::{self, Flags};
+use super::arch::system_call;
+use super::vdso;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+use libc::{c_int, clockid_t, timespec};
 
 /// A duration, or a reading of the monotonic clock.
 pub type Nanoseconds = u64;
@@ -12,45 +14,67 @@ pub const MICROSECOND: Nanoseconds = 1000;
 pub const MILLISECOND: Nanoseconds = 1000 * MICROSECOND;
 pub const SECOND: Nanoseconds = 1000 * MILLISECOND;
 
-pub fn now() -> Nanoseconds {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+type ClockGettime = unsafe extern "C" fn(clockid_t, *mut timespec) -> c_int;
+type Time = unsafe extern "C" fn(*mut i64) -> i64;
+
+/// The address of the vDSO's function `name`, or else of `fallback`, kept in `cache`.
+#[inline(always)]
+fn function(cache: &AtomicUsize, name: &str, fallback: usize) -> usize {
+    #[cold]
+    fn find(cache: &AtomicUsize, name: &str, fallback: usize) -> usize {
+        let address = vdso::function(name).unwrap_or(fallback);
+        cache.store(address, Relaxed);
+        address
+    }
+    match cache.load(Relaxed) {
+        0 => find(cache, name, fallback),
+        address => address,
+    }
+}
+
+#[inline]
+fn read(clock: clockid_t) -> Nanoseconds {
+    unsafe extern "C" fn ask(clock: clockid_t, time: *mut timespec) -> c_int {
+        let arguments = [clock as usize, time as usize, 0, 0, 0, 0];
+        // SAFETY: the caller passes a `timespec` to write.
+        unsafe { system_call(libc::SYS_clock_gettime, arguments) as c_int }
+    }
+    static CACHE: AtomicUsize = AtomicUsize::new(0);
+    let address = function(&CACHE, "clock_gettime", ask as *const () as usize);
+    let mut time = timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: either function has this signature, and `time` is writable.
+    unsafe { core::mem::transmute::<usize, ClockGettime>(address)(clock, &mut time) };
     time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
+pub fn now() -> Nanoseconds {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+/// The time of day, to a few milliseconds. It is cheaper than [`now`], and no time namespace
+/// shifts it, so that processes can compare readings.
+pub fn coarse() -> Nanoseconds {
+    read(libc::CLOCK_REALTIME_COARSE)
+}
+
+/// When the system started, in seconds since 1970. Setting the clock moves it.
+pub fn boot_time() -> u64 {
+    read(libc::CLOCK_REALTIME).saturating_sub(read(libc::CLOCK_BOOTTIME)) / SECOND
 }
 
 /// Seconds since 1970, from the coarse clock that the kernel stamps objects with.
 #[inline(always)]
 pub fn timestamp() -> i64 {
-    // SAFETY: `time` accepts a null pointer.
-    unsafe { libc::time(core::ptr::null_mut()) }
+    unsafe extern "C" fn derive(_: *mut i64) -> i64 {
+        (coarse() / SECOND) as i64
+    }
+    static CACHE: AtomicUsize = AtomicUsize::new(0);
+    let address = function(&CACHE, "time", derive as *const () as usize);
+    // SAFETY: either function has this signature, and accepts a null pointer.
+    unsafe { core::mem::transmute::<usize, Time>(address)(core::ptr::null_mut()) }
 }
 
 pub fn current_cpu() -> usize {
     // SAFETY: takes no arguments and changes nothing.
     unsafe { libc::sched_getcpu() as usize }
-}
-
-/// Sleeps while `word` is `expected`, for at most `limit`. Fails only with `EINTR`, which a timed
-/// wait, unlike an untimed one, returns even under `SA_RESTART`.
-pub fn wait(word: &AtomicU32, expected: u32, limit: Nanoseconds) -> Result<()> {
-    let limit =
-        futex::Timespec { tv_sec: (limit / SECOND) as i64, tv_nsec: (limit % SECOND) as i64 };
-    match futex::wait(word, Flags::empty(), expected, Some(&limit)) {
-        Err(Errno::INTR) => Err(Errno::INTR),
-        _ => Ok(()),
-    }
-}
-
-pub fn wake_one(word: &AtomicU32) {
-    let _ = futex::wake(word, Flags::empty(), 1);
-}
-
-/// Whether a thread is in [`wait`] on `word` right now. Requeueing it in place does not wake it.
-pub fn is_awaited(word: &AtomicU32, value: u32) -> bool {
-    futex::cmp_requeue(word, Flags::empty(), 0, 1, word, value).is_ok_and(|count| count > 0)
-}
-
-pub fn nap(duration: Nanoseconds) {
-    let _ = wait(&AtomicU32::new(0), 0, duration);
 }

@@ -1,8 +1,9 @@
 //! The calling program's memory, where a bad address must give `EFAULT`.
 #![allow(unsafe_code)]
 
-use super::arch::{PAGE, guarded_copy};
+use super::arch::{SMALLEST_PAGE, guarded_copy};
 use crate::{Errno, Result};
+use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU8;
 
@@ -20,15 +21,16 @@ unsafe impl Plain for u16 {}
 // SAFETY: as above.
 unsafe impl Plain for i64 {}
 
-/// An address that the program passed to a call.
+/// An address that the program passed to a call. It stays with the thread that makes the call.
 #[derive(Clone, Copy)]
-pub struct User(usize);
+pub struct User(usize, PhantomData<*const ()>);
 
 impl User {
     /// # Safety
-    /// What is mapped at `address` must be the call's to read or write, as its manual describes.
+    /// What is mapped at `address` must be the call's to read or write, as its manual describes,
+    /// for as long as the result or a copy of it is used.
     pub unsafe fn new(address: usize) -> Self {
-        Self(address)
+        Self(address, PhantomData)
     }
 
     pub fn is_null(self) -> bool {
@@ -37,14 +39,18 @@ impl User {
 
     #[must_use]
     pub fn skip(self, bytes: usize) -> Self {
-        Self(self.0.wrapping_add(bytes))
+        Self(self.0.wrapping_add(bytes), PhantomData)
     }
 
     /// The address as a pointer. The commonest bad ones are refused without a fault, so that they
     /// give `EFAULT` even in a thread that blocks `SIGSEGV`.
     #[inline(always)]
     fn pointer(self) -> Result<*mut u8> {
-        if (self.0 as isize) < PAGE as isize { Err(Errno::FAULT) } else { Ok(self.0 as *mut u8) }
+        if (self.0 as isize) < SMALLEST_PAGE as isize {
+            Err(Errno::FAULT)
+        } else {
+            Ok(self.0 as *mut u8)
+        }
     }
 
     #[inline(always)]
@@ -61,16 +67,11 @@ impl User {
         }
     }
 
-    /// Reads `count` values into a mapping of their own, for arrays too long for the stack.
-    pub fn with_copy<T: Plain, R>(
-        self,
-        count: usize,
-        f: impl FnOnce(&[T]) -> Result<R>,
-    ) -> Result<R> {
-        let mut room = memmap2::MmapMut::map_anon(count * size_of::<T>()).or(Err(Errno::NOMEM))?;
-        // SAFETY: the mapping is page-aligned, ours alone, and has room for `count` values.
-        let room = unsafe { core::slice::from_raw_parts_mut(room.as_mut_ptr().cast(), count) };
-        f(self.read_slice(room)?)
+    /// Reads `length` bytes into a mapping of their own, for text too long for the stack.
+    pub fn copy(self, length: usize) -> Result<memmap2::MmapMut> {
+        let mut room = memmap2::MmapMut::map_anon(length).or(Err(Errno::NOMEM))?;
+        // SAFETY: the mapping is ours alone, and has that length.
+        unsafe { copy(room.as_mut_ptr(), self.pointer()?, length) }.map(|()| room)
     }
 
     #[inline(always)]
@@ -99,7 +100,7 @@ impl User {
     /// Fails if reading `length` bytes would.
     #[inline(never)]
     pub fn probe(self, length: usize) -> Result<()> {
-        let pages = (0..length).step_by(PAGE).chain(length.checked_sub(1));
+        let pages = (0..length).step_by(SMALLEST_PAGE).chain(length.checked_sub(1));
         pages.into_iter().try_for_each(|at| self.skip(at).read::<u8>().map(drop))
     }
 }

@@ -1,29 +1,32 @@
 //! The allocator: blocks with boundary tags, on free lists by size, merged when freed.
 //!
-//! Allocating and freeing are part of the caller's transaction, which keeps the heap's lock until
-//! it ends. So a killed caller leaks nothing. A transaction allocates before it frees: a block's
-//! contents are not journalled, and must be intact if the free is taken back.
+//! Allocating and freeing are part of a transaction, which keeps the heap's lock until it ends. So
+//! a killed caller leaks nothing. A transaction allocates before it frees: a block's contents are
+//! not journalled, and must be intact if the free is taken back. One whose allocation or free has
+//! failed must be dropped.
 //!
-//! Free blocks may have holes in the file. A block is given storage before it is handed out,
-//! because touching a hole on a full file system raises `SIGBUS`.
+//! Blocks may have holes in the file. Storage is fetched before it is touched, because touching a
+//! hole on a full file system raises `SIGBUS`. Once enough of it lies idle, all of that goes back.
 
-use crate::memory::header::FIXED_SIZE;
-use crate::namespace::{Caller, Field, GRANULE, Link, Offset, Shared, View, shared, word};
-use crate::sys::arch::PAGE;
+use super::{Held, Lock, Transaction};
+use crate::Attempt;
+use crate::Failure::{Damaged, NoRoom};
+use crate::caller::Call;
+use crate::journal::{Field, Link, Log};
+use crate::memory::{Area, Atomic, FIXED_SIZE, GRANULE, Offset, Root, Shared, View, shared};
+use crate::sys::arch::SMALLEST_PAGE;
 use crate::sys::user::zero_bytes;
-use crate::{DAMAGED, Errno, Result};
+use core::sync::atomic::AtomicU8;
 
 /// A block's tag lies in the bytes just before it, so that its contents start on a granule.
 pub const TAG: usize = 32;
 
 /// Sizes and positions below are in granules.
 const FIRST: u32 = granules(FIXED_SIZE);
-const LARGEST_FILE: u32 = 1 << 31;
-/// How much storage is fetched at a time.
-const BACKING_STEP: u32 = granules(128 << 10);
-/// How much storage a free block keeps, and the smallest free that makes it return the rest.
-const KEPT: u32 = granules(4 << 20);
-const WORTH_RETURNING: u32 = granules(256 << 10);
+/// How much the heap grows, and how much storage is fetched, at a time. Any page size divides it.
+const STEP: u32 = granules(64 << 10);
+/// Steady churn within this much costs no system call.
+const MOST_IDLE: u32 = granules(6 << 20);
 
 const fn granules(bytes: usize) -> u32 {
     (bytes / GRANULE) as u32
@@ -38,29 +41,28 @@ shared! {
         size: Field<u32>,
         size_before: Field<u32>,
         is_used: Field<bool>,
-        /// How much of a free block, from its start, is known to have storage.
+        /// How much of the block, from its start, is known to have storage.
         backed: Field<u32>,
+        /// Whether a free block is known to have none.
+        is_bare: Field<bool>,
         next: Link<Tag>,
         previous: Link<Tag>,
     }
 }
 
-/// The file's size. Every offset is checked against it, so one that damage has raised would turn
-/// errors into `SIGBUS`. It is stored with its complement, and reads as zero if they disagree.
-#[derive(Clone, Copy)]
-struct End(u32);
-
-word!(End as AtomicU64, |end| u64::from(!end.0) << 32 | u64::from(end.0), |bits| {
-    End(if (bits >> 32) as u32 == !(bits as u32) { bits as u32 } else { 0 })
-});
-
 shared! {
     pub struct Heap {
-        end: Field<End>,
+        length: Field<u32>,
         last_size: Field<u32>,
+        /// About how much storage the free blocks have.
+        idle: Atomic<u32>,
         /// Two lists for each power of two.
         free: [Link<Tag>; 64],
     }
+}
+
+impl Root for Lock<Heap> {
+    const AREA: Area = Area::Heap;
 }
 
 fn class(size: u32) -> usize {
@@ -75,14 +77,14 @@ struct Block<'n> {
 }
 
 impl<'n> Block<'n> {
-    fn at(view: &View<'n>, start: u32) -> Result<Self> {
+    fn at(view: View<'n>, start: u32) -> Attempt<Self> {
         if start < FIRST {
-            return Err(DAMAGED);
+            return Err(Damaged);
         }
         Ok(Self { start, tag: view.at(bytes(start) - TAG)? })
     }
 
-    fn follow(view: &View<'n>, link: &Link<Tag>) -> Result<Option<Self>> {
+    fn follow(view: View<'n>, link: &Link<Tag>) -> Attempt<Option<Self>> {
         link.get().map(|offset| Self::at(view, offset.granules())).transpose()
     }
 
@@ -98,63 +100,61 @@ impl<'n> Block<'n> {
         !self.tag.is_used.get()
     }
 
-    /// The bytes that may be holes when only `backed` is kept. The next block's tag is spared.
-    fn beyond(self, backed: u32) -> core::ops::Range<usize> {
-        bytes(self.start.saturating_add(backed))..bytes(self.end()) - TAG
+    /// How much has storage once `next` is merged into this.
+    fn backed_with(self, next_backed: u32) -> u32 {
+        let own = self.tag.backed.get();
+        if own == self.size() { own.saturating_add(next_backed) } else { own }
     }
 }
 
 impl Heap {
-    /// The size of the file, in granules.
-    #[inline(always)]
-    pub fn end(&self) -> u32 {
-        self.end.get().0
+    pub fn of(view: View<'_>) -> &Lock<Self> {
+        view.root()
     }
 
-    pub(crate) fn initialise(&self) {
-        self.end.put(End(FIRST));
+    fn end(&self) -> u32 {
+        FIRST.saturating_add(self.length.get())
     }
 
-    fn resize(&self, caller: &Caller, block: Block, size: u32) -> Result<()> {
-        block.tag.size.set(caller, size);
-        match self.after(caller, block)? {
-            Some(next) => next.tag.size_before.set(caller, size),
-            None => self.last_size.set(caller, size),
-        }
-        Ok(())
+    fn resize(&self, tx: &Transaction, block: Block, size: u32) -> Attempt<()> {
+        tx.set(&block.tag.size, size)?;
+        tx.set(
+            self.after(tx.view(), block)?.map_or(&self.last_size, |next| &next.tag.size_before),
+            size,
+        )
     }
 
-    fn after<'n>(&self, view: &View<'n>, block: Block) -> Result<Option<Block<'n>>> {
+    fn after<'n>(&self, view: View<'n>, block: Block) -> Attempt<Option<Block<'n>>> {
         if block.size() == 0 || block.end() > self.end() {
-            return Err(DAMAGED);
+            return Err(Damaged);
         }
         (block.end() < self.end()).then(|| Block::at(view, block.end())).transpose()
     }
 
-    fn list(&self, caller: &Caller, block: Block) -> Result<()> {
+    fn list(&self, tx: &Transaction, block: Block, backed: u32) -> Attempt<()> {
         let first = &self.free[class(block.size())];
-        if let Some(next) = Block::follow(caller, first)? {
-            next.tag.previous.set(caller, Offset::new(block.start));
+        if let Some(next) = Block::follow(tx.view(), first)? {
+            tx.set(&next.tag.previous, Offset::new(block.start))?;
         }
-        block.tag.is_used.set(caller, false);
-        block.tag.previous.set(caller, None);
-        block.tag.next.set(caller, first.get());
-        first.set(caller, Offset::new(block.start));
-        Ok(())
+        tx.set(&block.tag.is_used, false)?;
+        tx.set(&block.tag.is_bare, false)?;
+        tx.set(&block.tag.backed, backed)?;
+        tx.set(&block.tag.previous, None)?;
+        tx.set(&block.tag.next, first.get())?;
+        tx.set(first, Offset::new(block.start))
     }
 
-    fn unlist(&self, caller: &Caller, block: Block) -> Result<()> {
-        if let Some(next) = Block::follow(caller, &block.tag.next)? {
-            next.tag.previous.set(caller, block.tag.previous.get());
+    fn unlist(&self, tx: &Transaction, block: Block) -> Attempt<()> {
+        if let Some(next) = Block::follow(tx.view(), &block.tag.next)? {
+            tx.set(&next.tag.previous, block.tag.previous.get())?;
         }
-        let before = Block::follow(caller, &block.tag.previous)?;
+        let before = Block::follow(tx.view(), &block.tag.previous)?;
         let link = before.map_or(&self.free[class(block.size())], |before| &before.tag.next);
-        link.set(caller, block.tag.next.get());
-        Ok(())
+        tx.set(link, block.tag.next.get())
     }
 
     /// A free block of at least `size`. Only a few blocks of its own class are tried.
-    fn find<'n>(&self, view: &View<'n>, size: u32) -> Result<Option<Block<'n>>> {
+    fn find<'n>(&self, view: View<'n>, size: u32) -> Attempt<Option<Block<'n>>> {
         let mut link = &self.free[class(size)];
         for _ in 0..8 {
             let Some(block) = Block::follow(view, link)? else { break };
@@ -167,119 +167,126 @@ impl Heap {
         larger.map_or(Ok(None), |first| Block::follow(view, first))
     }
 
-    /// Lengthens the file, and returns its last block: unlisted, free and at least `size` long.
-    fn grow<'n>(&self, caller: &Caller<'n>, size: u32) -> Result<Block<'n>> {
-        let (end, last_size) = (self.end(), self.last_size.get());
-        let last = (last_size != 0).then(|| Block::at(caller, end.saturating_sub(last_size)));
+    /// Lengthens the heap, and returns its last block: unlisted, free and at least `size` long.
+    fn grow<'n>(&self, tx: &Transaction<'_, 'n>, size: u32) -> Attempt<Block<'n>> {
+        let (view, end, last_size) = (tx.view(), self.end(), self.last_size.get());
+        let last = (last_size != 0).then(|| Block::at(view, end.saturating_sub(last_size)));
         let free_last = last.transpose()?.filter(|last| last.is_free());
         let least = free_last.map_or(end, |last| last.start).saturating_add(size).max(end);
-        let roomy = least.max(end + (end / 8).clamp(BACKING_STEP, granules(64 << 20)));
-        let lengthen = |end: u32| {
-            let end =
-                end.checked_next_multiple_of(granules(PAGE)).filter(|&end| end < LARGEST_FILE);
-            let end = end.ok_or(Errno::NOMEM)?;
-            caller.namespace.lengthen(bytes(end))?;
-            caller.cover(bytes(end)).map(|()| end)
-        };
-        let new_end = lengthen(roomy).or_else(|_| lengthen(least))?;
-        let block = free_last.map_or_else(|| Block::at(caller, end), Ok)?;
+        let new_end = least.checked_next_multiple_of(STEP).ok_or(NoRoom)?;
+        view.extend(bytes(new_end))?;
+        let block = free_last.map_or_else(|| Block::at(view, end), Ok)?;
         if free_last.is_some() {
-            self.unlist(caller, block)?;
+            self.unlist(tx, block)?;
         } else {
-            block.tag.size_before.set(caller, last_size);
-            block.tag.backed.set(caller, 0);
+            // Its tag lies in the last granule of the block before.
+            view.back(bytes(end) - TAG..bytes(end))?;
+            tx.set(&block.tag.size_before, last_size)?;
+            tx.set(&block.tag.backed, 0)?;
         }
-        self.end.set(caller, End(new_end));
-        self.resize(caller, block, new_end - block.start)?;
+        tx.set(&self.length, new_end - FIRST)?;
+        self.resize(tx, block, new_end - block.start)?;
         Ok(block)
     }
 
-    fn allocate(&self, caller: &Caller, size: u32) -> Result<u32> {
-        let block = match self.find(caller, size)? {
-            Some(block) => self.unlist(caller, block).map(|()| block)?,
-            None => self.grow(caller, size)?,
+    /// A block of `size`, of which at least the first `needed` have storage.
+    fn allocate(&self, tx: &Transaction, size: u32, needed: u32) -> Attempt<u32> {
+        let view = tx.view();
+        let block = match self.find(view, size)? {
+            Some(block) => self.unlist(tx, block).map(|()| block)?,
+            None => self.grow(tx, size)?,
         };
-        self.after(caller, block)?;
-        let rest = block.size().checked_sub(size).ok_or(DAMAGED)?;
-        let mut backed = block.tag.backed.get();
-        if backed < size {
-            let from = bytes(block.start + backed);
-            let back = |to: u32| caller.back(from..bytes(block.start + to)).map(|()| to);
-            backed =
-                back(size.max(backed + BACKING_STEP).min(block.size())).or_else(|_| back(size))?;
-        }
+        self.after(view, block)?;
+        let rest = block.size().checked_sub(size).ok_or(Damaged)?;
+        let had = block.tag.backed.get().min(block.size());
+        let back = |from: u32, to: u32| {
+            view.back(bytes(block.start + from)..bytes(block.start + to)).map(|()| to)
+        };
+        let backed = match had < needed {
+            true => back(had, needed.max(had + STEP).min(block.size()))
+                .or_else(|_| back(had, needed))?,
+            false => had,
+        };
         if rest > 0 {
-            let remainder = Block::at(caller, block.start + size)?;
-            self.resize(caller, block, size)?;
-            self.resize(caller, remainder, rest)?;
-            remainder.tag.backed.set(caller, backed - size);
-            self.list(caller, remainder)?;
+            if backed < size {
+                back(size - 1, size)?;
+            }
+            let remainder = Block::at(view, block.start + size)?;
+            self.resize(tx, block, size)?;
+            self.resize(tx, remainder, rest)?;
+            self.list(tx, remainder, backed.saturating_sub(size))?;
         }
-        block.tag.is_used.set(caller, true);
+        self.idle
+            .store(self.idle.load().saturating_add(backed - had).saturating_sub(backed.min(size)));
+        tx.set(&block.tag.backed, backed.min(size))?;
+        tx.set(&block.tag.is_used, true)?;
         Ok(block.start)
     }
 
-    fn free(&self, caller: &Caller, start: u32) -> Result<()> {
-        let mut block = Block::at(caller, start)?;
+    /// `touched` is how much of the block may have storage, if its user fetched some itself.
+    fn free(&self, tx: &Transaction, start: u32, touched: u32) -> Attempt<()> {
+        let view = tx.view();
+        let mut block = Block::at(view, start)?;
         if block.is_free() {
-            return Err(DAMAGED);
+            return Err(Damaged);
         }
-        let freed = block.size();
-        let (mut size, mut backed) = (freed, freed);
-        if let Some(next) = self.after(caller, block)?.filter(|next| next.is_free()) {
-            self.unlist(caller, next)?;
-            (size, backed) = (size + next.size(), size + next.tag.backed.get());
+        let (mut size, mut backed) = (block.size(), block.tag.backed.get());
+        self.idle.store(self.idle.load().saturating_add(backed.max(touched)));
+        if let Some(next) = self.after(view, block)?.filter(|next| next.is_free()) {
+            self.unlist(tx, next)?;
+            (size, backed) = (size + next.size(), block.backed_with(next.tag.backed.get()));
         }
         let before = block.tag.size_before.get();
-        let before = (before != 0).then(|| Block::at(caller, start.saturating_sub(before)));
+        let before = (before != 0).then(|| Block::at(view, start.saturating_sub(before)));
         if let Some(before) = before.transpose()?.filter(|before| before.is_free()) {
-            self.unlist(caller, before)?;
-            let own = before.tag.backed.get();
-            backed = if own == before.size() { own + backed } else { own };
-            (block, size) = (before, size + before.size());
+            self.unlist(tx, before)?;
+            (block, size, backed) = (before, size + before.size(), before.backed_with(backed));
         }
-        self.resize(caller, block, size)?;
-        if freed >= WORTH_RETURNING && size > KEPT {
-            backed = backed.min(KEPT);
-            caller.to_discard.set(Offset::new(block.start));
-        }
-        block.tag.backed.set(caller, backed);
-        self.list(caller, block)
+        self.resize(tx, block, size)?;
+        self.list(tx, block, backed)
     }
 
-    /// Calls `visit` with every block, in order.
-    fn each<'n>(
-        &self,
-        view: &View<'n>,
-        mut visit: impl FnMut(Block<'n>) -> Result<()>,
-    ) -> Result<()> {
-        let mut next = (self.end() > FIRST).then(|| Block::at(view, FIRST)).transpose()?;
-        while let Some(block) = next {
-            next = self.after(view, block)?;
-            visit(block)?;
+    /// Returns the free blocks' storage to the file system. Claiming less storage than there is does
+    /// no harm, so this needs no journal.
+    #[cold]
+    fn trim(&self, log: &Log, view: View) -> Attempt<()> {
+        self.idle.store(0);
+        for first in self.free[class(granules(SMALLEST_PAGE))..].iter().rev() {
+            let (mut link, mut steps) = (first, 0..self.end());
+            while let Some(block) = Block::follow(view, link)? {
+                self.after(view, block)
+                    .and(steps.next().filter(|_| block.is_free()).ok_or(Damaged))?;
+                if !block.tag.is_bare.get() {
+                    log.initialise(&block.tag.backed, 0);
+                    view.discard(bytes(block.start)..bytes(block.end()) - TAG);
+                    log.initialise(&block.tag.is_bare, true);
+                }
+                link = &block.tag.next;
+            }
         }
         Ok(())
     }
 
     /// Checks tags against neighbours and lists, and reports the start and room of used blocks.
-    pub fn audit(&self, view: &View, mut used: impl FnMut(u32, usize)) -> Result<bool> {
+    pub fn audit(&self, view: View, mut used: impl FnMut(u32, usize)) -> Attempt<bool> {
         let (mut is_sound, mut free, mut before) = (true, 0u32, None::<Block>);
-        self.each(view, |block| {
+        let mut next = (self.end() > FIRST).then(|| Block::at(view, FIRST)).transpose()?;
+        while let Some(block) = next {
+            next = self.after(view, block)?;
             is_sound &= block.tag.size_before.get() == before.map_or(0, Block::size);
+            is_sound &= block.tag.backed.get() <= block.size();
             if block.is_free() {
-                is_sound &=
-                    block.tag.backed.get() <= block.size() && !before.is_some_and(Block::is_free);
+                is_sound &= !before.is_some_and(Block::is_free);
                 free += 1;
             } else {
                 used(block.start, bytes(block.size()) - TAG);
             }
             before = Some(block);
-            Ok(())
-        })?;
+        }
         for (list, first) in self.free.iter().enumerate() {
             let (mut link, mut previous) = (first, None);
             while let Some(block) = Block::follow(view, link)? {
-                free = free.checked_sub(1).ok_or(DAMAGED)?;
+                free = free.checked_sub(1).ok_or(Damaged)?;
                 is_sound &= block.is_free() && class(block.size()) == list;
                 is_sound &= block.tag.previous.get() == previous;
                 (previous, link) = (link.get(), &block.tag.next);
@@ -289,81 +296,76 @@ impl Heap {
     }
 }
 
-impl<'n> Caller<'n> {
-    /// The heap, locked until the transaction ends.
-    fn heap(&self) -> Result<&'n Heap> {
-        let lock = &self.header().heap;
-        if !self.holds_heap.get() {
-            lock.raw.acquire(self)?;
-            self.holds_heap.set(true);
+/// Storage goes back only once the transaction has ended, since taking back a free needs the contents.
+#[inline(never)]
+pub(super) fn release(log: &Log, view: View) {
+    let lock = Heap::of(view);
+    if lock.unlocked().idle.load() > MOST_IDLE {
+        let _ = lock.unlocked().trim(log, view);
+    }
+    lock.raw.release();
+}
+
+impl<'n> Transaction<'_, 'n> {
+    /// Besides the heap, its lock guards the growth of the table of slots.
+    pub fn lock_heap(&mut self) -> Attempt<&'n Heap> {
+        let lock = Heap::of(self.view());
+        if !self.holds_heap {
+            lock.raw.acquire(self.call)?;
+            self.holds_heap = true;
         }
-        Ok(lock.peek())
+        Ok(lock.unlocked())
     }
 
-    /// Storage goes back only after the commit, since taking back a free needs the contents.
-    #[cold]
-    pub(crate) fn release_heap(&self, committed: bool) {
-        let block = self.to_discard.take().filter(|_| committed);
-        if let Some(Ok(block)) = block.map(|offset| Block::at(self, offset.granules())) {
-            self.discard(block.beyond(block.tag.backed.get()));
-        }
-        self.holds_heap.set(false);
-        self.header().heap.raw.release();
+    /// A block of `length` bytes, with whatever it held before. Only the first `needed` are sure to
+    /// have storage: the rest must be [backed](View::back) before they are touched.
+    pub fn allocate_sparse<T>(&mut self, length: usize, needed: usize) -> Attempt<Offset<T>> {
+        let size = |length: usize| i32::try_from((length + TAG).div_ceil(GRANULE)).or(Err(NoRoom));
+        let start = self.lock_heap()?.allocate(
+            self,
+            size(length)? as u32,
+            size(needed.min(length))? as u32,
+        )?;
+        Offset::new(start).ok_or(Damaged)
     }
 
-    /// A block for `count` values, with whatever it held before. A failure rolls back.
-    pub fn allocate_array<T: Shared>(&self, count: usize) -> Result<Offset<T>> {
-        let size = (count * size_of::<T>() + TAG).div_ceil(GRANULE);
-        let size = u32::try_from(size).ok().filter(|&size| size < LARGEST_FILE).ok_or(Errno::NOMEM);
-        let start = size.and_then(|size| self.heap()?.allocate(self, size));
-        start.and_then(|start| Offset::new(start).ok_or(DAMAGED)).inspect_err(|_| self.roll_back())
+    /// A block for `count` values, with whatever it held before.
+    pub fn allocate_array<T: Shared>(&mut self, count: usize) -> Attempt<Offset<T>> {
+        self.allocate_sparse(count * size_of::<T>(), usize::MAX)
     }
 
-    pub fn allocate_zeroed<T: Shared>(&self, count: usize) -> Result<Offset<T>> {
+    pub fn allocate_zeroed<T: Shared>(&mut self, count: usize) -> Attempt<Offset<T>> {
         let offset = self.allocate_array::<T>(count)?;
-        zero_bytes(self.slice_at(offset.bytes(), count * size_of::<T>())?);
+        zero_bytes(self.view().slice_at::<AtomicU8>(offset.bytes(), count * size_of::<T>())?);
         Ok(offset)
     }
 
-    /// An empty `T` followed by `extra` bytes.
-    pub fn allocate<T: Shared>(&self, extra: usize) -> Result<&'n T> {
-        let offset = self.allocate_array::<core::sync::atomic::AtomicU8>(size_of::<T>() + extra)?;
-        zero_bytes(self.slice_at(offset.bytes(), size_of::<T>())?);
-        self.get(offset.cast())
+    /// An empty `T`.
+    pub fn allocate<T: Shared>(&mut self) -> Attempt<&'n T> {
+        let offset = self.allocate_zeroed(1)?;
+        self.view().get(offset)
     }
 
-    /// A failure rolls back.
-    pub fn free<T>(&self, block: Option<Offset<T>>) -> Result<()> {
-        let Some(block) = block else { return Ok(()) };
-        // This free may merge away the block that an earlier one marked.
-        let marked = self.to_discard.take();
-        let result = self.heap().and_then(|heap| heap.free(self, block.granules()));
-        let is_apart = |marked: Offset<Tag>| marked.granules() < block.granules();
-        if self.to_discard.get().is_none() {
-            self.to_discard.set(marked.filter(|&marked| is_apart(marked)));
-        }
-        result.inspect_err(|_| self.roll_back())
+    pub fn free<T>(&mut self, block: Option<Offset<T>>) -> Attempt<()> {
+        block.map_or(Ok(()), |block| self.free_sparse(block, 0))
+    }
+
+    /// Frees a block of which `backed` bytes were given storage.
+    pub fn free_sparse<T>(&mut self, block: Offset<T>, backed: usize) -> Attempt<()> {
+        self.lock_heap()?.free(self, block.granules(), granules(backed))
     }
 
     /// Frees what `link` points to, and clears it.
-    pub fn free_link<T>(&self, link: &Link<T>) -> Result<()> {
+    pub fn free_link<T>(&mut self, link: &Link<T>) -> Attempt<()> {
         self.free(link.get())?;
-        link.set(self, None);
-        Ok(())
+        self.set(link, None)
     }
+}
 
+impl Call<'_> {
     /// Returns the storage of all free blocks to the file system.
-    pub fn trim_heap(&self) -> Result<()> {
-        let heap = self.heap()?;
-        let result = heap.each(self, |block| {
-            if block.is_free() && bytes(block.size()) > PAGE {
-                // Claiming less storage than there is does no harm, so this needs no journal.
-                block.tag.backed.put(0);
-                self.discard(block.beyond(0));
-            }
-            Ok(())
-        });
-        self.commit();
-        result
+    pub(crate) fn trim_heap(&mut self) -> Attempt<()> {
+        let mut tx = self.begin(Held::OWN_SLOT);
+        tx.lock_heap()?.trim(&tx.log, tx.view())
     }
 }

@@ -1,25 +1,40 @@
 //! Locks that survive their holder.
 //!
-//! A lock is one word that names its holder's thread slot: a compare-and-swap takes it and a plain
-//! store releases it. A waiter that finds the holder dead rolls back its journal and takes over.
+//! A lock is one word that names its holder: a compare-and-swap takes it and a plain store releases
+//! it. A waiter that finds the holder dead recovers its journal and takes over.
 //!
 //! Releasing has no fence, so it can miss a waiter that is just going to sleep, and a woken waiter
 //! may be stopped or killed. Every wait is therefore timed, and wake-ups only make it shorter.
 //!
+//! Whoever comes first takes a free lock, which keeps a busy one fast. So that nobody starves, a
+//! waiter that has waited for long asks for it to be reserved at the next release. A reserved lock
+//! is taken by any waiter that has waited as long, so a stopped one delays the rest only briefly.
+//!
 //! The order is: a queue's tail, its head, or a set; then the settings; a registry; the heap.
 
-use crate::members::thread::ThreadId;
-use crate::namespace::{Caller, Field, shared};
-use crate::sys::time::{self, MICROSECOND, MILLISECOND};
-use crate::{DAMAGED, Result};
+use crate::caller::Call;
+use crate::members::ThreadId;
+use crate::memory::{Atomic, shared};
+use crate::sys::futex;
+use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds};
+use crate::{Attempt, Failure::Damaged};
+use core::marker::PhantomData;
 use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crossbeam::utils::Backoff;
+
+const FREE: ThreadId = ThreadId::NOBODY;
+const RESERVED: ThreadId = ThreadId::SOMEBODY;
+const STARVATION: Nanoseconds = 500 * MICROSECOND;
+
+/// The values of [`RawLock::wanted`], besides zero.
+const SLEEPING: u32 = 1;
+const STARVING: u32 = 2;
 
 shared! {
     pub struct RawLock {
-        holder: Field<ThreadId>,
-        /// Non-zero while a waiter may be asleep on this word.
+        holder: Atomic<ThreadId>,
+        /// The futex that waiters sleep on.
         wanted: AtomicU32,
     }
 }
@@ -34,58 +49,65 @@ shared! {
 impl RawLock {
     #[inline(always)]
     pub fn holder(&self) -> ThreadId {
-        self.holder.get()
+        self.holder.load()
     }
 
     #[inline(always)]
-    fn try_acquire(&self, caller: &Caller) -> bool {
-        self.holder.compare_and_put(ThreadId::NOBODY, caller.token)
+    fn try_acquire(&self, call: &Call) -> bool {
+        self.holder.replace(FREE, call.id())
     }
 
     #[inline(always)]
-    pub(crate) fn acquire(&self, caller: &Caller) -> Result<()> {
-        if self.try_acquire(caller) { Ok(()) } else { self.contend(caller) }
+    pub(super) fn acquire(&self, call: &Call) -> Attempt<()> {
+        if self.try_acquire(call) { Ok(()) } else { self.contend(call) }
     }
 
     #[cold]
-    fn contend(&self, caller: &Caller) -> Result<()> {
+    fn contend(&self, call: &Call) -> Attempt<()> {
         const SPINS: u32 = 8;
         const YIELDS: u32 = 4;
         let backoff = Backoff::new();
-        let (mut round, mut since, mut nap) = (0, None, 50 * MICROSECOND);
-        loop {
-            let holder = self.holder.get();
-            if holder == caller.token {
-                return Err(DAMAGED);
+        for _ in 0..SPINS {
+            backoff.spin();
+            if self.holder() == FREE && self.try_acquire(call) {
+                return Ok(());
             }
-            let is_free =
-                holder == ThreadId::NOBODY || (round >= SPINS && caller.recover(holder)?);
-            if is_free && self.holder.compare_and_put(holder, caller.token) {
-                if since.is_some() {
-                    self.wanted.store(1, Relaxed);
+        }
+        let (start, mut nap) = (time::now(), 50 * MICROSECOND);
+        for round in 0.. {
+            let (holder, now) = (self.holder(), time::now());
+            let is_starving = now - start >= STARVATION;
+            let is_available = match holder {
+                FREE => true,
+                RESERVED => is_starving,
+                _ if holder == call.id() => break,
+                _ => call.observer.recover(holder, call.id())?,
+            };
+            if is_available && self.holder.replace(holder, call.id()) {
+                // The release that woke us cleared the word, and others may still sleep on it.
+                if round > YIELDS {
+                    self.wanted.fetch_max(SLEEPING, Relaxed);
                 }
                 return Ok(());
             }
-            if round < SPINS {
-                backoff.spin();
-            } else if round < SPINS + YIELDS {
-                caller.yield_cpu();
-            } else if !is_free {
-                let now = time::now();
-                caller.keep_waiting_for(holder, now - *since.get_or_insert(now))?;
-                self.wanted.swap(1, core::sync::atomic::Ordering::SeqCst);
-                if self.holder.get() == holder {
-                    let _ = time::wait(&self.wanted, 1, nap);
+            if round < YIELDS {
+                call.yield_cpu(now);
+            } else if !is_available {
+                call.keep_waiting_for(holder, now - start)?;
+                let wish = if is_starving { STARVING } else { SLEEPING };
+                let wanted = self.wanted.fetch_max(wish, SeqCst).max(wish);
+                if self.holder() == holder {
+                    let _ = futex::wait(&self.wanted, wanted, nap);
                 }
                 nap = (2 * nap).min(10 * MILLISECOND);
             }
-            round = round.saturating_add(1);
         }
+        Err(Damaged)
     }
 
     #[inline(always)]
-    pub(crate) fn release(&self) {
-        self.holder.put(ThreadId::NOBODY);
+    pub(super) fn release(&self) {
+        self.holder.store(FREE);
         if self.wanted.load(Relaxed) != 0 {
             self.wake();
         }
@@ -93,43 +115,48 @@ impl RawLock {
 
     #[cold]
     fn wake(&self) {
-        self.wanted.store(0, Relaxed);
-        time::wake_one(&self.wanted);
+        if self.wanted.swap(0, Relaxed) == STARVING {
+            self.holder.replace(FREE, RESERVED);
+        }
+        futex::wake_one(&self.wanted);
     }
 }
 
 impl<T> Lock<T> {
-    /// Fails only when the wait is given up: see [`WaitLimit`](crate::namespace::WaitLimit).
+    /// Fails only when the call gives up waiting.
     #[inline(always)]
-    pub fn lock<'a>(&'a self, caller: &'a Caller<'a>) -> Result<Guard<'a, T>> {
-        self.raw.acquire(caller)?;
-        Ok(Guard { lock: self, caller })
+    pub fn lock(&self, call: &Call) -> Attempt<Guard<'_, T>> {
+        self.raw.acquire(call)?;
+        Ok(Guard(self))
     }
 
     #[inline(always)]
-    pub fn try_lock<'a>(&'a self, caller: &'a Caller<'a>) -> Option<Guard<'a, T>> {
-        self.raw.try_acquire(caller).then(|| Guard { lock: self, caller })
+    pub fn try_lock(&self, call: &Call) -> Option<Guard<'_, T>> {
+        self.raw.try_acquire(call).then(|| Guard(self))
     }
 
     /// The guarded value without the lock. What it shows may be half changed, or later taken back.
     #[inline(always)]
-    pub fn peek(&self) -> &T {
+    pub fn unlocked(&self) -> &T {
         &self.guarded
     }
 }
 
-/// Dropping a guard first rolls back whatever is uncommitted, so an early return changes nothing.
-pub struct Guard<'a, T> {
-    lock: &'a Lock<T>,
-    caller: &'a Caller<'a>,
+pub struct Guard<'a, T>(&'a Lock<T>);
+
+/// Shows that a lock is held for as long as `'a`. No transaction begins without one.
+#[derive(Clone, Copy)]
+pub struct Held<'a>(PhantomData<&'a ()>);
+
+impl Held<'_> {
+    /// A thread's own slot needs no lock, and the heap takes its own.
+    pub const OWN_SLOT: Self = Self(PhantomData);
 }
 
 impl<T> Guard<'_, T> {
-    /// A cheaper drop, for just after a commit.
     #[inline(always)]
-    pub fn unlock(self) {
-        debug_assert!(self.caller.thread.journal.is_empty());
-        core::mem::ManuallyDrop::new(self).lock.raw.release();
+    pub fn held(&self) -> Held<'_> {
+        Held(PhantomData)
     }
 }
 
@@ -138,14 +165,13 @@ impl<T> core::ops::Deref for Guard<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        &self.lock.guarded
+        &self.0.guarded
     }
 }
 
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.caller.roll_back();
-        self.lock.raw.release();
+        self.0.raw.release();
     }
 }

@@ -3,8 +3,11 @@
 //! Pages appear on demand and are never freed or moved. So a reference to an element stays valid,
 //! and stays an element of this type, whatever is removed meanwhile.
 
-use crate::namespace::{Caller, Link, Shared, View, shared};
-use crate::{DAMAGED, Result};
+use super::Held;
+use crate::caller::Call;
+use crate::journal::Link;
+use crate::memory::{Shared, View, shared};
+use crate::{Attempt, Failure::Damaged};
 
 const PAGE: usize = 64;
 const FAN: usize = 512;
@@ -19,23 +22,24 @@ shared! {
 
 impl<T: Shared> Paged<T> {
     #[inline(always)]
-    pub fn get<'n>(&self, view: &View<'n>, index: u32) -> Result<Option<&'n T>> {
+    pub fn get<'n>(&self, view: View<'n>, index: u32) -> Attempt<Option<&'n T>> {
         let index = index as usize;
         let Some(link) = self.directories.get(index / PAGE / FAN) else { return Ok(None) };
         let Some(directory) = view.follow(link)? else { return Ok(None) };
         Ok(view.follow(&directory[index / PAGE % FAN])?.map(|page| &page[index % PAGE]))
     }
 
-    /// The element, with its page added if need be. That commits, so it comes before any change.
+    /// The element, with its page added if need be.
     #[inline]
-    pub fn provide<'n>(&self, caller: &Caller<'n>, index: u32) -> Result<&'n T> {
+    pub fn provide<'n>(&self, call: &mut Call<'n>, held: Held, index: u32) -> Attempt<&'n T> {
         let index = index as usize;
-        let directory = provide(caller, self.directories.get(index / PAGE / FAN).ok_or(DAMAGED)?)?;
-        Ok(&provide(caller, &directory[index / PAGE % FAN])?[index % PAGE])
+        let directory =
+            provide(call, held, self.directories.get(index / PAGE / FAN).ok_or(Damaged)?)?;
+        Ok(&provide(call, held, &directory[index / PAGE % FAN])?[index % PAGE])
     }
 
     /// The index of every element that has a page.
-    pub fn indexes(&self, view: &View) -> Result<impl Iterator<Item = u32> + use<T>> {
+    pub fn indexes(&self, view: View) -> Attempt<impl Iterator<Item = u32> + use<T>> {
         let mut pages = Vec::new();
         for (outer, link) in self.directories.iter().enumerate() {
             let links = view.follow(link)?.into_iter().flatten().enumerate();
@@ -52,7 +56,7 @@ impl<T: Shared> Paged<T> {
     }
 
     /// Reports the start and size of every block that the array owns.
-    pub fn blocks(&self, view: &View, mut visit: impl FnMut(u32, usize)) -> Result<()> {
+    pub fn blocks(&self, view: View, mut visit: impl FnMut(u32, usize)) -> Attempt<()> {
         for directory in self.directories.iter().filter_map(Link::get) {
             visit(directory.granules(), size_of::<Directory<T>>());
             for page in view.get(directory)?.iter().filter_map(Link::get) {
@@ -65,11 +69,12 @@ impl<T: Shared> Paged<T> {
 
 /// What `link` points to, created empty if it is null.
 #[inline]
-pub(crate) fn provide<'n, T: Shared>(caller: &Caller<'n>, link: &Link<T>) -> Result<&'n T> {
-    if let Some(existing) = caller.follow(link)? {
+pub fn provide<'n, T: Shared>(call: &mut Call<'n>, held: Held, link: &Link<T>) -> Attempt<&'n T> {
+    if let Some(existing) = call.view.follow(link)? {
         return Ok(existing);
     }
-    let fresh = caller.allocate(0)?;
-    link.publish(caller, caller.link(fresh));
-    Ok(fresh)
+    let mut tx = call.begin(held);
+    let fresh = tx.allocate()?;
+    let offset = tx.view().link(fresh);
+    tx.publish([link.change(|_| offset)]).map(|_| fresh)
 }

@@ -1,96 +1,38 @@
-//! The threads that sleep on one object, oldest first.
+//! A list of the threads that sleep on one object, oldest first.
 //!
 //! The list belongs to the object and is guarded by its lock. A sleeper that leaves or dies does
-//! not unlink itself: its entry goes stale, and whoever walks the list next drops it. Entries are
-//! kept for reuse until the object is removed.
+//! not unlink itself: its entry goes stale, and whoever walks the list next drops it. Such entries
+//! are kept for reuse until the object is removed.
 
-use crate::Result;
-use crate::members::thread::{Thread, ThreadId};
-use crate::namespace::{Caller, Field, Link, View, shared};
-use crate::sys::{process, time};
-use crate::waiting::seat::Outcome;
-use core::sync::atomic::Ordering::SeqCst;
+use super::{Entry, Waiter};
+use crate::caller::Call;
+use crate::journal::Link;
+use crate::members::{Attention, MemberId, Observer, Outcome, ThreadId, Tick};
+use crate::memory::{Atomic, Offset, View, shared};
+use crate::transaction::{Held, Transaction};
+use crate::{Attempt, Done, Failure};
 
-shared! {
-    /// One wait. The words that say what it waits for follow.
-    pub struct Sleeper {
-        next: Link<Sleeper>,
-        wait_number: Field<u32>,
-        pub token: Field<ThreadId>,
-        room: Field<u32>,
-        length: Field<u32>,
-        /// Which of the words could not be satisfied at the last attempt.
-        pub obstacle: Field<u32>,
-    }
-}
+/// How many sleepers keep watch for a list. One is enough unless it is stopped or killed, and a
+/// thousand would keep a CPU busy.
+const SENTRIES: usize = 4;
+/// How many of them should not die with the thread that alerts them.
+const OUTSIDE_SENTRIES: usize = 2;
+const SEVERAL_MEMBERS: MemberId = MemberId(ThreadId::NOBODY);
 
 shared! {
     pub struct Sleepers {
-        first: Link<Sleeper>,
-        last: Link<Sleeper>,
-        spare: Link<Sleeper>,
-    }
-}
-
-fn next(sleeper: &Sleeper) -> &Link<Sleeper> {
-    &sleeper.next
-}
-
-/// A sleeper that was alive and waiting a moment ago.
-#[derive(Clone, Copy)]
-pub struct Waiting<'n> {
-    pub entry: &'n Sleeper,
-    pub thread: &'n Thread,
-    pub words: &'n [Field<u64>],
-}
-
-impl Sleeper {
-    fn waiting<'n>(&'n self, view: &View<'n>) -> Result<Option<Waiting<'n>>> {
-        let thread = self.token.get().living(view)?;
-        let Some(thread) = thread.filter(|thread| thread.wait.is_waiting(self.wait_number.get()))
-        else {
-            return Ok(None);
-        };
-        Ok(Some(Waiting { entry: self, thread, words: view.after(self, self.length.get())? }))
-    }
-}
-
-impl<'n> Waiting<'n> {
-    pub fn pid(&self) -> i32 {
-        self.thread.process.pid.get()
-    }
-
-    /// Wakes the sleeper, and commits the transaction by doing so. Returns false, having rolled
-    /// back, if it has left. A stopped sleeper takes nothing, as on Linux: it is told to retry.
-    pub fn serve(&self, caller: &Caller<'n>, outcome: Outcome) -> bool {
-        let (bell, wait_number) = (&self.thread.wait.bell, self.entry.wait_number.get());
-        let takes_something = matches!(outcome, Outcome::Done | Outcome::Delivered(_));
-        if takes_something
-            && !time::is_awaited(bell, bell.load(SeqCst))
-            && process::is_stopped(self.thread.tid.get())
-        {
-            caller.roll_back();
-            caller.serve(self.thread, wait_number, Outcome::Retry);
-            return false;
-        }
-        caller.serve(self.thread, wait_number, outcome)
-    }
-
-    /// Makes the sleeper poll often from now on.
-    pub fn alert(&self, caller: &Caller<'n>) {
-        let seat = &self.thread.wait;
-        if !seat.is_vigilant.get() {
-            seat.is_vigilant.put(true);
-            caller.ring_later(&seat.bell);
-        }
+        first: Link<Entry>,
+        last: Link<Entry>,
+        spare: Link<Entry>,
+        /// The member of every sleeper since the list was last empty, if that is one.
+        member: Atomic<MemberId>,
     }
 }
 
 /// Whether a walk over the sleepers goes on.
-#[derive(PartialEq)]
-pub enum Step {
+pub enum Step<T> {
     Continue,
-    Stop,
+    Stop(T),
 }
 
 impl Sleepers {
@@ -100,108 +42,213 @@ impl Sleepers {
         self.first.get().is_none()
     }
 
-    /// Adds the caller at the end, and commits. [`Caller::sleep`] must follow.
-    pub fn join<'n>(
+    /// Adds an entry for the caller at the end, with `text` bytes of room for a message if they can
+    /// be had. [`Call::begin_wait`] must follow before the lock is released.
+    pub fn add<'n>(
         &self,
-        caller: &Caller<'n>,
+        call: &mut Call<'n>,
+        held: Held,
         words: impl ExactSizeIterator<Item = u64>,
-        obstacle: u32,
-    ) -> Result<()> {
-        let length = words.len() as u32;
-        caller.thread.wait.clear(caller)?;
+        text: usize,
+        arrival: u64,
+    ) -> Attempt<&'n Entry> {
+        let (view, own, count) = (call.view, call.slot(), words.len());
+        own.wait.leave_receipt(view, call.id().number())?;
         if self.spare.get().is_none() {
-            self.visit(caller, |_| Ok(Step::Continue))?;
+            self.visit(call, held, |_, _| Ok(Step::<()>::Continue))?;
         }
-        let entry = self.take_entry(caller, length)?;
-        caller
-            .after::<_, Field<u64>>(entry, length)?
-            .iter()
-            .zip(words)
-            .for_each(|(to, word)| to.put(word));
-        entry.length.put(length);
-        entry.obstacle.put(obstacle);
-        entry.token.put(caller.token);
-        entry.next.set(caller, None);
-        caller.follow(&self.last)?.map_or(&self.first, next).set(caller, caller.link(entry));
-        self.last.set(caller, caller.link(entry));
-        entry.wait_number.put(caller.thread.wait.sit());
-        caller.commit();
-        Ok(())
-    }
-
-    fn take_entry<'n>(&self, caller: &Caller<'n>, length: u32) -> Result<&'n Sleeper> {
-        let spare = caller.follow(&self.spare)?;
-        if let Some(spare) = spare {
-            self.spare.set(caller, spare.next.get());
-            if spare.room.get() >= length {
-                return Ok(spare);
-            }
-        }
-        let room = length.max(8);
-        let entry: &Sleeper = caller.allocate(room as usize * size_of::<u64>())?;
-        entry.room.put(room);
-        caller.free(spare.and_then(|spare| caller.link(spare)))?;
+        let needed = count * size_of::<u64>();
+        let entry = match self.provide_spare(call, held, needed + text, needed) {
+            Err(Failure::NoRoom) if text > 0 => self.provide_spare(call, held, needed, needed),
+            entry => entry,
+        }?;
+        let tx = call.begin(held);
+        tx.initialise(&entry.word_count, count as u32);
+        entry.back(view, 0)?;
+        entry.words(view)?.iter().zip(words).for_each(|(to, word)| tx.initialise(to, word));
+        tx.initialise(&entry.thread, tx.caller().id());
+        tx.initialise(&entry.number, own.wait.next_number());
+        tx.initialise(&entry.arrival, arrival);
+        let is_alone = self.is_empty() || self.member.load() == own.member();
+        self.member.store(if is_alone { own.member() } else { SEVERAL_MEMBERS });
+        tx.set(&self.spare, entry.next.get())?;
+        tx.set(&entry.next, None)?;
+        tx.set(view.follow(&self.last)?.map_or(&self.first, Entry::next), view.link(entry))?;
+        tx.set(&self.last, view.link(entry))?;
+        tx.commit();
         Ok(entry)
     }
 
-    /// Shows `f` each waiting sleeper, oldest first, and drops stale entries on the way. It starts
-    /// with nothing uncommitted, and `f` must leave it so.
-    pub fn visit<'n>(
+    /// Makes the first spare entry one with `room`, all of it mapped, and leaves the caller's slot
+    /// without an entry of its own.
+    fn provide_spare<'n>(
         &self,
-        caller: &Caller<'n>,
-        mut f: impl FnMut(Waiting<'n>) -> Result<Step>,
-    ) -> Result<Step> {
-        let mut previous: Option<&Sleeper> = None;
-        for entry in caller.walk(&self.first, next) {
+        call: &mut Call<'n>,
+        held: Held,
+        room: usize,
+        needed: usize,
+    ) -> Attempt<&'n Entry> {
+        let (view, own) = (call.view, call.slot());
+        let fits = |entry: &&Entry| entry.room.get() as usize >= room;
+        let (spare, kept) = (view.follow(&self.spare)?, Entry::kept_by(view, own)?);
+        let entry = match (spare, kept.filter(fits)) {
+            (None, Some(kept)) => {
+                let tx = call.begin(held);
+                tx.push(&self.spare, Entry::next, kept)?;
+                tx.publish([own.wait.forgetting()]).map(|_| kept)?
+            }
+            (Some(spare), _) if fits(&spare) => spare,
+            _ => {
+                let mut tx = call.begin(held);
+                let fresh = Entry::allocate(&mut tx, room, needed)?;
+                tx.initialise(&fresh.next, spare.and_then(|spare| spare.next.get()));
+                tx.set(&self.spare, view.link(fresh))?;
+                spare.map_or(Ok(()), |spare| spare.free(&mut tx))?;
+                tx.commit();
+                fresh
+            }
+        };
+        call.free_kept_entry(call.id(), own)?;
+        view.after::<_, core::sync::atomic::AtomicU8>(entry, entry.room.get()).map(|_| entry)
+    }
+
+    fn link_after<'a>(&'a self, previous: Option<&'a Entry>) -> &'a Link<Entry> {
+        previous.map_or(&self.first, Entry::next)
+    }
+
+    fn unlink(&self, tx: &Transaction, previous: Option<&Entry>, entry: &Entry) -> Attempt<()> {
+        tx.set(self.link_after(previous), entry.next.get())?;
+        match entry.next.get() {
+            None => tx.set(&self.last, previous.and_then(|previous| tx.view().link(previous))),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Shows `f` each waiting sleeper, oldest first, and drops stale entries on the way.
+    pub fn visit<'n, T>(
+        &self,
+        call: &mut Call<'n>,
+        held: Held,
+        mut f: impl FnMut(&mut Call<'n>, Waiter<'n>) -> Attempt<Step<T>>,
+    ) -> Attempt<Option<T>> {
+        let mut previous = None;
+        for entry in call.view.walk(&self.first, Entry::next) {
             let entry = entry?;
-            let waiting = entry.waiting(caller)?;
-            let step = waiting.map_or(Ok(Step::Continue), &mut f)?;
-            if waiting
-                .is_some_and(|waiting| waiting.thread.wait.is_waiting(entry.wait_number.get()))
+            let waiter = Waiter::of(entry, call.observer)?;
+            let step = waiter.map_or(Ok(Step::Continue), |waiter| f(call, waiter))?;
+            let is_listed = self.link_after(previous).get() == call.view.link(entry);
+            // What `f` did stands, so an entry that cannot be retired just stays.
+            if is_listed
+                && (waiter.is_some_and(|waiter| waiter.is_waiting())
+                    || self.retire(call.begin(held), previous, entry).is_err())
             {
                 previous = Some(entry);
-            } else {
-                previous.map_or(&self.first, next).set(caller, entry.next.get());
-                if entry.next.get().is_none() {
-                    self.last.set(caller, previous.and_then(|previous| caller.link(previous)));
-                }
-                caller.push(&self.spare, next, entry);
-                caller.commit();
             }
-            if step == Step::Stop {
-                return Ok(Step::Stop);
+            if let Step::Stop(result) = step {
+                return Ok(Some(result));
             }
         }
-        Ok(Step::Continue)
+        Ok(None)
     }
 
-    pub fn wake_all(&self, caller: &Caller, outcome: Outcome) -> Result<()> {
-        self.visit(caller, |sleeper| {
-            sleeper.serve(caller, outcome);
-            Ok(Step::Continue)
-        })
-        .map(drop)
+    fn retire(&self, tx: Transaction, previous: Option<&Entry>, entry: &Entry) -> Attempt<()> {
+        self.unlink(&tx, previous, entry)?;
+        tx.push(&self.spare, Entry::next, entry)?;
+        tx.commit();
+        Ok(())
     }
 
-    /// Frees the entries of a list that [`Sleepers::wake_all`] has emptied.
-    pub fn dismantle(&self, caller: &Caller) -> Result<()> {
-        caller.free_list(&self.spare, next)
+    /// Commits `tx` by handing the sleeper its entry, into which a message has been written. Rolls
+    /// back if it has left.
+    pub fn deliver<'n>(
+        &self,
+        tx: Transaction<'_, 'n>,
+        to: Waiter<'n>,
+    ) -> Attempt<Option<Done<()>>> {
+        let (view, mut previous) = (tx.view(), None);
+        let offset = view.link(to.entry).ok_or(Failure::Damaged)?;
+        for entry in view.walk(&self.first, Entry::next) {
+            if self.link_after(previous).get() == Some(offset) {
+                break;
+            }
+            previous = Some(entry?);
+        }
+        self.unlink(&tx, previous, to.entry)?;
+        Ok(to.serve(tx, Outcome::Delivered(offset.cast())))
+    }
+
+    /// Makes the oldest few sleepers that are not stopped look at the object, as soon as `attention`
+    /// says. That comes before any change which they should hear of.
+    #[inline]
+    pub fn alert(&self, call: &Call, attention: Attention) -> Attempt<()> {
+        if self.is_empty() { Ok(()) } else { self.alert_among(call, attention, |_| true) }
+    }
+
+    /// The same among the sleepers that the change `concerns`.
+    #[inline(never)]
+    pub fn alert_among(
+        &self,
+        call: &Call,
+        attention: Attention,
+        concerns: impl Fn(&Waiter) -> bool,
+    ) -> Attempt<()> {
+        let (now, mut wanted) = (Tick::now(), SENTRIES);
+        let mut wanted_outside =
+            if self.member.load() == call.member() { 0 } else { OUTSIDE_SENTRIES };
+        for waiter in self.waiters(call.observer) {
+            let waiter = waiter?;
+            let is_outside = waiter.slot.member() != call.member();
+            if (wanted > 0 || is_outside) && concerns(&waiter) && waiter.alert(attention, now) {
+                wanted = wanted.saturating_sub(1);
+                wanted_outside = wanted_outside.saturating_sub(is_outside.into());
+            }
+            if wanted + wanted_outside == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The same for a change that ends every wait.
+    pub fn alert_all(&self, call: &Call) -> Attempt<()> {
+        let now = Tick::now();
+        self.waiters(call.observer)
+            .try_for_each(|it| it.map(|it| _ = it.alert(Attention::Regular, now)))
+    }
+
+    pub fn dismiss_all(&self, call: &mut Call, held: Held, outcome: Outcome) -> Attempt<()> {
+        let visited = self.visit(call, held, |call, waiter| {
+            waiter.dismiss(call, held, outcome);
+            Ok(Step::<()>::Continue)
+        });
+        visited.map(drop)
+    }
+
+    /// Tells the sleepers of a removed object so, and frees their entries.
+    pub fn dismantle(&self, call: &mut Call, held: Held) -> Attempt<()> {
+        self.dismiss_all(call, held, Outcome::Failed(crate::Errno::IDRM))?;
+        call.free_list(held, &self.spare, Entry::next)
     }
 
     /// The waiting sleepers, without changing anything.
-    pub fn peek<'n>(&self, view: &View<'n>) -> impl Iterator<Item = Result<Waiting<'n>>> {
-        view.walk(&self.first, next)
-            .filter_map(|entry| entry.and_then(|entry| entry.waiting(view)).transpose())
+    pub fn waiters<'n>(
+        &self,
+        observer: Observer<'n>,
+    ) -> impl Iterator<Item = Attempt<Waiter<'n>>> + use<'n> {
+        let entries = observer.view.walk(&self.first, Entry::next);
+        entries.filter_map(move |entry| {
+            entry.and_then(|entry| Waiter::of(entry, observer)).transpose()
+        })
     }
 
     /// Reports the start and size of every entry. Returns whether the list's end is recorded right.
-    pub fn audit(&self, view: &View, mut block: impl FnMut(u32, usize)) -> Result<bool> {
-        for entry in view.walk(&self.first, next).chain(view.walk(&self.spare, next)) {
+    pub fn audit(&self, view: View, mut block: impl FnMut(u32, usize)) -> Attempt<bool> {
+        for entry in view.walk(&self.first, Entry::next).chain(view.walk(&self.spare, Entry::next))
+        {
             let entry = entry?;
-            let size = size_of::<Sleeper>() + entry.room.get() as usize * size_of::<u64>();
-            block(view.link(entry).map_or(0, crate::namespace::Offset::granules), size);
+            block(view.link(entry).map_or(0, Offset::granules), entry.size());
         }
-        let last = view.walk(&self.first, next).last().transpose()?;
+        let last = view.walk(&self.first, Entry::next).last().transpose()?;
         Ok(self.last.get() == last.and_then(|last| view.link(last)))
     }
 }

@@ -9,8 +9,9 @@ use core::mem::transmute;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 use libc::c_int;
-use sysvshim_core::namespace::Gate;
-use sysvshim_core::sys::time::{self, MICROSECOND};
+use sysvshim_core::Gate;
+use sysvshim_core::sys::futex::nap;
+use sysvshim_core::sys::time::MICROSECOND;
 
 pub const ASYNCHRONOUS: c_int = 1;
 const DEFERRED: c_int = 0;
@@ -89,7 +90,7 @@ pub fn acknowledge(gate: &Gate) {
         gate.clear_cancel();
         if IN_FLIGHT.load(SeqCst) != 0 {
             gate.cancel();
-            time::nap(50 * MICROSECOND);
+            nap(50 * MICROSECOND);
         }
     }
 }

@@ -13,10 +13,10 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use libc::{c_int, pthread_t};
-use sysvshim_core::namespace::{Caller, Cause, Phase};
+use sysvshim_core::store::Cause;
 use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
-use sysvshim_core::sys::credentials::Credentials;
-use sysvshim_core::{DAMAGED, Errno, NO_ADDRESS_SPACE, RESTART, Result, proc};
+use sysvshim_core::sys::identity::{Credentials, Identity};
+use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Phase, Result};
 
 /// One thread's state. All zeroes is a thread that has made no call.
 #[repr(C)]
@@ -53,11 +53,11 @@ pub enum Cancellation {
     NoPoint,
 }
 
-/// Runs one call in the process's namespace. `body` runs again if it had to give way.
+/// Runs one call in the process's namespace. `body` runs again if it did nothing and may.
 #[inline(always)]
 pub fn call<R: Copy>(
     cancellation: Cancellation,
-    mut body: impl FnMut(&Caller) -> Result<R>,
+    body: impl FnMut(&mut Call<'static>) -> Attempt<Done<R>>,
 ) -> Result<R> {
     let local = Local::own();
     if local.interruptions.gate.phase() == Phase::Outside {
@@ -65,14 +65,32 @@ pub fn call<R: Copy>(
     } else {
         local.reenter()?;
     }
-    match local.attempt(&mut body) {
-        Err(errno @ (RESTART | DAMAGED | NO_ADDRESS_SPACE | Errno::NOMEM)) => {
-            local.persist(cancellation, errno, body)
-        }
-        result => {
-            local.leave();
-            result
-        }
+    let result = sysvshim_core::run(Calling { local, cancellation }, body);
+    local.leave();
+    result
+}
+
+/// A thread that is inside a call.
+#[derive(Clone, Copy)]
+struct Calling {
+    local: &'static Local,
+    cancellation: Cancellation,
+}
+
+impl sysvshim_core::Thread<'static> for Calling {
+    #[inline(always)]
+    fn caller(self) -> Attempt<&'static Caller<'static>> {
+        self.local.current_caller().map_or_else(|| self.local.refresh(), Ok)
+    }
+
+    fn give_way(self) -> Result<()> {
+        self.local.leave();
+        self.local.enter(self.cancellation);
+        Ok(())
+    }
+
+    fn report_damage(self) -> Errno {
+        process::open_namespace().map_or(Errno::IO, |it| it.files().report(Cause::INCONSISTENT))
     }
 }
 
@@ -164,88 +182,36 @@ impl Local {
     }
 
     #[inline(always)]
-    fn attempt<R>(&'static self, body: &mut impl FnMut(&Caller) -> Result<R>) -> Result<R> {
-        if self.current_caller().is_none_or(|caller| proc::has_drafts(caller)) {
-            self.prepare()?;
-        }
-        // SAFETY: either way its stamp has been current, so `refresh` has filled it.
-        let caller = unsafe { (*self.caller.get()).assume_init_ref() };
-        caller.run(
-            #[inline(always)]
-            || body(caller),
-        )
-    }
-
-    /// Carries on a call whose first attempt ended in `failure`.
-    #[cold]
-    #[inline(never)]
-    fn persist<R: Copy>(
-        &'static self,
-        cancellation: Cancellation,
-        failure: Errno,
-        mut body: impl FnMut(&Caller) -> Result<R>,
-    ) -> Result<R> {
-        let (mut result, mut has_reclaimed) = (Err(failure), false);
-        loop {
-            match (result, self.current_caller()) {
-                (Err(RESTART), _) => {
-                    self.leave();
-                    self.enter(cancellation);
-                }
-                (Err(Errno::NOMEM), Some(caller)) if !has_reclaimed => {
-                    caller.run(|| sysvshim_core::reclaim(caller));
-                    has_reclaimed = true;
-                }
-                _ => break,
-            }
-            result = self.attempt(&mut body);
-        }
-        let result = result.map_err(|errno| match (errno, process::open_namespace()) {
-            (DAMAGED, Some(namespace)) => namespace.files.report(Cause::INCONSISTENT),
-            (NO_ADDRESS_SPACE, _) => Errno::NOMEM,
-            _ => errno,
-        });
-        self.leave();
-        result
-    }
-
-    #[inline(always)]
     fn current_caller(&'static self) -> Option<&'static Caller<'static>> {
         // SAFETY: a current stamp means that `refresh` has filled it.
         (self.stamp.get() == Epoch::current().0 + 1)
             .then(|| unsafe { (*self.caller.get()).assume_init_ref() })
     }
 
-    /// Brings the caller up to date, and applies any writes to the settings.
+    /// Joins the namespace, or catches up with a change of credentials.
     #[cold]
     #[inline(never)]
-    fn prepare(&'static self) -> Result<()> {
-        loop {
-            match self.current_caller() {
-                Some(caller) if proc::has_drafts(caller) => {
-                    return caller.run(|| proc::apply_drafts(caller));
-                }
-                Some(_) => return Ok(()),
-                None => self.refresh()?,
-            }
-        }
-    }
-
-    #[cold]
-    fn refresh(&'static self) -> Result<()> {
+    fn refresh(&'static self) -> Attempt<&'static Caller<'static>> {
         let (namespace, epoch) = process::begin()?;
         // SAFETY: no call on this thread is using the caller. In a forked child it is the parent's,
         // which is overwritten without being dropped, as the parent keeps its slot.
-        unsafe {
-            let caller = &mut *self.caller.get();
-            if Epoch(self.stamp.get()).process() == epoch.process() {
-                caller.assume_init_mut().credentials = Credentials::current();
-            } else {
-                caller.write(Caller::join(namespace, &self.interruptions.gate)?).settle();
-            }
-        }
+        let caller = unsafe { &mut *self.caller.get() };
+        let caller = if Epoch(self.stamp.get()).process() == epoch.process() {
+            // SAFETY: a stamp of this process means that it has been filled.
+            let caller = unsafe { caller.assume_init_mut() };
+            caller.identity.credentials = Credentials::own();
+            caller
+        } else {
+            let (identity, gate) = (Identity::own(process::pid()), &self.interruptions.gate);
+            caller.write(namespace.join(
+                process::membership(),
+                gate,
+                identity.pid.space,
+                &identity,
+            )?)
+        };
         self.stamp.set(epoch.0 + 1);
-        Ok(())
+        Ok(caller)
     }
 
     /// A call from a handler that was installed behind our back. If the interrupted call may hold
@@ -256,6 +222,7 @@ impl Local {
             return Err(Errno::INTR);
         }
         self.interruptions.gate.move_to(Phase::Inside);
-        self.current_caller().map_or(Ok(()), Caller::abandon_wait).inspect_err(|_| self.leave())
+        self.current_caller().inspect(|caller| caller.abandon_wait());
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use crate::call::process::{credentials_changed, remember_namespace};
 use core::sync::atomic::Ordering::Relaxed;
 use libc::{c_char, c_int, c_void, gid_t, size_t, uid_t};
-use sysvshim_core::sys::credentials::FSGID_DIFFERS;
+use sysvshim_core::sys::identity::FSGID_DIFFERS;
 
 hooks! {
     fn setuid[libc::SYS_setuid] | seteuid(uid: uid_t) -> c_int = |next| changing_user(|| next(uid));

@@ -4,6 +4,7 @@
 use crate::attachments::SPACE;
 use crate::call::{Cancellation, call};
 use libc::c_int;
+use sysvshim_core::Done;
 
 hooks! {
     fn _exit[libc::SYS_exit_group] | _Exit(status: c_int) -> () = |next| {
@@ -19,6 +20,6 @@ static DESTRUCTOR: extern "C" fn() = announce;
 extern "C" fn announce() {
     if SPACE.is_own() {
         let _ =
-            call(Cancellation::NoPoint, |caller| caller.briefly(|| SPACE.announce_exit(caller)));
+            call(Cancellation::NoPoint, |call| call.briefly(|call| SPACE.announce_exit(call)).map(Done::with));
     }
 }

@@ -7,6 +7,7 @@ use crate::clib::{errno, set_errno};
 use core::cell::Cell;
 use core::mem::ManuallyDrop;
 use libc::pid_t;
+use sysvshim_core::Done;
 use sysvshim_core::shm::Legacy;
 
 /// What the forking thread carries across the fork.
@@ -40,7 +41,7 @@ extern "C" fn prepare() {
     CROSSING.depth.set(CROSSING.depth.get() + 1);
     if SPACE.exists() && CROSSING.depth.get() == 1 {
         let _ = call(Cancellation::NoPoint, |caller| {
-            SPACE.bequeath(caller).map(|legacy| CROSSING.legacy.set(legacy))
+            SPACE.bequeath(caller).map(|legacy| CROSSING.legacy.set(legacy)).map(Done::with)
         });
     }
 }
@@ -66,11 +67,12 @@ extern "C" fn in_child() {
     crate::call::process::forked();
     crate::call::cancel::forked();
     crate::signals::forked();
+    super::exec::handover::forked();
     SPACE.forget();
     if let Some(legacy) = arrive() {
         let (mut legacy, saved) = (ManuallyDrop::new(Some(legacy)), errno());
         let _ = call(Cancellation::NoPoint, |caller| {
-            legacy.take().map_or(Ok(()), |it| SPACE.inherit(caller, it))
+            legacy.take().map_or(Ok(()), |it| SPACE.inherit(caller, it)).map(Done::with)
         });
         drop(legacy.take());
         set_errno(saved);

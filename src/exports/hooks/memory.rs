@@ -8,7 +8,7 @@ use crate::call::{Cancellation, call};
 use crate::clib::{errno, set_errno};
 use core::ops::Range;
 use libc::{c_int, off_t, size_t};
-use sysvshim_core::namespace::Phase;
+use sysvshim_core::Phase;
 use sysvshim_core::shm::Rearrangement;
 use sysvshim_core::sys::arch::page_size;
 

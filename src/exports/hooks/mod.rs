@@ -8,7 +8,7 @@ mod table;
 table! {
     mod cancel;
     mod credentials;
-    mod exec;
+    pub mod exec;
     mod exit;
     pub mod fork;
     mod memory;

@@ -14,8 +14,8 @@ use actions::Handler;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use deferred::{Deferred, Mask};
 use libc::{SIG_DFL, SIG_IGN, c_int, siginfo_t, ucontext_t};
-use sysvshim_core::namespace::{Gate, Phase};
 use sysvshim_core::sys::arch::{self, SignalAction};
+use sysvshim_core::{Gate, Phase};
 
 const MEMORY_FAULTS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
 const SYNCHRONOUS: [c_int; 6] =

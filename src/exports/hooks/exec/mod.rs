@@ -2,12 +2,14 @@
 //!
 //! These hooks may run in a vfork child, so they use no heap and take no lock.
 
+pub mod handover;
 mod program;
 mod scratch;
 mod variables;
 
 use crate::clib::Symbols;
 use crate::clib::environment::{Strings, environment, strings};
+use core::ffi::CStr;
 use core::sync::atomic::AtomicUsize;
 use libc::{FILE, c_char, c_int, c_void, pid_t};
 use program::Program;
@@ -51,14 +53,14 @@ hooks! {
         arguments: Strings, variables: Strings
     ) -> c_int = |next| {
         let spawn = |variables| next(pid, path, actions, attributes, arguments, variables);
-        starting(Program::at(path), variables, &spawn)
+        starting(Program::at(path), variables, None, &spawn)
     };
     fn posix_spawnp(
         pid: *mut pid_t, name: Path, actions: *const c_void, attributes: *const c_void,
         arguments: Strings, variables: Strings
     ) -> c_int = |next| {
         let spawn = |variables| next(pid, name, actions, attributes, arguments, variables);
-        starting(Program::Named(name), variables, &spawn)
+        starting(Program::Named(name), variables, None, &spawn)
     };
     fn system(command: Path) -> c_int = |next| {
         restore_own();
@@ -76,16 +78,16 @@ hooks! {
 /// As for [`starting`].
 unsafe fn replacing(program: Program, variables: Strings, exec: &dyn Fn(Strings) -> c_int) -> c_int {
     // SAFETY: passed on to the caller.
-    unsafe { starting(program, variables, exec) }
+    handover::around(&|extra| unsafe { starting(program, variables, extra, exec) })
 }
 
 /// Every exec and spawn passes through here.
 ///
 /// # Safety
 /// `variables` must be null or a valid list, and a program's name a C string.
-unsafe fn starting(program: Program, variables: Strings, start: &dyn Fn(Strings) -> c_int) -> c_int {
+unsafe fn starting(program: Program, variables: Strings, extra: Option<&CStr>, start: &dyn Fn(Strings) -> c_int) -> c_int {
     // SAFETY: passed on to the caller.
-    unsafe { completed(Some(program), variables, None, start) }
+    unsafe { completed(Some(program), variables, extra, start) }
 }
 
 sysvshim_core::variadic_export!(execl => libc::execv);

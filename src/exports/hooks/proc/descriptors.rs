@@ -10,11 +10,10 @@ use libc::{FILE, c_int, c_long, off_t, size_t, ssize_t};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use rustix::fs::{self, SeekFrom};
 use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
-use sysvshim_core::namespace::{Phase, View};
 use sysvshim_core::proc::{self, Setting};
 use sysvshim_core::sys::file::File;
 use sysvshim_core::sys::user::User;
-use sysvshim_core::{Errno, Result};
+use sysvshim_core::{Done, Errno, Phase, Result, refuse};
 
 /// Until the process opens one of our files, the hooks below cost one load.
 static HAS_DRAFTS: AtomicBool = AtomicBool::new(false);
@@ -102,14 +101,14 @@ fn borrow<'a>(descriptor: c_int) -> Option<BorrowedFd<'a>> {
 #[inline(never)]
 pub fn open_file(file: ProcFile, flags: c_int) -> Result<c_int> {
     let access = flags & libc::O_ACCMODE;
-    call(Cancellation::NoPoint, |caller| {
+    call(Cancellation::NoPoint, |call| {
         let opened = match (file, access) {
-            _ if flags & libc::O_DIRECTORY != 0 => Err(Errno::NOTDIR),
-            (ProcFile::Listing(listing), libc::O_RDONLY) => listing.open(caller),
-            (ProcFile::Listing(_), _) => Err(Errno::ACCESS),
-            (ProcFile::Setting(setting), libc::O_RDONLY) => setting.open(caller),
+            _ if flags & libc::O_DIRECTORY != 0 => refuse(Errno::NOTDIR),
+            (ProcFile::Listing(listing), libc::O_RDONLY) => listing.open(call),
+            (ProcFile::Listing(_), _) => refuse(Errno::ACCESS),
+            (ProcFile::Setting(setting), libc::O_RDONLY) => setting.open(call),
             (ProcFile::Setting(setting), _) => {
-                proc::open_draft(caller, setting, access == libc::O_RDWR)
+                proc::open_draft(call, setting, access == libc::O_RDWR)
             }
         }?;
         if flags & libc::O_CLOEXEC == 0 {
@@ -120,7 +119,7 @@ pub fn open_file(file: ProcFile, flags: c_int) -> Result<c_int> {
         } else {
             HAS_DRAFTS.store(true, Relaxed);
         }
-        Ok(opened.into_raw())
+        Ok(Done::with(opened.into_raw()))
     })
 }
 
@@ -142,7 +141,7 @@ fn refresh_if(starts_again: bool, descriptor: impl FnOnce() -> c_int) {
 
 fn refresh_draft(descriptor: c_int) -> Option<()> {
     let (setting, file) = (setting_behind(descriptor)?, borrow(descriptor)?);
-    call(Cancellation::NoPoint, |caller| proc::refill_draft(caller, setting, file)).ok()
+    call(Cancellation::NoPoint, |call| proc::refill_draft(call, setting, file).map(Done::with)).ok()
 }
 
 fn refresh_snapshot(descriptor: c_int) -> Option<()> {
@@ -160,8 +159,8 @@ fn setting_behind(descriptor: c_int) -> Option<Setting> {
     if !HAS_DRAFTS.load(Relaxed) || crate::signals::gate().phase() != Phase::Outside {
         return None;
     }
-    let view = View::new(crate::call::process::open_namespace()?);
-    proc::has_drafts(&view).then(|| proc::draft_behind(&view, borrow(descriptor)?)).flatten()
+    let view = crate::call::process::open_namespace()?.view();
+    proc::has_drafts(view).then(|| proc::draft_behind(view, borrow(descriptor)?)).flatten()
 }
 
 /// One write to a setting. As on Linux, it is ignored unless it is at the start of the file.
@@ -173,18 +172,18 @@ fn set(
     length: usize,
     offset: Option<u64>,
 ) -> ssize_t {
-    for_c(call(Cancellation::NoPoint, |caller| {
+    for_c(call(Cancellation::NoPoint, |call| {
         let file = borrow(descriptor).ok_or(Errno::BADF)?;
         let position = offset.map_or_else(|| fs::tell(file), Ok)?;
-        let mut written = length;
-        if position == 0 && length > 0 {
-            let length = length.min(Setting::LONGEST_WRITE);
-            written -= text.with_copy(length, |text| setting.write(caller, text))?;
-        }
-        if offset.is_none() {
-            fs::seek(file, SeekFrom::Current(written as i64))?;
-        }
-        Ok(written as ssize_t)
+        let unread = match length.min(Setting::LONGEST_WRITE) {
+            length @ 1.. if position == 0 => setting.write(call, &text.copy(length)?)?,
+            _ => Done::with(0),
+        };
+        let done = unread.map(|unread| (length - unread) as ssize_t);
+        Ok(done.then(|| match (offset, done.0) {
+            (None, Ok(written)) => Ok(fs::seek(file, SeekFrom::Current(written as i64)).map(drop)?),
+            _ => Ok(()),
+        }))
     }))
 }
 

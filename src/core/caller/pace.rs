@@ -4,8 +4,9 @@
 //! which pays if its partner runs on another CPU, and then yields, which pays if they share one.
 //! Each thread stops doing whichever has not paid lately, so slow traffic costs no extra CPU.
 
-use crate::Result;
-use crate::namespace::Caller;
+use super::{Call, Caller};
+use crate::Attempt;
+use crate::memory::{Area, Atomic, Line, Root};
 use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds};
 use core::cell::Cell;
 
@@ -108,54 +109,78 @@ impl Pace {
 /// The lingering of one call, which may span several attempts.
 #[derive(Default)]
 pub struct Linger {
-    /// When to stop, once the first attempt has failed.
+    /// When to stop, once the first attempt has failed. Zero says that it has stopped.
     end: Option<Nanoseconds>,
+    has_spun_in_vain: bool,
     yields: u32,
     renewals: u32,
 }
 
 impl Linger {
-    /// Waits until `has_changed` says that another attempt is worthwhile, looking every `stride`
-    /// pauses. Returns false when it is time to sleep instead.
-    pub fn until(
+    fn end(&mut self, call: &Call, now: Nanoseconds) -> Attempt<Nanoseconds> {
+        let left = call.time_left(now)?;
+        let begin =
+            || if call.pace.lingering.is_worth_trying() { now + LINGERING.min(left) } else { 0 };
+        Ok(*self.end.get_or_insert_with(begin))
+    }
+
+    /// Whether [`Linger::spin`] should come next.
+    pub fn wants_to_spin(&mut self, call: &Call, now: Nanoseconds) -> Attempt<bool> {
+        Ok(now < self.end(call, now)?
+            && !self.has_spun_in_vain
+            && call.pace.spinning.is_worth_trying())
+    }
+
+    /// Spins until `has_changed` says that another attempt is worthwhile, looking every `stride`
+    /// pauses. Returns false if it never did.
+    pub fn spin(
         &mut self,
-        caller: &Caller,
+        call: &Call,
+        now: Nanoseconds,
         stride: u32,
         has_changed: impl Fn() -> bool,
-    ) -> Result<bool> {
-        caller.ring_now();
-        let (pace, mut now) = (&caller.pace, time::now());
-        let left = caller.time_left(now)?;
-        let begin = || if pace.lingering.is_worth_trying() { now + LINGERING.min(left) } else { 0 };
-        let end = *self.end.get_or_insert_with(begin);
-        if end == 0 {
-            return Ok(false);
+    ) -> bool {
+        call.wake_now();
+        let pace = &call.pace;
+        let longest = if now >= pace.no_yields_until.get() { SPINNING } else { LINGERING };
+        let has_paid = spin(self.end.unwrap_or(0).min(now + longest), stride, has_changed);
+        pace.spinning.record(has_paid);
+        if has_paid {
+            pace.lingering.record(true);
         }
-        if now < end && pace.spinning.is_worth_trying() {
-            let may_yield = now >= pace.no_yields_until.get();
-            let has_paid = spin(
-                end.min(now + if may_yield { SPINNING } else { LINGERING }),
-                stride,
-                &has_changed,
-            );
-            pace.spinning.record(has_paid);
-            if has_paid {
-                pace.lingering.record(true);
-                return Ok(true);
-            }
-        }
-        while (now < end || self.yields < LEAST_YIELDS) && caller.yield_cpu() {
+        self.has_spun_in_vain = !has_paid;
+        has_paid
+    }
+
+    /// Whether [`Linger::yield_until`] would yield at all.
+    pub fn may_yield(&self, call: &Call, now: Nanoseconds) -> bool {
+        self.end.is_some_and(|end| end != 0 && (now < end || self.yields < LEAST_YIELDS))
+            && now >= call.pace.no_yields_until.get()
+    }
+
+    /// Yields until `has_changed`. Returns false when it is time to sleep instead. Others may run for
+    /// long meanwhile, so a caller whose turn matters has queued first.
+    pub fn yield_until(&mut self, call: &Call, has_changed: impl Fn() -> bool) -> Attempt<bool> {
+        call.wake_now();
+        let mut now = time::now();
+        while self.may_yield(call, now) {
+            now = call.yield_cpu(now);
             self.yields += 1;
             if has_changed() {
-                pace.lingering.record(true);
+                call.pace.lingering.record(true);
                 return Ok(true);
             }
-            now = time::now();
-            caller.time_left(now)?;
+            call.time_left(now)?;
         }
-        pace.lingering.record(false);
-        self.end = Some(0);
+        self.stop(call);
         Ok(false)
+    }
+
+    /// Records that lingering did not pay.
+    pub fn stop(&mut self, call: &Call) {
+        if self.end.replace(0) != Some(0) {
+            call.pace.lingering.record(false);
+        }
     }
 
     /// Starts afresh, because others are being served and our turn may be near. Returns false if
@@ -184,21 +209,28 @@ fn spin(end: Nanoseconds, stride: u32, has_changed: impl Fn() -> bool) -> bool {
     }
 }
 
+/// For each CPU, how often a caller has yielded it.
+type Yields = [Line<Atomic<u32>>; 64];
+
+impl Root for Yields {
+    const AREA: Area = Area::Yields;
+}
+
 impl Caller<'_> {
-    /// Lets other threads run, unless that has lately fed a busy program. Being away for long is
-    /// fine if many of the namespace's threads had a turn meanwhile, so each CPU counts them.
-    pub(crate) fn yield_cpu(&self) -> bool {
-        let start = time::now();
+    /// Lets other threads run, unless that has lately fed a busy program, and returns the time
+    /// afterwards. Being away for long is fine if many of the namespace's threads had a turn
+    /// meanwhile, so each CPU counts them.
+    pub(crate) fn yield_cpu(&self, start: Nanoseconds) -> Nanoseconds {
         if start < self.pace.no_yields_until.get() {
-            return false;
+            return start;
         }
-        let counters = &self.header().yields;
+        let counters = self.view.root::<Yields>();
         let counter = &counters[time::current_cpu() % counters.len()];
-        let before = counter.get();
-        counter.put(before.wrapping_add(1));
+        let before = counter.load();
+        counter.store(before.wrapping_add(1));
         rustix::thread::sched_yield();
         let now = time::now();
-        self.pace.yielded(now, now - start, counter.get().wrapping_sub(before));
-        true
+        self.pace.yielded(now, now - start, counter.load().wrapping_sub(before));
+        now
     }
 }

@@ -1,11 +1,14 @@
 //! What every object has: an ID, a key, owners and a mode. And Linux's permission checks.
 
 use super::{Id, Key, Numbering};
-use crate::namespace::{Caller, Field, Link, View, shared};
+use crate::caller::Caller;
+use crate::journal::{Field, Link};
+use crate::memory::{View, shared};
 use crate::sys::abi::IpcPerm;
-use crate::sys::credentials::Capability;
+use crate::sys::identity::Capability;
 use crate::sys::time::timestamp;
-use crate::{Errno, Result};
+use crate::transaction::Transaction;
+use crate::{Attempt, Errno, refuse};
 
 /// Permission bits, as in the last digit of a mode.
 #[derive(Clone, Copy)]
@@ -35,11 +38,11 @@ const MODE: u32 = 0o777;
 
 shared! {
     /// The registry's lock guards the first three fields, and the object's own the rest.
-    pub struct Identity {
+    pub struct Header {
         /// Publishing it creates the object, and clearing it removes it.
         pub id: Field<Option<Id>>,
         pub key: Field<Key>,
-        pub(super) next_in_bucket: Link<Identity>,
+        pub(super) next_in_bucket: Link<Header>,
         uid: Field<u32>,
         gid: Field<u32>,
         creator_uid: Field<u32>,
@@ -49,66 +52,69 @@ shared! {
     }
 }
 
-impl Identity {
-    pub(super) fn initialise(&self, caller: &Caller, key: Key, flags: i32) {
-        self.key.put(key);
-        self.uid.put(caller.credentials.uid);
-        self.gid.put(caller.credentials.gid);
-        self.creator_uid.put(caller.credentials.uid);
-        self.creator_gid.put(caller.credentials.gid);
-        self.mode.put(flags as u32 & MODE);
-        self.changed.put(timestamp());
+impl Header {
+    pub(super) fn initialise(&self, tx: &Transaction, key: Key, flags: i32) {
+        let caller = tx.caller();
+        tx.initialise(&self.key, key);
+        tx.initialise(&self.uid, caller.identity.credentials.uid);
+        tx.initialise(&self.gid, caller.identity.credentials.gid);
+        tx.initialise(&self.creator_uid, caller.identity.credentials.uid);
+        tx.initialise(&self.creator_gid, caller.identity.credentials.gid);
+        tx.initialise(&self.mode, flags as u32 & MODE);
+        tx.initialise(&self.changed, timestamp());
     }
 
     /// Fails if the object that was looked up as `id` has been removed since.
     #[inline(always)]
-    pub fn confirm(&self, id: Id) -> Result<()> {
-        if self.id.get() == Some(id) { Ok(()) } else { Err(Errno::IDRM) }
+    pub fn confirm(&self, id: Id) -> Attempt<()> {
+        if self.id.get() == Some(id) { Ok(()) } else { refuse(Errno::IDRM) }
     }
 
     #[inline(always)]
     pub fn is_owned_by(&self, caller: &Caller) -> bool {
-        caller.credentials.uid == self.uid.get() || caller.credentials.uid == self.creator_uid.get()
+        caller.identity.credentials.uid == self.uid.get()
+            || caller.identity.credentials.uid == self.creator_uid.get()
     }
 
     /// Exactly one digit of the mode applies, even if another would grant more.
     #[inline(always)]
-    pub fn check(&self, caller: &Caller, access: Access) -> Result<()> {
+    pub fn check(&self, caller: &Caller, access: Access) -> Attempt<()> {
         let shift = if self.is_owned_by(caller) { 6 } else { self.shift_for_others(caller) };
         let is_granted = access.0 & !(self.mode.get() >> shift) == 0;
-        if is_granted || caller.credentials.has(Capability::IPC_OWNER) {
+        if is_granted || caller.identity.credentials.has(Capability::IPC_OWNER) {
             Ok(())
         } else {
-            Err(Errno::ACCESS)
+            refuse(Errno::ACCESS)
         }
     }
 
     #[cold]
     #[inline(never)]
     fn shift_for_others(&self, caller: &Caller) -> u32 {
-        let is_member = |gid: &Field<u32>| caller.credentials.is_in_group(gid.get());
+        let is_member = |gid: &Field<u32>| caller.identity.is_in_group(gid.get());
         if is_member(&self.gid) || is_member(&self.creator_gid) { 3 } else { 0 }
     }
 
     /// The check for `IPC_SET` and `IPC_RMID`, which ignore the mode.
-    pub fn check_control(&self, caller: &Caller) -> Result<()> {
-        let is_granted = self.is_owned_by(caller) || caller.credentials.has(Capability::SYS_ADMIN);
-        if is_granted { Ok(()) } else { Err(Errno::PERM) }
+    pub fn check_control(&self, caller: &Caller) -> Attempt<()> {
+        let is_granted =
+            self.is_owned_by(caller) || caller.identity.credentials.has(Capability::SYS_ADMIN);
+        if is_granted { Ok(()) } else { refuse(Errno::PERM) }
     }
 
     /// The part of `IPC_SET` that all objects share.
-    pub fn update(&self, caller: &Caller, new: &IpcPerm) -> Result<()> {
+    pub fn update(&self, tx: &Transaction, new: &IpcPerm) -> Attempt<()> {
         if new.uid == u32::MAX || new.gid == u32::MAX {
-            return Err(Errno::INVAL);
+            return refuse(Errno::INVAL);
         }
-        self.uid.set(caller, new.uid);
-        self.gid.set(caller, new.gid);
-        self.mode.set(caller, self.mode.get() & !MODE | new.mode & MODE);
-        self.changed.set(caller, timestamp());
+        tx.set(&self.uid, new.uid)?;
+        tx.set(&self.gid, new.gid)?;
+        tx.set(&self.mode, self.mode.get() & !MODE | new.mode & MODE)?;
+        tx.set(&self.changed, timestamp())?;
         Ok(())
     }
 
-    pub fn describe(&self, view: &View) -> IpcPerm {
+    pub fn describe(&self, view: View) -> IpcPerm {
         IpcPerm {
             key: self.key.get().0,
             uid: self.uid.get(),

@@ -1,24 +1,27 @@
-//! The types that may live in a namespace: fields, offsets, and structures made of them.
+//! The types that may live in a namespace: words, offsets, and structures made of them.
 #![allow(unsafe_code)]
 
-use crate::namespace::Caller;
-use crate::sys::life::Life;
+use super::{Area, GRANULE};
+use crate::sys::process::{Pid, PidSpace};
+use crate::sys::robust::RobustWord;
 use crate::sys::user::Bytes;
-use crate::{DAMAGED, Result};
+use crate::{Attempt, Failure::Damaged};
 use core::marker::PhantomData;
 use core::num::NonZeroU32;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
-use crossbeam::utils::CachePadded;
-
-/// The unit of offsets and of allocation: a pair of cache lines.
-pub const GRANULE: usize = 128;
 
 /// # Safety
-/// Every bit pattern is a value of the type, and it is only ever changed atomically.
+/// Every bit pattern is a value of the type, no safe method relies on what it holds, and it is
+/// only ever changed atomically.
 pub unsafe trait Shared {
     /// A digest of the type's size and of where its fields lie.
     const LAYOUT: u64;
+}
+
+/// A structure that has an area of the file's fixed part to itself.
+pub trait Root: Shared {
+    const AREA: Area;
 }
 
 pub const fn digest(parts: &[u64]) -> u64 {
@@ -43,13 +46,13 @@ macro_rules! shared {
 
         #[allow(unsafe_code)]
         // SAFETY: the digest below compiles only if every field is `Shared` itself.
-        unsafe impl $(<$parameter: $crate::namespace::Shared>)? $crate::namespace::Shared
+        unsafe impl $(<$parameter: $crate::memory::Shared>)? $crate::memory::Shared
             for $name $(<$parameter>)?
         {
-            const LAYOUT: u64 = $crate::namespace::digest(&[
+            const LAYOUT: u64 = $crate::memory::digest(&[
                 size_of::<Self>() as u64,
                 $(core::mem::offset_of!(Self, $field) as u64,
-                  <$type as $crate::namespace::Shared>::LAYOUT,)*
+                  <$type as $crate::memory::Shared>::LAYOUT,)*
             ]);
         }
     };
@@ -64,10 +67,10 @@ macro_rules! atomics_are_shared {
         }
     )*};
 }
-atomics_are_shared!(AtomicU8, AtomicU32, AtomicU64, Life);
+atomics_are_shared!(AtomicU8, AtomicU32, AtomicU64, RobustWord);
 
 // SAFETY: it is one atomic integer.
-unsafe impl<T: Word> Shared for Field<T> {
+unsafe impl<T: Word> Shared for Atomic<T> {
     const LAYOUT: u64 = size_of::<Self>() as u64;
 }
 
@@ -76,71 +79,69 @@ unsafe impl<T: Shared, const N: usize> Shared for [T; N] {
     const LAYOUT: u64 = digest(&[N as u64, T::LAYOUT]);
 }
 
-// SAFETY: it adds only padding.
-unsafe impl<T: Shared> Shared for CachePadded<T> {
-    const LAYOUT: u64 = digest(&[size_of::<Self>() as u64, T::LAYOUT]);
+shared! {
+    /// Keeps its contents off the cache lines of their neighbours.
+    #[repr(align(128))]
+    pub struct Line<T> {
+        contents: T,
+    }
+}
+
+impl<T> core::ops::Deref for Line<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.contents
+    }
 }
 
 /// The structure that starts `at` bytes into `bytes`.
 #[inline(always)]
-pub fn cast<T: Shared>(bytes: &Bytes, at: usize) -> Result<&T> {
-    let start = bytes.get(at..at + size_of::<T>()).ok_or(DAMAGED)?.as_ptr().cast::<T>();
+pub fn cast<T: Shared>(bytes: &Bytes, at: usize) -> Attempt<&T> {
+    let start = bytes.get(at..at + size_of::<T>()).ok_or(Damaged)?.as_ptr().cast::<T>();
     // SAFETY: it is in bounds and aligned, and any bytes are a `Shared` value.
-    if start.is_aligned() { Ok(unsafe { &*start }) } else { Err(DAMAGED) }
+    if start.is_aligned() { Ok(unsafe { &*start }) } else { Err(Damaged) }
 }
 
-/// The atomic integers that hold fields.
+/// The atomic integers that hold words.
 pub trait Storage {
     fn read(&self) -> u64;
     fn write(&self, bits: u64);
     fn replace(&self, old: u64, new: u64) -> bool;
-    fn place(&self) -> AnyField<'_>;
+    fn untyped(&self) -> AnyWord<'_>;
 }
 
-/// A field whose type no longer matters.
+/// A word whose type no longer matters.
 #[derive(Clone, Copy)]
-pub enum AnyField<'a> {
+pub enum AnyWord<'a> {
     Narrow(&'a AtomicU32),
     Wide(&'a AtomicU64),
 }
 
-impl AnyField<'_> {
+impl AnyWord<'_> {
     #[inline(always)]
     pub fn address(self) -> usize {
         match self {
-            Self::Narrow(field) => field.as_ptr() as usize,
-            Self::Wide(field) => field.as_ptr() as usize,
+            Self::Narrow(word) => word.as_ptr() as usize,
+            Self::Wide(word) => word.as_ptr() as usize,
         }
     }
 
     #[inline(always)]
     pub fn read(self) -> u64 {
         match self {
-            Self::Narrow(field) => field.read(),
-            Self::Wide(field) => field.read(),
+            Self::Narrow(word) => word.read(),
+            Self::Wide(word) => word.read(),
         }
     }
 
     #[inline(always)]
     pub fn write(self, bits: u64) {
         match self {
-            Self::Narrow(field) => field.write(bits),
-            Self::Wide(field) => field.write(bits),
+            Self::Narrow(word) => word.write(bits),
+            Self::Wide(word) => word.write(bits),
         }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Change<'a> {
-    pub(crate) place: AnyField<'a>,
-    pub(crate) old: u64,
-    pub(crate) new: u64,
-}
-
-impl Change<'_> {
-    /// Makes it within the caller's transaction, as [`Field::set`] would.
-    pub fn make(self, caller: &Caller) {
-        caller.apply(self.place, self.new, false);
     }
 }
 
@@ -160,8 +161,8 @@ macro_rules! storage {
                 self.compare_exchange(old as $integer, new as $integer, SeqCst, SeqCst).is_ok()
             }
             #[inline(always)]
-            fn place(&self) -> AnyField<'_> {
-                AnyField::$variant(self)
+            fn untyped(&self) -> AnyWord<'_> {
+                AnyWord::$variant(self)
             }
         }
     )*};
@@ -178,7 +179,7 @@ pub trait Word: Copy {
 /// Implements [`Word`] from a pair of conversions.
 macro_rules! word {
     ($type:ty as $storage:ident, |$value:ident| $pack:expr, |$bits:ident| $unpack:expr) => {
-        impl $crate::namespace::Word for $type {
+        impl $crate::memory::Word for $type {
             type Storage = core::sync::atomic::$storage;
             #[inline(always)]
             fn pack(self) -> u64 {
@@ -199,59 +200,44 @@ word!(u32 as AtomicU32, |value| value.into(), |bits| bits as u32);
 word!(i32 as AtomicU32, |value| (value as u32).into(), |bits| bits as i32);
 word!(u64 as AtomicU64, |value| value, |bits| bits);
 word!(i64 as AtomicU64, |value| value as u64, |bits| bits as i64);
+word!(
+    Pid as AtomicU64,
+    |pid| u64::from(pid.space.0) << 32 | u64::from(pid.number as u32),
+    |bits| Pid { number: bits as i32, space: PidSpace((bits >> 32) as u32) }
+);
 
-/// One value in a namespace.
+/// A value that no transaction covers: a hint, or a word with a protocol of its own.
 ///
 /// Every load acquires and every store releases. So stores take effect in program order, both for
-/// a reader without the lock and for a survivor that looks at what a killed writer left.
+/// a reader without a lock and for a survivor that looks at what a killed writer left.
 #[repr(transparent)]
-pub struct Field<T: Word>(T::Storage);
+pub struct Atomic<T: Word>(T::Storage);
 
-impl<T: Word> Field<T> {
+impl<T: Word> Atomic<T> {
     #[inline(always)]
-    pub fn get(&self) -> T {
+    pub fn load(&self) -> T {
         T::unpack(self.0.read())
     }
 
-    /// Changes the value within the caller's transaction. The field's lock must be held.
     #[inline(always)]
-    pub fn set(&self, caller: &Caller, value: T) {
-        if self.0.read() != value.pack() {
-            caller.apply(self.0.place(), value.pack(), false);
-        }
-    }
-
-    /// Changes the value and, by that same store, commits the transaction. This is for fields that
-    /// are read without their lock, and so cannot be taken back.
-    pub fn publish(&self, caller: &Caller, value: T) {
-        caller.apply(self.0.place(), value.pack(), true);
-        caller.commit();
-    }
-
-    /// A change for [`Caller::publish`] to make.
-    #[inline(always)]
-    pub fn change(&self, change: impl FnOnce(T) -> T) -> Change<'_> {
-        let old = self.0.read();
-        Change { place: self.0.place(), old, new: change(T::unpack(old)).pack() }
-    }
-
-    /// Changes the value outside any transaction: for memory that nobody can reach yet, and hints.
-    #[inline(always)]
-    pub fn put(&self, value: T) {
+    pub fn store(&self, value: T) {
         self.0.write(value.pack());
     }
 
+    /// Compares and swaps, with a full barrier.
     #[inline(always)]
-    pub fn compare_and_put(&self, old: T, new: T) -> bool {
+    pub fn replace(&self, old: T, new: T) -> bool {
         self.0.replace(old.pack(), new.pack())
+    }
+
+    #[inline(always)]
+    pub fn untyped(&self) -> AnyWord<'_> {
+        self.0.untyped()
     }
 }
 
 /// Where a `T` lies in the namespace, in granules. It is the same in every process.
 pub struct Offset<T>(NonZeroU32, PhantomData<fn() -> T>);
-
-/// A pointer that is stored in the namespace.
-pub type Link<T> = Field<Option<Offset<T>>>;
 
 impl<T> Offset<T> {
     #[inline(always)]
@@ -299,12 +285,5 @@ impl<T> Word for Option<Offset<T>> {
     #[inline(always)]
     fn unpack(bits: u64) -> Self {
         Offset::new(bits as u32)
-    }
-}
-
-#[cfg(feature = "single-counter")]
-impl Field<i64> {
-    pub fn add_atomically(&self, amount: i64) {
-        self.0.fetch_add(amount as u64, SeqCst);
     }
 }

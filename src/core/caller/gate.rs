@@ -1,8 +1,9 @@
 //! How signal handlers and other threads interrupt a call.
 #![allow(unsafe_code)]
 
+use crate::members::WaitSlot;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, compiler_fence};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, compiler_fence};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -19,8 +20,8 @@ pub struct Gate {
     phase: AtomicU8,
     is_signalled: AtomicBool,
     is_cancelled: AtomicBool,
-    /// The bell of the thread's seat, in a namespace that stays mapped for good.
-    bell: AtomicPtr<AtomicU32>,
+    /// Where the thread sleeps, in a namespace that stays mapped for good.
+    wait: AtomicPtr<WaitSlot>,
 }
 
 impl Gate {
@@ -41,21 +42,21 @@ impl Gate {
         compiler_fence(SeqCst);
     }
 
-    pub(crate) fn connect(&self, bell: &'static AtomicU32) {
-        self.bell.store(core::ptr::from_ref(bell).cast_mut(), SeqCst);
+    pub(crate) fn connect(&self, wait: &'static WaitSlot) {
+        self.wait.store(core::ptr::from_ref(wait).cast_mut(), SeqCst);
     }
 
-    fn ring(&self) {
+    fn wake(&self) {
         // SAFETY: `connect` stores only references that are valid for ever.
-        if let Some(bell) = unsafe { self.bell.load(SeqCst).as_ref() } {
-            crate::waiting::seat::ring(bell);
+        if let Some(wait) = unsafe { self.wait.load(SeqCst).as_ref() } {
+            wait.wake();
         }
     }
 
     /// Records that a handler waits for the call to end. A sleep about to begin returns at once.
     pub fn signal(&self) {
         self.is_signalled.store(true, SeqCst);
-        self.ring();
+        self.wake();
     }
 
     #[inline(always)]
@@ -70,7 +71,7 @@ impl Gate {
     /// Makes a call that is a cancellation point stop waiting.
     pub fn cancel(&self) {
         self.is_cancelled.store(true, SeqCst);
-        self.ring();
+        self.wake();
     }
 
     #[inline(always)]

@@ -1,0 +1,159 @@
+//! One thread's journal, and writing to it.
+
+use super::{Buffer, Change, Field};
+use crate::memory::{AnyWord, Atomic, View, Word, cast, shared};
+use crate::{Attempt, Failure::Damaged, Failure::NoRoom};
+
+/// Flags in the low bits of [`Entry::position`].
+const WIDE: u64 = 1;
+const COMMIT_POINT: u64 = 2;
+
+shared! {
+    pub struct Entry {
+        position: Atomic<u64>,
+        old: Atomic<u64>,
+    }
+}
+
+shared! {
+    pub struct Journal {
+        length: Atomic<u32>,
+        /// Entries beyond the inline ones.
+        pub spill: Buffer,
+        entries: [Entry; Journal::INLINE],
+    }
+}
+
+impl Entry {
+    #[inline(always)]
+    fn record(&self, change: Change, position: usize, is_commit_point: bool) {
+        let width = if matches!(change.word, AnyWord::Wide(_)) { WIDE } else { 0 };
+        self.position
+            .store(position as u64 + width + if is_commit_point { COMMIT_POINT } else { 0 });
+        self.old.store(change.old);
+    }
+
+    fn word<'n>(&self, view: View<'n>) -> Attempt<AnyWord<'n>> {
+        let at = (self.position.load() & !(WIDE | COMMIT_POINT)) as usize;
+        match self.position.load() & WIDE {
+            0 => view.at(at).map(AnyWord::Narrow),
+            _ => view.at(at).map(AnyWord::Wide),
+        }
+    }
+}
+
+impl Journal {
+    /// Room for the largest transaction whose size does not depend on its arguments.
+    pub const INLINE: usize = 63;
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.length.load() == 0
+    }
+
+    fn entry<'a>(&'a self, view: View<'a>, at: u32) -> Attempt<Option<&'a Entry>> {
+        let Some(beyond) = (at as usize).checked_sub(Self::INLINE) else {
+            return Ok(Some(&self.entries[at as usize]));
+        };
+        Ok(cast(self.spill.bytes(view)?, beyond * size_of::<Entry>()).ok())
+    }
+
+    /// Emptying the journal is its last store, so it can be killed and repeated.
+    #[inline(never)]
+    fn roll_back(&self, view: View) -> Attempt<()> {
+        for at in (0..self.length.load()).rev() {
+            let entry = self.entry(view, at)?.ok_or(Damaged)?;
+            entry.word(view)?.write(entry.old.load());
+            self.length.store(at);
+        }
+        Ok(())
+    }
+
+    /// Finishes what a dead thread left: keeps it if it committed, else undoes it.
+    pub fn recover(&self, view: View, has_served_a_sleeper: bool) -> Attempt<()> {
+        let Some(last) = self.length.load().checked_sub(1) else { return Ok(()) };
+        let last = self.entry(view, last)?.ok_or(Damaged)?;
+        let is_commit_point = last.position.load() & COMMIT_POINT != 0;
+        if has_served_a_sleeper || (is_commit_point && last.word(view)?.read() != last.old.load()) {
+            self.length.store(0);
+            return Ok(());
+        }
+        self.roll_back(view)
+    }
+}
+
+/// The writing end of the calling thread's own journal.
+pub struct Log<'n> {
+    journal: &'n Journal,
+    view: View<'n>,
+}
+
+impl<'n> Log<'n> {
+    #[inline(always)]
+    pub fn new(journal: &'n Journal, view: View<'n>) -> Self {
+        Self { journal, view }
+    }
+
+    #[inline(always)]
+    pub fn set<T: Word>(&self, field: &Field<T>, value: T) -> Attempt<()> {
+        let change = field.change(|_| value);
+        if change.old == change.new { Ok(()) } else { self.make(change) }
+    }
+
+    #[inline(always)]
+    pub fn make(&self, change: Change) -> Attempt<()> {
+        append(self.journal, self.view, change, false)
+    }
+
+    /// Writes a field that nobody can reach before the commit, and that needs no taking back.
+    #[inline(always)]
+    pub fn initialise<T: Word>(&self, field: &Field<T>, value: T) {
+        field.0.store(value);
+    }
+
+    /// Makes the changes in order. The last one is the commit: a survivor sees whether it was made.
+    #[inline(always)]
+    pub fn publish<const N: usize>(&self, changes: [Change; N]) -> Attempt<()> {
+        let journal = self.journal;
+        let Some(base) = self.view.only_base().filter(|_| journal.is_empty()) else {
+            for (at, change) in changes.into_iter().enumerate() {
+                append(journal, self.view, change, at == N - 1)?;
+            }
+            return Ok(());
+        };
+        // A lone store happens wholly or not at all by itself.
+        if N > 1 {
+            for (at, change) in changes.into_iter().enumerate() {
+                journal.entries[at].record(change, change.word.address() - base, at == N - 1);
+            }
+            journal.length.store(N as u32);
+        }
+        changes.iter().for_each(|change| change.word.write(change.new));
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn commit(&self) {
+        self.journal.length.store(0);
+    }
+
+    #[inline(always)]
+    pub fn roll_back(&self) {
+        if !self.journal.is_empty() {
+            // All that this thread wrote is mapped, so only damage can make this fail.
+            let _ = self.journal.roll_back(self.view);
+            self.commit();
+        }
+    }
+}
+
+/// Writes an entry, only then counts it, and only then makes the change.
+#[inline(never)]
+fn append(journal: &Journal, view: View, change: Change, is_commit_point: bool) -> Attempt<()> {
+    let length = journal.length.load();
+    let entry = journal.entry(view, length)?.ok_or(NoRoom)?;
+    entry.record(change, view.position_of(change.word.address()), is_commit_point);
+    journal.length.store(length + 1);
+    change.word.write(change.new);
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! Leases: the sign of life that every PID namespace and every sandbox can see.
+//!
+//! A member holds an exclusive `flock` on the file named after its founder's slot. The lock is
+//! pinned by a mapping that fork does not copy, so it needs no descriptor, and ends exactly when
+//! the address space does.
+#![allow(unsafe_code)]
+
+use crate::memory::View;
+use crate::sys::arch::page_size;
+use crate::sys::file::{self, File, Hold};
+use crate::{Errno, Result};
+use rustix::fs::OFlags;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+/// A lease that lasts until this is dropped, or for good once pinned.
+pub struct Lease(File);
+
+const FILE: &str = "lease";
+
+fn open(view: View, slot: u16) -> Result<File> {
+    view.files().open(FILE, slot.into(), OFlags::RDONLY)
+}
+
+impl Lease {
+    /// Fails with `EBUSY` if another process holds the slot's lease.
+    pub(super) fn take(view: View, slot: u16) -> Result<Self> {
+        let file = match open(view, slot) {
+            Err(Errno::NOENT) => view.files().create(FILE, slot.into(), OFlags::RDONLY),
+            opened => opened,
+        };
+        let file = file.map_err(|errno| if errno == Errno::EXIST { Errno::BUSY } else { errno })?;
+        if file::try_lock(&file, Hold::Exclusive)? { Ok(Self(file)) } else { Err(Errno::BUSY) }
+    }
+
+    /// Whether the slot's lease is held. A file that this process cannot reach says nothing.
+    #[inline(never)]
+    pub(super) fn is_held(view: View, slot: u16) -> Option<bool> {
+        let file = open(view, slot).ok()?;
+        let is_free = file::try_lock(&file, Hold::Shared).ok()?;
+        if is_free {
+            file::unlock(&file);
+        }
+        Some(!is_free)
+    }
+
+    /// Keeps the lease for the life of this address space. Returns the page that does it.
+    pub fn pin(&self, view: View) -> Result<usize> {
+        let (hint, length) = (view.address_nearby() as _, page_size());
+        // SAFETY: the address is only a hint, and the page is never touched.
+        unsafe {
+            let page = mm::mmap(hint, length, ProtFlags::empty(), MapFlags::PRIVATE, &self.0, 0)?;
+            let _ = mm::madvise(page, length, Advice::LinuxDontFork);
+            Ok(page as usize)
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! The part of a thread's slot through which it is given a result while it sleeps.
+//!
+//! A waker and the sleeper race with one compare-and-swap each, from `Waiting`. If the waker wins,
+//! that store commits its transaction. If the sleeper wins, because of a signal or a time-out, the
+//! waker rolls back. The sleeper touches nothing but its own slot either way, so no stopped process
+//! can detain it, and nothing can keep it from learning what was done for it.
+
+use super::Tick;
+use crate::journal::Change;
+use crate::memory::{Atomic, Offset, View, shared, word};
+use crate::sys::futex;
+use crate::sys::time::Nanoseconds;
+use crate::{Attempt, Errno};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::SeqCst;
+
+/// What a sleeper is woken with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    /// The waker has performed the sleeper's operation.
+    Performed,
+    /// The sleeper should try again itself.
+    Retry,
+    Failed(Errno),
+    /// A message is in this block, which belongs to the slot from now on.
+    Delivered(Offset<()>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Empty,
+    /// The number tells this wait from the slot's earlier ones, which may still be listed.
+    Waiting(u32),
+    Served {
+        waker: u16,
+        outcome: Outcome,
+    },
+}
+
+// Three bits of kind, then the waker's slot. The upper half is the number, errno or block.
+word!(State as AtomicU64, |state| state.encode(), |bits| State::decode(bits));
+
+impl State {
+    fn encode(self) -> u64 {
+        let (kind, waker, value) = match self {
+            Self::Empty => (0, 0, 0),
+            Self::Waiting(number) => (1, 0, number),
+            Self::Served { waker, outcome } => match outcome {
+                Outcome::Performed => (2, waker, 0),
+                Outcome::Failed(errno) => (3, waker, errno.raw_os_error() as u32),
+                Outcome::Delivered(block) => (4, waker, block.granules()),
+                Outcome::Retry => (5, waker, 0),
+            },
+        };
+        kind | u64::from(waker) << 3 | u64::from(value) << 32
+    }
+
+    fn decode(bits: u64) -> Self {
+        let outcome = match (bits & 7, (bits >> 32) as u32) {
+            (0, _) => return Self::Empty,
+            (1, number) => return Self::Waiting(number),
+            (2, _) => Outcome::Performed,
+            (3, errno @ 1..4096) => Outcome::Failed(Errno::from_raw_os_error(errno as i32)),
+            (4, block) => Offset::new(block).map_or(Outcome::Retry, Outcome::Delivered),
+            _ => Outcome::Retry,
+        };
+        Self::Served { waker: (bits >> 3) as u16, outcome }
+    }
+}
+
+/// What a waker is doing, for a survivor that must decide whether it committed.
+#[derive(Clone, Copy, PartialEq)]
+enum Offer {
+    None,
+    /// It is about to serve the sleeper in this slot, or just has.
+    To(u16),
+    /// That sleeper was served, and has gone on to another wait.
+    Accepted,
+}
+
+word!(
+    Offer as AtomicU32,
+    |offer| match offer {
+        Offer::None => 0,
+        Offer::Accepted => 1,
+        Offer::To(slot) => 2 | u64::from(slot) << 2,
+    },
+    |bits| [Offer::None, Offer::Accepted]
+        .get(bits as usize)
+        .copied()
+        .unwrap_or(Offer::To((bits >> 2) as u16))
+);
+
+/// When a sleeper will next look at its object without being woken.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Attention {
+    Rare,
+    /// Within half a second, in case a waker has died.
+    Regular,
+    /// Within a millisecond, to learn whose death it should watch for.
+    Soon,
+}
+
+word!((Attention, Tick) as AtomicU64, |it| it.0 as u64 | u64::from(it.1.0) << 32, |bits| {
+    let levels = [Attention::Rare, Attention::Regular, Attention::Soon];
+    (levels[(bits as u32).min(2) as usize], Tick((bits >> 32) as u32))
+});
+
+shared! {
+    pub struct WaitSlot {
+        state: Atomic<State>,
+        last_number: Atomic<u32>,
+        /// It changes after anything that the sleeper should look at.
+        pub futex: AtomicU32,
+        /// Non-zero while the sleeper may be in the kernel.
+        in_kernel: AtomicU32,
+        /// Whether the sleeper is one of the few that keep watch for the others on its list.
+        pub is_sentry: Atomic<bool>,
+        promise: Atomic<(Attention, Tick)>,
+        /// Until this time, wakers take it that the sleeper is not stopped.
+        pub awake_until: Atomic<Nanoseconds>,
+        /// Until this time, wakers pass the sleeper over, and it looks after itself.
+        pub due: Atomic<Nanoseconds>,
+        offer: Atomic<Offer>,
+    }
+}
+
+impl WaitSlot {
+    /// For a new tenant. An outcome stays, since its block and its waker's receipt are still owed.
+    pub(super) fn reset(&self) {
+        self.withdraw();
+        self.offer.store(Offer::None);
+        self.in_kernel.store(0, SeqCst);
+    }
+
+    #[inline]
+    pub fn is_waiting(&self, number: u32) -> bool {
+        self.state.load() == State::Waiting(number)
+    }
+
+    pub fn is_served(&self) -> bool {
+        !matches!(self.state.load(), State::Waiting(_))
+    }
+
+    /// The block that the last message came in.
+    pub fn delivery(&self) -> Option<Offset<()>> {
+        let State::Served { outcome: Outcome::Delivered(block), .. } = self.state.load() else {
+            return None;
+        };
+        Some(block)
+    }
+
+    /// Tells the last waker that its offer to slot `own` was accepted. This must come before the
+    /// outcome is overwritten, as that is the only other evidence.
+    pub fn leave_receipt(&self, view: View, own: u16) -> Attempt<()> {
+        if let State::Served { waker, .. } = self.state.load() {
+            let offer = &view.slot(waker)?.wait.offer;
+            let _ =
+                offer.load() == Offer::To(own) && offer.replace(Offer::To(own), Offer::Accepted);
+        }
+        Ok(())
+    }
+
+    /// The change that forgets the last outcome, and so gives up its block.
+    pub fn forgetting(&self) -> Change<'_> {
+        Change::of(&self.state, |_| State::Empty)
+    }
+
+    pub fn last_number(&self) -> u32 {
+        self.last_number.load()
+    }
+
+    pub fn next_number(&self) -> u32 {
+        self.last_number.store(self.last_number.load().wrapping_add(1));
+        self.last_number.load()
+    }
+
+    /// From here on wakers may serve this thread.
+    pub fn begin(&self, number: u32) {
+        self.state.store(State::Waiting(number));
+    }
+
+    /// Ends the wait. Returns the outcome if a waker came first.
+    pub fn withdraw(&self) -> Option<Outcome> {
+        if let waiting @ State::Waiting(_) = self.state.load() {
+            self.state.replace(waiting, State::Empty);
+        }
+        let State::Served { outcome, .. } = self.state.load() else { return None };
+        Some(outcome)
+    }
+
+    /// Gives `outcome` to a wait of the sleeper in slot `to`, unless that wait is over. `self` is
+    /// the waker's, in slot `from`. On success `commit` runs before the evidence is withdrawn.
+    pub fn offer(
+        &self,
+        from: u16,
+        (to, sleeper): (u16, &Self),
+        number: u32,
+        outcome: Outcome,
+        commit: impl FnOnce(),
+    ) -> bool {
+        self.offer.store(Offer::To(to));
+        let is_accepted =
+            sleeper.state.replace(State::Waiting(number), State::Served { waker: from, outcome });
+        if is_accepted {
+            commit();
+        }
+        self.offer.store(Offer::None);
+        is_accepted
+    }
+
+    /// Whether the dead waker in slot `own` had served a sleeper. The sleeper leaves its receipt
+    /// before it overwrites its state, so the state is read first.
+    pub(super) fn was_offer_accepted(&self, view: View, own: u16) -> Attempt<bool> {
+        let is_shown = match self.offer.load() {
+            Offer::To(slot) => {
+                matches!(view.slot(slot)?.wait.state.load(), State::Served { waker, .. } if waker == own)
+            }
+            _ => false,
+        };
+        Ok(is_shown || self.offer.load() == Offer::Accepted)
+    }
+
+    pub fn promise(&self, attention: Attention, now: Tick) {
+        self.promise.store((attention, now));
+    }
+
+    /// A promise that is overdue was made by a sleeper that has since been stopped.
+    pub fn has_promised(&self, attention: Attention, now: Tick) -> bool {
+        let (promised, then) = self.promise.load();
+        promised >= attention && now.0.wrapping_sub(then.0) <= 2
+    }
+
+    /// Makes the sleeper look at its slot. Returns whether it was asleep in the kernel.
+    ///
+    /// The sleeper sets `in_kernel` and then has the kernel compare `futex`; we change `futex` and
+    /// then read `in_kernel`. All four are barriers, so one of us sees the other.
+    pub fn wake(&self) -> bool {
+        self.futex.fetch_add(1, SeqCst);
+        self.in_kernel.load(SeqCst) != 0 && futex::wake_one(&self.futex)
+    }
+
+    /// Runs `wait`, which sleeps on `futex`.
+    pub fn in_kernel<R>(&self, wait: impl FnOnce() -> R) -> R {
+        self.awake_until.store(0);
+        self.in_kernel.store(1, SeqCst);
+        let result = wait();
+        self.in_kernel.store(0, core::sync::atomic::Ordering::Release);
+        result
+    }
+
+    pub fn is_asleep_in_kernel(&self) -> bool {
+        self.in_kernel.load(SeqCst) != 0 && futex::is_awaited(&self.futex, self.futex.load(SeqCst))
+    }
+}

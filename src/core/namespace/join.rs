@@ -1,0 +1,126 @@
+//! Giving a thread a slot, and its process a membership.
+
+use super::Namespace;
+use crate::caller::{Caller, Gate};
+use crate::members::{Arming, Claim, MemberId, Observer, PER_PAGE, RESERVED, ThreadId};
+use crate::memory::Word;
+use crate::sys::futex::nap;
+use crate::sys::identity::Identity;
+use crate::sys::process::PidSpace;
+use crate::sys::time::MILLISECOND;
+use crate::transaction::Held;
+use crate::{Attempt, Failure};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+/// What the threads of one address space share. A forked child needs a fresh one, which is all
+/// zeroes.
+#[derive(Default)]
+pub struct Membership {
+    member: AtomicU64,
+    pin: AtomicU64,
+}
+
+impl Membership {
+    pub const fn new() -> Self {
+        Self { member: AtomicU64::new(0), pin: AtomicU64::new(0) }
+    }
+
+    fn get(&self) -> Option<MemberId> {
+        Some(MemberId::unpack(self.member.load(Acquire))).filter(|it| it.0 != ThreadId::NOBODY)
+    }
+
+    /// Makes it fresh again. Returns the address of the page that pins the lease, if there is one.
+    pub fn reset(&self) -> Option<usize> {
+        self.member.store(0, Release);
+        Some(self.pin.swap(0, AcqRel) as usize).filter(|&page| page != 0)
+    }
+}
+
+/// Who is joining.
+#[derive(Clone, Copy)]
+struct Newcomer<'a, 'n> {
+    observer: Observer<'n>,
+    gate: &'n Gate,
+    identity: &'a Identity,
+    arming: Arming<'n>,
+}
+
+impl Namespace {
+    /// Gives the calling thread a slot for the rest of its life. It runs in the PID namespace
+    /// `space`, and calls on behalf of `identity`.
+    pub fn join(
+        &'static self,
+        membership: &Membership,
+        gate: &'static Gate,
+        space: PidSpace,
+        identity: &Identity,
+    ) -> Attempt<Caller<'static>> {
+        let observer = Observer { view: self.view(), space };
+        let newcomer = Newcomer { observer, gate, identity, arming: Arming::ALLOWED };
+        // A member that others have taken for dead is founded again.
+        let known = membership.get();
+        let member = known.filter(|&it| observer.is_recorded(it));
+        let mut claim = newcomer.claim(member)?;
+        if member.is_none() {
+            let pin = claim.lease.as_ref().map(|lease| lease.pin(self.view()));
+            let pin = pin.transpose().or(Err(Failure::NoRoom))?;
+            let (old, new) = (known.map_or(0, Word::pack), claim.member.pack());
+            // A thread that loses this race keeps its own member, which ends with the other.
+            if membership.member.compare_exchange(old, new, AcqRel, Acquire).is_ok() {
+                membership.pin.store(pin.unwrap_or(0) as u64, Release);
+            }
+        }
+        claim.keep();
+        gate.connect(&claim.slot.wait);
+        Ok(Caller::new(observer, claim, identity, gate))
+    }
+
+    /// Gives the calling thread a slot and a membership of its own, until the result is dropped.
+    pub fn visit<'n>(&'n self, gate: &'n Gate, identity: &Identity) -> Attempt<Caller<'n>> {
+        let observer = Observer { view: self.view(), space: identity.pid.space };
+        let newcomer = Newcomer { observer, gate, identity, arming: Arming::FORBIDDEN };
+        Ok(Caller::new(observer, newcomer.claim(None)?, identity, gate))
+    }
+}
+
+impl<'n> Newcomer<'_, 'n> {
+    fn claim(self, member: Option<MemberId>) -> Attempt<Claim<'n>> {
+        loop {
+            let count = self.observer.view.members().in_play();
+            match self.observer.claim(RESERVED..count, member, self.identity.pid, self.arming)? {
+                Some(claim) => return Ok(claim),
+                None => self.add_slots(member, count)?,
+            }
+        }
+    }
+
+    /// That needs a transaction, and so a slot, which is borrowed.
+    #[cold]
+    #[inline(never)]
+    fn add_slots(self, member: Option<MemberId>, count: u32) -> Attempt<()> {
+        let Self { observer, identity, .. } = self;
+        let Some(claim) = observer.claim(0..RESERVED, member, identity.pid, self.arming)? else {
+            nap(MILLISECOND);
+            return Err(Failure::Restart);
+        };
+        Caller::new(observer, claim, identity, self.gate).attempt(|call| {
+            let members = observer.view.members();
+            for found in observer.view.slots() {
+                observer.recover(found?.0, call.id())?;
+            }
+            let mut tx = call.begin(Held::OWN_SLOT);
+            tx.lock_heap()?;
+            if members.in_play() != count {
+                return Ok(());
+            }
+            let page = members.pages.get((count / PER_PAGE) as usize).ok_or(Failure::NoRoom)?;
+            if count >= PER_PAGE && page.get().is_none() {
+                let fresh = tx.allocate_zeroed(1)?;
+                return tx.publish([page.change(|_| Some(fresh))]).map(drop);
+            }
+            let more = (2 * count).min((count / PER_PAGE + 1) * PER_PAGE);
+            tx.publish([members.count.change(|_| more)]).map(drop)
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! A `semop` that has to wait.
+//!
+//! It spins first, and joins the sleepers before it gives up the CPU. But a semaphore that is handed
+//! from sleeper to sleeper forms a convoy, at a context switch for each operation. So for its first
+//! moments a waiter that is still yielding is not *due*: wakers pass it over and it retries by
+//! itself, which to others is a call made a little later. From then on it is served in order.
+
+use super::operate::{Obstacle, Try, shortcut};
+use super::operation::Operations;
+use super::set::{LockedSet, Set, SetWaits, Waits};
+use super::undo::Adjustment;
+use crate::caller::{Call, Linger};
+use crate::members::{Attention, Outcome, Tick};
+use crate::memory::Word;
+use crate::registry::Id;
+use crate::sys::time::{self, MICROSECOND, Nanoseconds};
+use crate::transaction::provide;
+use crate::waiting::Holders;
+use crate::{Attempt, Done, Failure};
+
+const STRIDE: u32 = 4;
+/// A waiter is due this long after its first attempt, at the latest.
+const GRACE: Nanoseconds = 900 * MICROSECOND;
+
+impl Set {
+    pub(super) fn perform_when_possible(
+        &self,
+        call: &mut Call,
+        id: Id,
+        operations: impl Operations,
+    ) -> Attempt<Done<()>> {
+        let (mut linger, mut start) = (Linger::default(), None);
+        loop {
+            let (set, obstacle) = match self.try_to_perform(call, id, operations.clone())? {
+                (_, Try::Performed(done)) => return Ok(done),
+                (set, Try::Blocked(obstacle)) => (set, obstacle),
+            };
+            let (semaphore, now) = (set.semaphore(obstacle.number)?, time::now());
+            let (due, user) = (*start.get_or_insert(now) + GRACE, semaphore.pid.get());
+            let has_changed = || semaphore.value.get() != obstacle.value;
+            if now < due && linger.wants_to_spin(call, now)? {
+                drop(set);
+                linger.spin(call, now, STRIDE, has_changed);
+            } else {
+                call.time_left(now)?;
+                let is_yielding = now < due && linger.may_yield(call, now);
+                let attention = set.join_sleepers(
+                    call,
+                    operations.clone(),
+                    obstacle,
+                    now,
+                    if is_yielding { due } else { 0 },
+                )?;
+                drop(set);
+                // Where others are taking turns, ours may be near.
+                let is_promising = match is_yielding {
+                    true => call.linger_queued(&mut linger, has_changed).map(|has_paid| {
+                        time::now() < due
+                            && (has_paid || (semaphore.pid.get() != user && linger.renew(call)))
+                    }),
+                    false => Ok(false),
+                };
+                let outcome = match is_promising {
+                    Ok(true) => call.end_wait(Failure::Restart).or_else(retry),
+                    Err(reason) => call.end_wait(reason),
+                    Ok(false) => {
+                        linger.stop(call);
+                        self.sleep(
+                            call,
+                            id,
+                            operations.clone(),
+                            Some(attention).filter(|_| !is_yielding),
+                        )
+                    }
+                };
+                if outcome? == Outcome::Performed {
+                    return Ok(Done::with(()));
+                }
+            }
+            if let (1, Some(only)) = (operations.len(), operations.clone().next())
+                && let Some(done) = shortcut(call, id, only)
+            {
+                return Ok(done);
+            }
+        }
+    }
+
+    fn sleep(
+        &self,
+        call: &mut Call,
+        id: Id,
+        operations: impl Operations,
+        attention: Option<Attention>,
+    ) -> Attempt<Outcome> {
+        call.slot().wait.due.store(0);
+        call.sleep(attention, &mut |call, holders| {
+            self.lock(call, id)?.look(call, operations.clone(), holders)
+        })
+    }
+}
+
+/// A waiter that withdrew in time simply goes round again.
+fn retry(failure: Failure) -> Attempt<Outcome> {
+    if failure == Failure::Restart { Ok(Outcome::Retry) } else { Err(failure) }
+}
+
+impl LockedSet<'_> {
+    /// Begins the caller's wait, and returns how soon it should first look at the set.
+    fn join_sleepers(
+        &self,
+        call: &mut Call,
+        operations: impl Operations,
+        obstacle: Obstacle,
+        now: Nanoseconds,
+        due: Nanoseconds,
+    ) -> Attempt<Attention> {
+        let all: &SetWaits = provide(call, self.held(), &self.body.waits)?;
+        let (only, mut list, mut attention) =
+            (operations.only_number(), &all.spanning, Attention::Regular);
+        for operation in operations.clone() {
+            let waits = self.provide_waits(call, all, operation.num)?;
+            waits.due.store(waits.due.load().min(due));
+            match only {
+                None => waits.is_spanned.store(true),
+                Some(_) if operations.len() == 1 && operation.alters() => list = &waits.takers,
+                Some(_) => list = &waits.others,
+            }
+            if self.semaphore(operation.num)?.adjustments.get().is_some() {
+                attention = Attention::Soon;
+            }
+        }
+        all.arrivals.store(all.arrivals.load().wrapping_add(1));
+        let entry =
+            list.add(call, self.held(), operations.map(Word::pack), 0, all.arrivals.load())?;
+        entry.obstacle.store(obstacle.position);
+        call.begin_wait(entry, attention, now, due);
+        Ok(attention)
+    }
+
+    fn provide_waits<'n>(
+        &self,
+        call: &mut Call<'n>,
+        all: &SetWaits,
+        number: u16,
+    ) -> Attempt<&'n Waits> {
+        let link = &self.semaphore(number)?.waits;
+        if let Some(waits) = call.view.follow(link)? {
+            return Ok(waits);
+        }
+        let mut tx = call.begin(self.held());
+        let waits: &Waits = tx.allocate()?;
+        waits.due.store(Waits::NEVER);
+        tx.initialise(&waits.number, number.into());
+        tx.push(&all.first, Waits::next, waits)?;
+        tx.set(link, tx.view().link(waits))?;
+        tx.commit();
+        Ok(waits)
+    }
+
+    /// A sleeper's own look: it catches up, and learns whose death could let it proceed.
+    fn look(
+        &self,
+        call: &mut Call,
+        operations: impl Operations,
+        holders: &mut Holders,
+    ) -> Attempt<()> {
+        let numbers = operations.map(|operation| operation.num);
+        for number in numbers.clone() {
+            if let Some(waits) = call.view.follow(&self.semaphore(number)?.waits)? {
+                waits.due.store(0);
+            }
+        }
+        self.catch_up(call, numbers.clone())?;
+        let now = Tick::now();
+        for number in numbers {
+            let semaphore = self.semaphore(number)?;
+            for adjustment in call.view.walk(&semaphore.adjustments, Adjustment::next) {
+                let adjustment = adjustment?;
+                if adjustment.amount.get() != 0 && !adjustment.owner.was_assigned_to(call.member())
+                {
+                    holders.add(adjustment.owner.witness(call.observer, now)?);
+                }
+            }
+            if !holders.is_empty() {
+                self.alert(call, semaphore, Attention::Regular)?;
+            }
+        }
+        Ok(())
+    }
+}

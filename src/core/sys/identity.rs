@@ -1,0 +1,116 @@
+//! On whose behalf calls are made. The core is handed this, and never asks the kernel who calls.
+#![allow(unsafe_code)]
+
+use super::arch::system_call;
+use super::process::{Birth, Pid};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+pub use rustix::thread::CapabilitySet as Capability;
+
+/// Set once the program calls `setfsgid`. Until then the file-system gid is the effective one, and
+/// asking for it is avoided because sandboxes kill for that call.
+pub static FSGID_DIFFERS: AtomicBool = AtomicBool::new(false);
+
+const CACHED_GROUPS: usize = 32;
+
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub pid: Pid,
+    pub credentials: Credentials,
+    pub details: &'static dyn Details,
+}
+
+/// What is slow to find out about a process, and seldom needed.
+pub trait Details: Sync {
+    fn birth(&self) -> Birth;
+    fn real_uid(&self) -> u32;
+    fn memlock_limit(&self) -> Option<u64>;
+    /// Asked only where [`Credentials`] had no room for all the supplementary groups.
+    fn has_group(&self, gid: u32) -> bool;
+}
+
+#[derive(Clone, Copy)]
+pub struct Credentials {
+    pub uid: u32,
+    pub gid: u32,
+    fsgid: u32,
+    capabilities: Capability,
+    /// The supplementary groups, unless there are more than fit.
+    groups: Option<(u8, [u32; CACHED_GROUPS])>,
+}
+
+impl Identity {
+    /// The calling thread's, in the process `pid`.
+    pub fn own(pid: Pid) -> Self {
+        Self { pid, credentials: Credentials::own(), details: &OwnDetails }
+    }
+
+    pub fn is_in_group(&self, gid: u32) -> bool {
+        gid == self.credentials.fsgid
+            || match &self.credentials.groups {
+                Some((count, groups)) => groups[..usize::from(*count)].contains(&gid),
+                None => self.details.has_group(gid),
+            }
+    }
+}
+
+impl Credentials {
+    /// From the effective IDs and capabilities.
+    pub fn new(uid: u32, gid: u32, fsgid: u32, capabilities: Capability, groups: &[u32]) -> Self {
+        let mut cached = [0; CACHED_GROUPS];
+        let room = cached.get_mut(..groups.len()).map(|room| room.copy_from_slice(groups));
+        Self { uid, gid, fsgid, capabilities, groups: room.map(|()| (groups.len() as u8, cached)) }
+    }
+
+    pub fn own() -> Self {
+        let gid = rustix::process::getegid().as_raw();
+        let mut groups = [0; CACHED_GROUPS];
+        Self {
+            uid: rustix::process::geteuid().as_raw(),
+            gid,
+            fsgid: if FSGID_DIFFERS.load(Relaxed) { fsgid() } else { gid },
+            capabilities: rustix::thread::capabilities(None)
+                .map_or(Capability::empty(), |sets| sets.effective),
+            groups: read_groups(&mut groups).map(|count| (count as u8, groups)),
+        }
+    }
+
+    pub fn has(&self, capability: Capability) -> bool {
+        self.capabilities.contains(capability)
+    }
+}
+
+struct OwnDetails;
+
+impl Details for OwnDetails {
+    fn birth(&self) -> Birth {
+        Birth::own()
+    }
+
+    fn real_uid(&self) -> u32 {
+        rustix::process::getuid().as_raw()
+    }
+
+    fn memlock_limit(&self) -> Option<u64> {
+        rustix::process::getrlimit(rustix::process::Resource::Memlock).current
+    }
+
+    fn has_group(&self, gid: u32) -> bool {
+        const NGROUPS_MAX: usize = 65536;
+        memmap2::MmapMut::map_anon(NGROUPS_MAX * size_of::<u32>()).is_ok_and(|mut room| {
+            // SAFETY: any four bytes are a `u32`.
+            let (_, groups, _) = unsafe { room.align_to_mut() };
+            read_groups(groups).is_some_and(|count| groups[..count].contains(&gid))
+        })
+    }
+}
+
+fn fsgid() -> u32 {
+    // SAFETY: with an invalid gid the call changes nothing and returns the current one.
+    unsafe { system_call(libc::SYS_setfsgid, [u32::MAX as usize, 0, 0, 0, 0, 0]) as u32 }
+}
+
+fn read_groups(groups: &mut [u32]) -> Option<usize> {
+    let arguments = [groups.len(), groups.as_mut_ptr() as usize, 0, 0, 0, 0];
+    // SAFETY: the kernel writes at most `groups.len()` entries.
+    unsafe { system_call(libc::SYS_getgroups, arguments) }.try_into().ok()
+}

@@ -1,0 +1,54 @@
+//! What a process of another PID namespace is called in ours.
+#![allow(unsafe_code)]
+
+use super::arch::system_call;
+use super::file;
+use super::process::{Pid, PidSpace, is_proc_ours};
+use super::text::{Text, parse};
+use crate::Errno;
+use rustix::fs::{self, Mode, OFlags};
+
+/// The number of the process `pid` as the caller sees it. Only a living process in a PID namespace
+/// below the caller's has one. `guess` is tried before all of /proc is searched.
+#[cold]
+pub fn translate(pid: Pid, guess: i32) -> Option<i32> {
+    let is_proc_ours = is_proc_ours();
+    let answer_from = |entry: i32| {
+        let link = Text::<32>::format(format_args!("/proc/{entry}/ns/pid"));
+        let space = PidSpace::behind(link.as_c_str());
+        if !is_proc_ours {
+            return (space == pid.space).then(|| ask_namespace(&link, pid.number));
+        }
+        // Another user's link cannot be read, which leaves only the number to go by.
+        let is_candidate = space == pid.space || space == PidSpace::UNKNOWN;
+        (is_candidate && innermost_number(entry) == Some(pid.number)).then_some(Some(entry))
+    };
+    let mut answer = (guess != 0).then(|| answer_from(guess)).flatten();
+    if answer.is_none() {
+        let directory = file::open(c"/proc", OFlags::RDONLY | OFlags::DIRECTORY).ok()?;
+        let _ = file::each_name(directory, |name| {
+            answer = parse(name.to_bytes()).and_then(answer_from);
+            if answer.is_some() { Err(Errno::EXIST) } else { Ok(()) }
+        });
+    }
+    answer.flatten()
+}
+
+/// Linux 6.11 translates by itself.
+fn ask_namespace(link: &Text<32>, number: i32) -> Option<i32> {
+    const NS_GET_TGID_FROM_PIDNS: usize = 0x8004_b707;
+    let namespace =
+        file::File::from(fs::open(link.as_c_str(), OFlags::CLOEXEC, Mode::empty()).ok()?);
+    let arguments = [namespace.raw() as usize, NS_GET_TGID_FROM_PIDNS, number as usize, 0, 0, 0];
+    // SAFETY: the request takes a number, and touches no memory.
+    Some(unsafe { system_call(libc::SYS_ioctl, arguments) } as i32).filter(|&pid| pid > 0)
+}
+
+/// The last of a process's numbers, if it has several.
+fn innermost_number(entry: i32) -> Option<i32> {
+    let mut buffer = [0; 640];
+    let path = Text::<32>::format(format_args!("/proc/{entry}/status"));
+    let status = file::read(path.as_c_str(), &mut buffer).ok()?;
+    let line = status.split(|&byte| byte == b'\n').find_map(|it| it.strip_prefix(b"NStgid:\t"))?;
+    parse(line.split(|&byte| byte == b'\t').skip(1).last()?)
+}

@@ -1,0 +1,108 @@
+//! A sleeper as a waker sees it.
+
+use super::Entry;
+use crate::caller::Call;
+use crate::journal::Field;
+use crate::members::{Attention, Observer, Outcome, Slot, ThreadId, Tick};
+use crate::memory::View;
+use crate::sys::futex::nap;
+use crate::sys::process::Pid;
+use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds};
+use crate::transaction::{Held, Transaction};
+use crate::{Attempt, Done};
+
+/// No sleeper puts its due time, or the end of its being awake, further ahead than this. A time
+/// that seems to be was read in another time namespace.
+pub const HORIZON: Nanoseconds = 10 * MILLISECOND;
+
+/// A thread that was waiting a moment ago.
+#[derive(Clone, Copy)]
+pub struct Waiter<'n> {
+    pub entry: &'n Entry,
+    pub thread: ThreadId,
+    pub slot: &'n Slot,
+    pub words: &'n [Field<u64>],
+    number: u32,
+}
+
+impl<'n> Waiter<'n> {
+    pub(super) fn of(entry: &'n Entry, observer: Observer<'n>) -> Attempt<Option<Self>> {
+        let (thread, number) = (entry.thread.get(), entry.number.get());
+        let slot = observer.presumed_running(thread)?.filter(|slot| slot.wait.is_waiting(number));
+        let Some(slot) = slot else { return Ok(None) };
+        Ok(Some(Self { entry, thread, slot, words: entry.words(observer.view)?, number }))
+    }
+
+    /// Whether `time`, which a sleeper has stored, is still to come.
+    #[inline(always)]
+    pub fn is_ahead(time: Nanoseconds) -> bool {
+        time != 0 && (1..=HORIZON).contains(&time.wrapping_sub(time::now()))
+    }
+
+    /// Whether wakers must serve it. Until then it counts as a call that is yet to be made.
+    pub fn is_due(&self) -> bool {
+        !Self::is_ahead(self.slot.wait.due.load())
+    }
+
+    pub fn is_alive(&self, observer: Observer) -> Attempt<bool> {
+        Ok(observer.running(self.thread, Tick::now())?.is_some())
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.slot.wait.is_waiting(self.number)
+    }
+
+    pub fn pid(&self, view: View) -> Attempt<Pid> {
+        Ok(view.description(self.slot.member())?.pid.load())
+    }
+
+    /// Whether it may be given a message or a semaphore. As on Linux, a dead or stopped one may not.
+    pub fn can_take(&self, call: &Call) -> Attempt<bool> {
+        let wait = &self.slot.wait;
+        let is_awake = || Self::is_ahead(wait.awake_until.load());
+        if self.thread == call.id()
+            || (self.slot.is_watched() && is_awake())
+            || wait.is_asleep_in_kernel()
+        {
+            return Ok(true);
+        }
+        if !call.observer.confirm(self.slot)? {
+            return Ok(false);
+        }
+        if let Some(is_stopped) =
+            (!is_awake()).then(|| call.observer.is_stopped(self.slot)).flatten()
+        {
+            return Ok(!is_stopped);
+        }
+        // Out of sight, a sleeper that is not stopped soon shows that by going to sleep.
+        Ok((0..20).any(|round| {
+            nap(if round == 0 { 0 } else { 100 * MICROSECOND });
+            is_awake() || wait.is_asleep_in_kernel() || !self.is_waiting()
+        }))
+    }
+
+    /// Makes it look at its object as soon as `attention` says. Returns false if that is unsure.
+    pub(super) fn alert(&self, attention: Attention, now: Tick) -> bool {
+        let wait = &self.slot.wait;
+        wait.is_sentry.store(true);
+        wait.has_promised(attention, now) || {
+            let was_woken = wait.wake() || Self::is_ahead(wait.awake_until.load());
+            if was_woken {
+                wait.promise(Attention::Soon, now);
+                wait.awake_until.store(time::now() + 100 * MICROSECOND);
+            }
+            was_woken
+        }
+    }
+
+    /// Commits `tx` by giving the sleeper `outcome`, or rolls it back if the sleeper has left.
+    pub fn serve(&self, tx: Transaction<'_, 'n>, outcome: Outcome) -> Option<Done<()>> {
+        self.alert(Attention::Regular, Tick::now());
+        tx.serve(self.thread, self.slot, self.number, outcome)
+    }
+
+    /// Ends its wait with an outcome that gives it nothing. Returns false if it had left.
+    pub fn dismiss(&self, call: &mut Call<'n>, held: Held, outcome: Outcome) -> bool {
+        self.serve(call.begin(held), outcome).is_some()
+    }
+}
