@@ -40,6 +40,8 @@ programs! {
     no_call_gets_past_the_preload: "bypass", preloaded;
     daemons_and_servers_work: "habits", preloaded;
     daemons_and_servers_work_under_the_launcher: "habits", launched;
+    new_ipc_namespaces_isolate: "unshare", launched;
+    new_ipc_namespaces_isolate_without_the_launcher: "unshare", preloaded;
     the_launchers_descendants_stay_in_its_namespace: "environment", launched;
 }
 

@@ -1,5 +1,6 @@
 //! The segments that this process has attached, and whose turn it is to change them.
 
+use crate::call::process;
 use crate::signals;
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -8,7 +9,11 @@ use sysvshim_core::sys::futex::nap;
 use sysvshim_core::sys::time::MICROSECOND;
 use sysvshim_core::{Attempt, Failure};
 
-pub static SPACE: OwnSpace = OwnSpace::new();
+/// The attachments in the calling thread's namespace.
+#[inline]
+pub fn space() -> &'static OwnSpace {
+    &process::connection().attachments
+}
 
 /// Which thread may change the attachments or fork, as the address of its state, or zero.
 static TURN: AtomicUsize = AtomicUsize::new(0);
@@ -16,10 +21,10 @@ static TURN: AtomicUsize = AtomicUsize::new(0);
 static VERSION: AtomicUsize = AtomicUsize::new(0);
 
 pub fn is_attached(range: &Range<usize>) -> bool {
-    let Some(namespace) = crate::call::process::open_namespace() else { return false };
+    let Some(namespace) = process::open_namespace() else { return false };
     loop {
         let version = VERSION.load(SeqCst);
-        let answer = version.is_multiple_of(2).then(|| SPACE.overlaps(namespace.view(), range));
+        let answer = version.is_multiple_of(2).then(|| space().overlaps(namespace.view(), range));
         match answer.filter(|_| VERSION.load(SeqCst) == version) {
             Some(answer) => return answer,
             None => nap(20 * MICROSECOND),

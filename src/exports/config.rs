@@ -13,13 +13,13 @@ use sysvshim_core::store::Request;
 pub const NAMESPACE: &str = "SYSVSHIM_NAMESPACE";
 pub const TICKET: &str = "SYSVSHIM_TICKET";
 pub const STORE: &str = "SYSVSHIM_STORE";
+pub const GROUP: &str = "SYSVSHIM_GROUP";
 const ONLY: &str = "SYSVSHIM_ONLY";
 const TRACE: &str = "SYSVSHIM_TRACE";
 const TRACE_TIMES: &str = "SYSVSHIM_TRACE_TIMES";
 
 /// The variables that children get back if they are started without them.
-pub const INHERITED: [&str; 7] =
-    [NAMESPACE, TICKET, STORE, TRACE, ONLY, TRACE_TIMES, "SYSVSHIM_GROUP"];
+pub const INHERITED: [&str; 7] = [NAMESPACE, TICKET, STORE, TRACE, ONLY, TRACE_TIMES, GROUP];
 
 const MECHANISMS: [&[u8]; 3] = [b"msg", b"sem", b"shm"];
 

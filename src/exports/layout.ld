@@ -6,7 +6,7 @@ SECTIONS {
         /* Start-up. */
         *(.text.*ARGV_INIT_ARRAY* .text.*8sysvshim5start* .text.*8sysvshim6config*)
         /* Opening the namespace and joining it. */
-        *(.text.*8sysvshim4call7process* .text.*5Local7prepare* .text.*5Local7refresh*)
+        *(.text.*8sysvshim4call7process* .text.*8sysvshim10connection* .text.*5Local7prepare* .text.*5Local7refresh*)
         *(.text.*8sysvshim7signals4wrap* .text.*8sysvshim4clib* .text.*9once_cell*)
         *(.text.*sysvshim_core3sys* .text.*4CStr* .text.*8converts9from_utf8*)
         *(.text.*9namespace4open* .text.*9namespace8location* .text.*9namespace4view*)
@@ -23,7 +23,7 @@ SECTIONS {
         *(.bss.*8sysvshim6config* .bss.*8sysvshim5trace*)
         *(.bss.*8sysvshim5hooks*)
         /* A first call. */
-        *(.bss.*7process4open* .bss.*7process5begin* .bss.*7process9NAMESPACE*)
+        *(.bss.*7process5FIRST* .bss.*7process5begin* .bss.*7process3PID* .bss.*9isolation*)
         *(.bss.*7process10REMEMBERED* .bss.*sysvshim_core*)
         *(.bss.*8sysvshim7signals*)
         /* The loader would write zeroes into a last page that is not full. */

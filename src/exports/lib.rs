@@ -10,16 +10,19 @@
 //! 2. `functions`: the twelve System V functions.
 //! 3. `attachments`, `trace`: the process's segments, and the log of its calls.
 //! 4. `call`: the way into and out of a call.
-//! 5. `signals`, `config`: the program's handlers, and its environment.
+//! 5. `signals`, `isolation`, `connection`, `config`: the program's handlers, its namespaces, and
+//!    its environment.
 //! 6. `clib`, `room`: the C library and the loader, and statics.
 
 mod attachments;
 mod call;
 mod clib;
 mod config;
+mod connection;
 mod functions;
 mod hooks;
 mod imports;
+mod isolation;
 mod room;
 mod signals;
 mod trace;

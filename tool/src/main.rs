@@ -14,6 +14,7 @@ mod output;
 mod private;
 mod run;
 mod status;
+mod unshared;
 mod visit;
 
 use std::io::{self, ErrorKind};

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use sysvshim_core::admin::{self, Options};
-use sysvshim_core::store::Absence;
+use sysvshim_core::store::{Absence, Binding};
 
 use crate::visit::Visit;
 
@@ -64,7 +64,7 @@ impl Store {
 impl Namespace {
     pub fn existing(name: Option<&OsStr>, sharing: &Sharing) -> Result<Self> {
         let mut namespace = Self::choose(name, sharing, Absence::Refuse)?;
-        namespace.options.is_bound = false;
+        namespace.accept_successor();
         ensure!(
             namespace.directory.try_exists().unwrap_or(true),
             "there is no namespace at {}; `sysvshim list` shows yours",
@@ -77,7 +77,7 @@ impl Namespace {
     pub fn to_run(name: Option<&OsStr>, sharing: &Sharing) -> Result<Self> {
         let mut namespace = Self::choose(name, sharing, Absence::Create)?;
         if name.is_some() {
-            namespace.options.is_bound = false;
+            namespace.accept_successor();
         }
         Ok(namespace)
     }
@@ -122,6 +122,13 @@ impl Namespace {
         self.visit(|path: &Path, options: &Options| admin::remove(path, options, force))?;
         visit.inspect(Visit::remove_if_empty);
         Ok(())
+    }
+
+    /// Any namespace of this name will do, even if an enclosing `run` had another.
+    fn accept_successor(&mut self) {
+        if self.options.binding == Binding::Existing {
+            self.options.binding = Binding::Loose;
+        }
     }
 
     fn reached_by<R>(&self, path: &Path, f: impl Operation<R>) -> Result<R> {

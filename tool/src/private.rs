@@ -69,14 +69,18 @@ impl Drop for Private {
     }
 }
 
-/// Removes the private namespaces that have neither a launcher nor a user.
+/// Removes the private and unshared namespaces that nobody has any claim to.
 pub fn sweep() {
     let Ok(Ok(entries)) = admin::home(Absence::Refuse).map(fs::read_dir) else { return };
-    for entry in entries.flatten().filter(|entry| is_private(&entry.file_name())) {
-        let Ok(lock) = File::open(entry.path()) else { continue };
+    let directories: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    for directory in directories.iter().filter(|it| it.file_name().is_some_and(is_private)) {
+        let Ok(lock) = File::open(directory) else { continue };
         if flock(&lock, FlockOperation::NonBlockingLockExclusive).is_ok() {
-            remove_if_unused(&entry.path());
+            remove_if_unused(directory);
         }
+    }
+    for directory in crate::unshared::abandoned(&directories) {
+        remove_if_unused(directory);
     }
 }
 

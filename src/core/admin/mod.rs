@@ -10,7 +10,7 @@ pub use snapshot::{
 
 use crate::namespace::{Namespace, find};
 use crate::proc::{self, Setting};
-use crate::store::{Absence, Cause, Found, Request, Ticket};
+use crate::store::{Absence, Binding, Cause, Found, Request, Ticket};
 use crate::sys::file::Hold;
 use crate::sys::futex::nap;
 use crate::sys::identity::Identity;
@@ -64,8 +64,7 @@ pub struct Options {
     pub extended: Option<bool>,
     pub group: Option<u32>,
     pub ticket: Option<Ticket>,
-    /// Whether only the namespace that has this ticket will do.
-    pub is_bound: bool,
+    pub binding: Binding,
 }
 
 fn read_environment() -> Result<Request> {
@@ -80,8 +79,8 @@ fn read_environment() -> Result<Request> {
 
 impl Options {
     pub fn from_environment() -> Result<Self> {
-        let Request { extended, group, ticket, is_bound, .. } = read_environment()?;
-        Ok(Self { extended, group, ticket, is_bound })
+        let Request { extended, group, ticket, binding, .. } = read_environment()?;
+        Ok(Self { extended, group, ticket, binding })
     }
 
     /// Runs `f` on a request for the namespace `name`, trying again while others keep it busy.
@@ -90,9 +89,9 @@ impl Options {
         name: impl AsRef<OsStr>,
         f: impl Fn(&Request) -> std::result::Result<R, Cause>,
     ) -> Result<R> {
-        let Self { extended, group, ticket, is_bound } = *self;
+        let Self { extended, group, ticket, binding } = *self;
         let name = text::Path::of(name.as_ref().as_bytes());
-        let request = Request { name, extended, group, ticket, is_bound, ..read_environment()? };
+        let request = Request { name, extended, group, ticket, binding, ..read_environment()? };
         let deadline = time::now() + 10 * time::SECOND;
         loop {
             match f(&request) {
@@ -159,7 +158,7 @@ pub fn prepare(directory: &Path, options: &Options, settings: &[(&str, &str)]) -
                 result => result.map_err(cause)?,
             }
         }
-        let issued = namespace.files().ticket().issued_for(&request.name);
+        let issued = namespace.files().ticket().issued(&request.name, Binding::Existing);
         Ok(Ok(String::from_utf8_lossy(&issued).into_owned()))
     })?
 }

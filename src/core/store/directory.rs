@@ -79,10 +79,14 @@ impl Directory {
 
 impl Exclusive<'_> {
     /// Has `fill` write a state file out of sight, and commits by renaming its directory.
-    pub(super) fn create(&self, fill: impl FnOnce(&File) -> crate::Result<()>) -> Result<()> {
+    pub(super) fn create(
+        &self,
+        reserved: Option<Ticket>,
+        fill: impl FnOnce(&File) -> crate::Result<()>,
+    ) -> Result<()> {
         self.clear_unfinished()?;
         let create = || {
-            let (store, ticket) = (&self.store, Ticket::random()?);
+            let (store, ticket) = (&self.store, reserved.map_or_else(Ticket::random, Ok)?);
             let mut unfinished = Text::<48>::of(UNFINISHED);
             let unfinished = unfinished.push(&ticket).as_c_str();
             file::create_directory(store, unfinished, Mode::from_raw_mode(0o777))?;

@@ -1,6 +1,6 @@
 //! Finding a namespace's state file, and creating it if it is missing.
 
-use super::{Absence, Cause, Directory, Files, Request, Result, Ticket, failed_to};
+use super::{Absence, Binding, Cause, Directory, Files, Request, Result, Ticket, failed_to};
 use crate::Errno;
 use crate::sys::file::{self, File, Hold};
 
@@ -20,18 +20,19 @@ impl Found {
         fill: impl Fn(&File) -> crate::Result<()>,
     ) -> Result<Self> {
         let directory = request.directory(absence)?;
+        let is_bound = request.binding == Binding::Existing;
         match request.ticket.map(|ticket| Self::at(&directory, ticket)) {
             Some(Ok(found)) => return Ok(found),
-            Some(Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS)) if request.is_bound => {
+            Some(Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS)) if is_bound => {
                 return Err(Cause::OutOfReach);
             }
-            Some(Err(errno)) if request.is_bound => return Err(not_opened(errno)),
+            Some(Err(errno)) if is_bound => return Err(not_opened(errno)),
             _ => {}
         }
         directory.enter(request, absence)?;
         match Self::look(&directory)? {
             Some(found) => Ok(found),
-            None if absence == Absence::Create => Self::create(&directory, fill),
+            None if absence == Absence::Create => Self::create(request, &directory, fill),
             None if directory.ticket()?.is_some() => Err(NO_STATE),
             None => Err(Cause::Missing),
         }
@@ -54,7 +55,11 @@ impl Found {
     }
 
     #[cold]
-    fn create(directory: &Directory, fill: impl Fn(&File) -> crate::Result<()>) -> Result<Self> {
+    fn create(
+        request: &Request,
+        directory: &Directory,
+        fill: impl Fn(&File) -> crate::Result<()>,
+    ) -> Result<Self> {
         let exclusive = directory.lock()?;
         if let Some(found) = Self::look(directory)? {
             return Ok(found);
@@ -63,7 +68,7 @@ impl Found {
             // If a cleaner took all the files, nothing is lost by starting again.
             exclusive.discard(ticket).or(Err(NO_STATE))?;
         }
-        exclusive.create(fill)?;
+        exclusive.create(request.ticket.filter(|_| request.binding == Binding::Reserved), fill)?;
         Self::look(directory)?.ok_or(Cause::Busy)
     }
 }

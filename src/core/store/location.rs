@@ -2,7 +2,7 @@
 
 pub use super::trust::Absence;
 use super::trust::Trust;
-use super::{Cause, Directory, Result, Ticket, failed_to};
+use super::{Binding, Cause, Directory, Result, Ticket, failed_to};
 use crate::Errno;
 use crate::sys::counted::Counted;
 use crate::sys::process::outer_uid;
@@ -23,8 +23,7 @@ pub struct Request {
     /// A name or an absolute path.
     pub name: Path,
     pub ticket: Option<Ticket>,
-    /// The ticket was issued for this name, so no other namespace of that name will do.
-    pub is_bound: bool,
+    pub binding: Binding,
     /// The index mode, if it matters.
     pub extended: Option<bool>,
     /// The group that shares the namespace.
@@ -40,7 +39,7 @@ impl Request {
         Self {
             name: Text::new(),
             ticket: None,
-            is_bound: false,
+            binding: Binding::Loose,
             extended: None,
             group: None,
             store: Text::new(),
@@ -56,9 +55,8 @@ impl Request {
         if let Some(issued) = variable("SYSVSHIM_TICKET") {
             let bad =
                 Cause::BadVariable("SYSVSHIM_TICKET", "nothing, since `sysvshim run` sets it");
-            let ticket = issued.split(|&byte| byte == b'.').next().and_then(Ticket::parse);
-            self.is_bound = *ticket.ok_or(bad)?.issued_for(&self.name) == *issued;
-            self.ticket = ticket;
+            let (ticket, binding) = Ticket::redeem(issued, &self.name).ok_or(bad)?;
+            (self.ticket, self.binding) = (Some(ticket), binding);
         }
         if let Some(store) = variable("SYSVSHIM_STORE") {
             if !is_usable(store, LONGEST_STORE) {
@@ -89,7 +87,7 @@ impl Request {
 
     /// The directory of the user's named namespaces.
     pub fn home(&self, absence: Absence) -> Result<Directory> {
-        Directory::build(|path| self.find_home(path, absence))
+        Directory::build(|path| self.find_home(path, home_uid(), absence))
     }
 
     pub fn directory(&self, absence: Absence) -> Result<Directory> {
@@ -97,7 +95,7 @@ impl Request {
         let is_plain = (1..256).contains(&name.len()) && name[0] != b'.' && !name.contains(&b'/');
         Directory::build(|path| {
             if is_plain {
-                self.find_home(path, absence)?;
+                self.find_home(path, home_uid(), absence)?;
                 path.push(b"/").push(name);
             } else if is_usable(name, LONGEST_DIRECTORY) {
                 push_components(path, name);
@@ -124,9 +122,8 @@ impl Request {
         Ok(Counted::build(fill).map_err(failed_to("note its name"))?.0)
     }
 
-    fn find_home(&self, home: &mut Path, absence: Absence) -> Result<()> {
+    pub(super) fn find_home(&self, home: &mut Path, uid: u32, absence: Absence) -> Result<()> {
         let trust = Trust::new(None, absence);
-        let uid = outer_uid(trust.uid);
         let mut failure = Cause::Missing;
         for store in self.stores() {
             home.truncate(0);
@@ -149,6 +146,11 @@ impl Request {
         }
         Err(failure)
     }
+}
+
+/// A user namespace does not change which namespaces are the user's.
+pub(super) fn home_uid() -> u32 {
+    outer_uid(rustix::process::geteuid().as_raw())
 }
 
 fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {

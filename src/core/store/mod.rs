@@ -22,6 +22,7 @@ pub mod location;
 mod overflow;
 mod ticket;
 mod trust;
+pub mod unshared;
 
 pub use cause::{Cause, failed_to};
 pub use directory::Directory;
@@ -29,7 +30,7 @@ pub use files::Files;
 pub use found::Found;
 pub use location::{HOME_PREFIX, Request};
 pub use overflow::{Area, OVERFLOW_PLACES};
-pub use ticket::Ticket;
+pub use ticket::{Binding, Ticket};
 pub use trust::Absence;
 
 type Result<T> = core::result::Result<T, Cause>;

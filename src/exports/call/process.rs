@@ -1,16 +1,15 @@
-//! What the library knows about its process: the open namespace, and when caches went stale.
+//! What the library knows about its process: its namespaces, and when caches went stale.
 
-use crate::config;
-use crate::room::Room;
+use crate::connection::Connection;
+use crate::{config, isolation};
+use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU32, AtomicU64};
 use once_cell::race::OnceRef;
-use sysvshim_core::store::{Absence, Cause, Request};
+use sysvshim_core::store::{Absence, Binding, Request};
 use sysvshim_core::sys::arch::page_size;
 use sysvshim_core::sys::counted::Counted;
-use sysvshim_core::sys::futex::nap;
 use sysvshim_core::sys::process::{Pid, PidSpace};
-use sysvshim_core::sys::time::MICROSECOND;
 use sysvshim_core::{Attempt, Failure, LAYOUT, Membership, Namespace};
 
 /// A page that the kernel zeroes in the child of any kind of fork.
@@ -23,7 +22,8 @@ struct Wiped {
 static WIPED: Wiped = Wiped { epoch: AtomicU64::new(0), membership: Membership::new() };
 /// The pid of this process once it has made a call, and until then that of an ancestor.
 static PID: AtomicU64 = AtomicU64::new(0);
-static NAMESPACE: OnceRef<Namespace> = OnceRef::new();
+/// The namespace that the environment names.
+static FIRST: Connection = Connection::new();
 /// The namespace as it was found before the process changed its uid.
 static REMEMBERED: OnceRef<Request> = OnceRef::new();
 
@@ -52,81 +52,95 @@ pub fn pid() -> Pid {
     Pid { number: bits as i32, space: PidSpace((bits >> 32) as u32) }
 }
 
-pub fn membership() -> &'static Membership {
-    &WIPED.membership
-}
-
 /// Whether this very process has made a call. A vfork child sees its parent's memory.
 pub fn is_member() -> bool {
     Epoch::current().process() != 0 && pid().number == rustix::process::getpid().as_raw_pid()
 }
 
-/// For old kernels and qemu-user, which copy the wiped page, and the parent's lease with it.
+/// For old kernels and qemu-user, which copy wiped pages, and the parent's leases with them.
 pub fn forked() {
-    if NAMESPACE.get().is_some() && Epoch::current().0 != 0 {
+    if has_called() && Epoch::current().0 != 0 {
         WIPED.epoch.store(0, Release);
-        if let Some(page) = WIPED.membership.reset() {
-            // SAFETY: it is the page that pins the lease, to which nothing refers, or a hole.
+        for page in connections().filter_map(|it| it.membership.get()?.reset()) {
+            // SAFETY: it is the page that pins a lease, to which nothing refers, or a hole.
             let _ = unsafe { rustix::mm::munmap(page as _, page_size()) };
         }
     }
 }
 
+/// Whether this process, or an ancestor since its exec, has opened a namespace.
+fn has_called() -> bool {
+    PID.load(Acquire) != 0
+}
+
+/// The calling thread's.
+#[inline]
+pub fn connection() -> &'static Connection {
+    isolation::current().map_or(&FIRST, |it| &it.connection)
+}
+
+pub fn connections() -> impl Iterator<Item = &'static Connection> {
+    isolation::all().map(|it| &it.connection).chain([&FIRST])
+}
+
 pub fn open_namespace() -> Option<&'static Namespace> {
-    NAMESPACE.get()
+    connection().namespace()
 }
 
 /// Readies the process for calls: at its first one, and at a forked child's first.
-pub fn begin() -> Attempt<(&'static Namespace, Epoch)> {
+pub fn begin() -> Attempt<(&'static Namespace, &'static Membership, Epoch)> {
     static PROCESSES: AtomicU32 = AtomicU32::new(0);
-    let (inherited, epoch) = (NAMESPACE.get(), Epoch::current());
-    let namespace = inherited.map_or_else(open, Ok)?;
+    let (connection, request, epoch) = match (isolation::current(), Epoch::current()) {
+        (Some(it), epoch) => (&it.connection, &it.request, epoch),
+        (None, epoch) => (&FIRST, REMEMBERED.get().unwrap_or(&config::get().request), epoch),
+    };
+    let namespace = connection.namespace().map_or_else(|| connection.open(request, prepare), Ok)?;
+    let membership = connection.membership.get_or_try_init(|| new_membership(connection))?;
     if epoch.process() == 0 {
-        let own = if inherited.is_some() { pid().of_descendant() } else { Pid::own() };
+        let own = if has_called() { pid().of_descendant() } else { Pid::own() };
         PID.store(u64::from(own.space.0) << 32 | own.number as u64, Release);
         let fresh = u64::from(PROCESSES.fetch_add(1, AcqRel) + 1) << 32;
         let _ = WIPED
             .epoch
             .fetch_update(AcqRel, Acquire, |now| (Epoch(now).process() == 0).then_some(fresh));
     }
-    Ok((namespace, Epoch::current()))
+    Ok((namespace, membership, Epoch::current()))
 }
 
-fn open() -> Attempt<&'static Namespace> {
-    static ROOM: Room<Namespace> = Room::new();
-    // A pid rather than a flag, since a child may be forked while its parent is opening.
-    static OPENER: AtomicI32 = AtomicI32::new(0);
-    let pid = rustix::process::getpid().as_raw_pid();
-    if OPENER.swap(pid, AcqRel) == pid {
-        nap(100 * MICROSECOND);
-        return Err(Failure::Restart);
-    }
-    let config = config::get();
-    let request = REMEMBERED.get().unwrap_or(&config.request);
-    let opened =
-        config.fault.map_or_else(|| Namespace::open(request, LAYOUT, Absence::Create), Err);
-    let namespace = opened.map_err(|cause| {
-        OPENER.store(0, Release);
-        if cause == Cause::Busy { Failure::Restart } else { cause.report(&request.name).into() }
-    })?;
+fn prepare() {
     // SAFETY: the page holds nothing but `WIPED`, for which all zeroes is a value.
-    let _ = unsafe {
-        rustix::mm::madvise(
-            &raw const WIPED as _,
-            size_of::<Wiped>(),
-            rustix::mm::Advice::LinuxWipeOnFork,
-        )
-    };
+    unsafe { wipe_on_fork(&WIPED) };
     crate::signals::catch_faults();
-    // SAFETY: `OPENER` admits one thread at a time, and none after one has succeeded.
-    Ok(NAMESPACE.get_or_init(|| unsafe { ROOM.fill(namespace) }))
 }
 
-/// Notes the ticket of an existing namespace, which the process cannot learn once it has another
-/// uid. This opens and creates nothing.
+fn new_membership(connection: &Connection) -> Attempt<&'static Membership> {
+    if ptr::eq(connection, &FIRST) {
+        return Ok(&WIPED.membership);
+    }
+    let membership = Counted::<Membership>::build(|_| ()).or(Err(Failure::NoRoom))?.0.leak();
+    // SAFETY: it has its page to itself, has no owner left to count, and all zeroes is a value.
+    unsafe { wipe_on_fork(membership) };
+    Ok(membership)
+}
+
+/// # Safety
+/// All that is in the value's page must be fit to be zeroed.
+unsafe fn wipe_on_fork<T>(value: &'static T) {
+    let page = ptr::from_ref(value).cast_mut().map_addr(|address| address & !(page_size() - 1));
+    // SAFETY: passed on to the caller.
+    let _ = unsafe { rustix::mm::madvise(page.cast(), 1, rustix::mm::Advice::LinuxWipeOnFork) };
+}
+
+/// Does what the process cannot once it has another uid. It notes the ticket of an existing
+/// namespace, or creates the one whose ticket was reserved for it.
 pub fn remember_namespace() {
-    let request = &config::get().request;
-    if NAMESPACE.get().is_none() && request.ticket.is_none() {
+    let request = isolation::request();
+    if open_namespace().is_some() {
+        return;
+    }
+    if request.binding == Binding::Reserved {
+        let _ = Namespace::open(request, LAYOUT, Absence::Create);
+    } else if request.ticket.is_none() {
         let _ = REMEMBERED.get_or_try_init(|| request.with_ticket().map(Counted::leak));
     }
 }

@@ -10,13 +10,14 @@ use super::process::{self, Epoch};
 use crate::signals::{self, Interruptions};
 use core::cell::{Cell, UnsafeCell};
 use core::mem::MaybeUninit;
+use core::ptr;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use libc::{c_int, pthread_t};
 use sysvshim_core::store::Cause;
 use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
 use sysvshim_core::sys::identity::{Credentials, Identity};
-use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Phase, Result};
+use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Namespace, Phase, Result};
 
 /// One thread's state. All zeroes is a thread that has made no call.
 #[repr(C)]
@@ -27,6 +28,8 @@ struct Local {
     /// One more than the epoch in which `caller` was last brought up to date, or zero.
     stamp: Cell<u64>,
     caller: UnsafeCell<MaybeUninit<Caller<'static>>>,
+    /// The one that `caller` belongs to.
+    namespace: Cell<*const Namespace>,
     scratch: Cell<Scratch>,
 }
 
@@ -192,24 +195,22 @@ impl Local {
     #[cold]
     #[inline(never)]
     fn refresh(&'static self) -> Attempt<&'static Caller<'static>> {
-        let (namespace, epoch) = process::begin()?;
+        let (namespace, membership, epoch) = process::begin()?;
         // SAFETY: no call on this thread is using the caller. In a forked child it is the parent's,
         // which is overwritten without being dropped, as the parent keeps its slot.
         let caller = unsafe { &mut *self.caller.get() };
-        let caller = if Epoch(self.stamp.get()).process() == epoch.process() {
+        let has_joined = Epoch(self.stamp.get()).process() == epoch.process();
+        // After `CLONE_NEWIPC` the thread keeps its old slot, whose robust word is armed.
+        let caller = if has_joined && ptr::eq(self.namespace.get(), namespace) {
             // SAFETY: a stamp of this process means that it has been filled.
             let caller = unsafe { caller.assume_init_mut() };
             caller.identity.credentials = Credentials::own();
             caller
         } else {
             let (identity, gate) = (Identity::own(process::pid()), &self.interruptions.gate);
-            caller.write(namespace.join(
-                process::membership(),
-                gate,
-                identity.pid.space,
-                &identity,
-            )?)
+            caller.write(namespace.join(membership, gate, identity.pid.space, &identity)?)
         };
+        self.namespace.set(namespace);
         self.stamp.set(epoch.0 + 1);
         Ok(caller)
     }

@@ -33,14 +33,13 @@ hooks! {
     fn capset[libc::SYS_capset](header: *mut c_void, data: *const c_void) -> c_int = |next| {
         changing(|| next(header, data))
     };
-    fn unshare[libc::SYS_unshare](flags: c_int) -> c_int = |next| changing(|| next(flags));
     fn setns[libc::SYS_setns](descriptor: c_int, kind: c_int) -> c_int = |next| {
         changing(|| next(descriptor, kind))
     };
 }
 
 /// Caches are dropped beforehand too, for a signal handler that runs as the change returns.
-fn changing(change: impl FnOnce() -> c_int) -> c_int {
+pub(super) fn changing(change: impl FnOnce() -> c_int) -> c_int {
     credentials_changed();
     let result = change();
     credentials_changed();

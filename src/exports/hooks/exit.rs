@@ -1,7 +1,7 @@
 //! A process that exits in good order frees the memory of removed segments that only it has.
 //! Nothing depends on this: after a kill or an exec, the next shared memory call does the same.
 
-use crate::attachments::SPACE;
+use crate::attachments::space;
 use crate::call::{Cancellation, call};
 use libc::c_int;
 use sysvshim_core::Done;
@@ -18,8 +18,8 @@ hooks! {
 static DESTRUCTOR: extern "C" fn() = announce;
 
 extern "C" fn announce() {
-    if SPACE.is_own() {
+    if space().is_own() {
         let _ =
-            call(Cancellation::NoPoint, |call| call.briefly(|call| SPACE.announce_exit(call)).map(Done::with));
+            call(Cancellation::NoPoint, |call| call.briefly(|call| space().announce_exit(call)).map(Done::with));
     }
 }

@@ -1,7 +1,7 @@
 //! Fork. A child gets its own thread slot at its first call, and no undo adjustments; what needs
 //! doing here is to count its attachments.
 
-use crate::attachments::{SPACE, end_turn, take_turn};
+use crate::attachments::{space, end_turn, take_turn};
 use crate::call::{Cancellation, call};
 use crate::clib::{errno, set_errno};
 use core::cell::Cell;
@@ -39,9 +39,9 @@ pub fn register() {
 extern "C" fn prepare() {
     while take_turn().is_err() {}
     CROSSING.depth.set(CROSSING.depth.get() + 1);
-    if SPACE.exists() && CROSSING.depth.get() == 1 {
+    if space().exists() && CROSSING.depth.get() == 1 {
         let _ = call(Cancellation::NoPoint, |caller| {
-            SPACE.bequeath(caller).map(|legacy| CROSSING.legacy.set(legacy)).map(Done::with)
+            space().bequeath(caller).map(|legacy| CROSSING.legacy.set(legacy)).map(Done::with)
         });
     }
 }
@@ -68,11 +68,11 @@ extern "C" fn in_child() {
     crate::call::cancel::forked();
     crate::signals::forked();
     super::exec::handover::forked();
-    SPACE.forget();
+    crate::call::process::connections().for_each(|it| it.attachments.forget());
     if let Some(legacy) = arrive() {
         let (mut legacy, saved) = (ManuallyDrop::new(Some(legacy)), errno());
         let _ = call(Cancellation::NoPoint, |caller| {
-            legacy.take().map_or(Ok(()), |it| SPACE.inherit(caller, it)).map(Done::with)
+            legacy.take().map_or(Ok(()), |it| space().inherit(caller, it)).map(Done::with)
         });
         drop(legacy.take());
         set_errno(saved);

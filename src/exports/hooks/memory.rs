@@ -3,7 +3,7 @@
 //! A process with no attachment pays one load. One with attachments takes a lock only when it
 //! touches one of them: allocators call these functions with their own locks held.
 
-use crate::attachments::{SPACE, is_attached, rearranging};
+use crate::attachments::{space, is_attached, rearranging};
 use crate::call::{Cancellation, call};
 use crate::clib::{errno, set_errno};
 use core::ops::Range;
@@ -75,7 +75,7 @@ fn following(
     change: impl Fn() -> usize,
     effect: impl Fn(usize) -> Rearrangement,
 ) -> usize {
-    if !SPACE.exists()
+    if !space().exists()
         || crate::signals::gate().phase() != Phase::Outside
         || !concerned.iter().any(is_attached)
     {
@@ -87,7 +87,7 @@ fn following(
             let (result, _) = *outcome.get_or_insert_with(|| (change(), errno()));
             if result == FAILED { Rearrangement::default() } else { effect(result) }
         };
-        rearranging(|| SPACE.follow(caller, &mut act))
+        rearranging(|| space().follow(caller, &mut act))
     });
     outcome.map_or_else(&change, |(result, errno)| {
         set_errno(errno);

@@ -15,6 +15,7 @@ table! {
     mod proc;
     mod sanitizer;
     mod sigaction;
+    mod unshare;
 }
 
 mod loader;

@@ -28,6 +28,7 @@ unsafe fn route(
         functions::by_number(call.number, arguments)
             .or_else(|| super::by_number(&call))
             .or_else(|| super::sigaction::raw_sigaction(&call))
+            .or_else(|| super::unshare::raw_clone(&call))
             .unwrap_or_else(|| pass_on(arguments))
     }
 }

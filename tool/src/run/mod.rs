@@ -22,7 +22,7 @@ use clap::{Args, ValueHint};
 use crate::library::Library;
 use crate::namespace::{Namespace, Sharing};
 use crate::output;
-use crate::private::Private;
+use crate::private::{self, Private};
 
 // The statuses of env(1) and timeout(1).
 pub const LAUNCH_FAILED: u8 = 125;
@@ -97,6 +97,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let stays = arguments.private || arguments.strict;
     let outcome = if stays { parent::run(command) } else { Err(command.exec()) };
     drop(private);
+    // The program may have unshared.
+    private::sweep();
     if arguments.strict && outcome.as_ref().is_ok_and(|it| it.signal() == Some(libc::SIGSYS)) {
         output::complain(format_args!("{} {}", program.display(), strict::EXPLANATION));
     }

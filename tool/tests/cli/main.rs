@@ -7,6 +7,7 @@ mod library;
 mod linkage;
 mod namespaces;
 mod run;
+mod sandboxes;
 mod signals;
 mod status;
 mod stores;

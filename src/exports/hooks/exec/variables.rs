@@ -2,15 +2,18 @@
 //!
 //! This applies only under `sysvshim run`, which sets a ticket. A child whose environment has an
 //! empty `SYSVSHIM_TICKET` is let go. So is one of another word size or processor, but only from the
-//! preload, which its loader would refuse with an error.
+//! preload, which its loader would refuse with an error. After `CLONE_NEWIPC`, the variables that
+//! name the namespace are replaced, with or without `run`.
 
 use super::program::Program;
 use super::scratch;
 use crate::clib::environment::{Strings, environment, name_of, strings, variable};
 use crate::clib::{self, set_errno};
 use crate::config::{self, INHERITED, NAMESPACE, STORE, TICKET};
+use crate::isolation;
 use core::ffi::CStr;
 use libc::c_int;
+use sysvshim_core::store::Request;
 use sysvshim_core::sys::text::Text;
 
 const PRELOAD: &str = "LD_PRELOAD";
@@ -29,22 +32,30 @@ impl Gaps<'_> {
     unsafe fn of(program: Option<Program>, variables: Strings) -> Self {
         // SAFETY: passed on to the caller.
         let (config, given) = (config::get(), |name| unsafe { variable(variables, name) });
-        if config.request.ticket.is_none() || given(TICKET) == Some(b"") {
-            return Self::default();
-        }
-        let namespace = given(NAMESPACE);
+        let (namespace, isolation) = (given(NAMESPACE), isolation::current());
+        let is_named = |request: &Request| namespace == Some(&request.name[..]);
+        let is_inherited = namespace.is_none_or(<[u8]>::is_empty)
+            || is_named(&config.request)
+            || isolation::all().any(|it| is_named(&it.request));
+        let is_let_go = given(TICKET) == Some(b"");
+        let is_kept = config.request.ticket.is_some() && !is_let_go;
         // A child that names a namespace has made its own choices.
         let is_due = |name| match name {
             _ if namespace.is_none() => true,
-            TICKET => namespace == Some(&config.request.name[..]),
+            TICKET => is_inherited,
             _ => name == STORE,
         };
-        let missing = |name| config.entry(name).filter(|_| is_due(name) && given(name).is_none());
+        let entry = |name| match isolation.and_then(|it| it.entry(name)) {
+            Some(_) if name == TICKET && is_let_go => None,
+            Some(entry) => Some(entry).filter(|_| is_inherited),
+            None => config.entry(name).filter(|_| is_kept && is_due(name) && given(name).is_none()),
+        };
         // SAFETY: passed on to the caller.
-        let is_wanted = !program.is_some_and(|program| unsafe { program.refuses_preload() });
+        let is_wanted = || !program.is_some_and(|program| unsafe { program.refuses_preload() });
+        let preload = || new_preloads(given(PRELOAD).unwrap_or_default(), is_wanted());
         Self {
-            preload: new_preloads(given(PRELOAD).unwrap_or_default(), is_wanted),
-            entries: INHERITED.map(missing),
+            preload: is_kept.then(preload).flatten(),
+            entries: INHERITED.map(entry),
         }
     }
 }
@@ -93,9 +104,9 @@ pub unsafe fn completed(
         let text = unsafe { text.align_to_mut::<u8>() }.1;
         text.iter_mut().zip(pieces.into_iter().flatten()).for_each(|(to, from)| *to = *from);
         let preload = gaps.preload.and_then(|_| CStr::from_bytes_until_nul(text).ok());
-        let replaced = [preload, extra].map(|entry| entry.map(name_of));
-        let kept = given.filter(|entry| !replaced.contains(&Some(name_of(entry))));
-        let (all, slots) = (kept.chain(added).map(CStr::as_ptr).chain(preload.map(CStr::as_ptr)), &mut list[..list_words - 1]);
+        let is_replaced = |name| added.clone().any(|it| name_of(it) == name) || preload.map(name_of) == Some(name);
+        let kept = given.filter(|entry| !is_replaced(name_of(entry)));
+        let (all, slots) = (kept.chain(added.clone()).map(CStr::as_ptr).chain(preload.map(CStr::as_ptr)), &mut list[..list_words - 1]);
         slots.iter_mut().zip(all).for_each(|(slot, entry)| *slot = entry as usize);
         start(list.as_ptr().cast())
     });

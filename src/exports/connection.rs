@@ -1,0 +1,63 @@
+//! What the process has of one namespace. It has several only after `CLONE_NEWIPC`.
+#![allow(unsafe_code)]
+
+use crate::config;
+use crate::room::Room;
+use core::sync::atomic::AtomicI32;
+use core::sync::atomic::Ordering::{AcqRel, Release};
+use once_cell::race::OnceRef;
+use sysvshim_core::shm::OwnSpace;
+use sysvshim_core::store::{Absence, Cause, Request};
+use sysvshim_core::sys::futex::nap;
+use sysvshim_core::sys::time::MICROSECOND;
+use sysvshim_core::{Attempt, Failure, LAYOUT, Membership, Namespace};
+
+pub struct Connection {
+    pub attachments: OwnSpace,
+    /// It lies in a page that a fork wipes.
+    pub membership: OnceRef<'static, Membership>,
+    namespace: OnceRef<'static, Namespace>,
+    room: Room<Namespace>,
+    /// A pid rather than a flag, since a child may be forked while its parent is opening.
+    opener: AtomicI32,
+}
+
+impl Connection {
+    pub const fn new() -> Self {
+        Self {
+            attachments: OwnSpace::new(),
+            membership: OnceRef::new(),
+            namespace: OnceRef::new(),
+            room: Room::new(),
+            opener: AtomicI32::new(0),
+        }
+    }
+
+    /// `None` until a call has opened it.
+    pub fn namespace(&self) -> Option<&'static Namespace> {
+        self.namespace.get()
+    }
+
+    /// Runs `prepare` before any thread can use the namespace.
+    pub fn open(&'static self, request: &Request, prepare: fn()) -> Attempt<&'static Namespace> {
+        let pid = rustix::process::getpid().as_raw_pid();
+        if self.opener.swap(pid, AcqRel) == pid {
+            nap(100 * MICROSECOND);
+            return Err(Failure::Restart);
+        }
+        let open = || Namespace::open(request, LAYOUT, Absence::Create);
+        let namespace = config::get().fault.map_or_else(open, Err).map_err(|cause| {
+            self.opener.store(0, Release);
+            if cause == Cause::Busy { Failure::Restart } else { cause.report(&request.name).into() }
+        })?;
+        prepare();
+        // SAFETY: `opener` admits one thread at a time, and none after one has succeeded.
+        Ok(self.namespace.get_or_init(|| unsafe { self.room.fill(namespace) }))
+    }
+}
+
+impl Default for Connection {
+    fn default() -> Self {
+        Self::new()
+    }
+}

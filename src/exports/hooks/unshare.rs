@@ -1,0 +1,85 @@
+//! `CLONE_NEWIPC`, which gives a fresh namespace here as it does in the kernel.
+
+use super::credentials::changing;
+use super::table::RawCall;
+use crate::clib::for_c;
+use crate::isolation;
+use core::mem::transmute;
+use libc::{CLONE_NEWIPC, c_int, c_long, c_void};
+use sysvshim_core::store::unshared::Departure;
+use sysvshim_core::sys::arch::system_call;
+use sysvshim_core::sys::user::User;
+
+type Start = unsafe extern "C" fn(*mut c_void) -> c_int;
+
+hooks! {
+    fn unshare[libc::SYS_unshare](flags: c_int) -> c_int = |next| changing(|| {
+        let departure = depart(flags.into());
+        match (next(flags), departure) {
+            (0, Some(departure)) => for_c(isolation::enter(departure).map(|()| 0)),
+            (result, _) => result,
+        }
+    });
+    // It is variadic. Arguments that were not passed are garbage, as they are for libc's.
+    fn clone(
+        start: *const c_void, stack: *mut c_void, flags: c_int, argument: *mut c_void,
+        a: usize, b: usize, c: usize
+    ) -> c_int = |next| {
+        // libc refuses null pointers.
+        let departure = depart(flags.into()).filter(|_| !start.is_null() && !stack.is_null());
+        let Some(departure) = departure else { return next(start, stack, flags, argument, a, b, c) };
+        // The child's own stack is the one place that surely lasts until it runs.
+        let child = stack.map_addr(|top| (top - size_of::<Child>()) & !15);
+        let start = transmute::<*const c_void, Start>(start);
+        child.cast::<Child>().write(Child { start, argument, departure });
+        next(start_isolated as *const c_void, child, flags, child, a, b, c)
+    };
+}
+
+/// `clone` and `clone3` through `syscall`, which return in the child too.
+///
+/// # Safety
+/// The call's arguments must suit it.
+#[inline]
+pub unsafe fn raw_clone(call: &RawCall) -> Option<c_long> {
+    let flags = match call.number {
+        libc::SYS_clone => call.arguments[0] as i64,
+        // SAFETY: the argument is the address of a structure that starts with the flags.
+        libc::SYS_clone3 => unsafe { User::new(call.arguments[0]) }.read().ok()?,
+        _ => return None,
+    };
+    let departure = depart(flags)?;
+    let result = call.pass_on_with(&[]);
+    if result == 0 {
+        arrive_as_child(departure);
+    }
+    Some(result)
+}
+
+fn depart(flags: i64) -> Option<Departure> {
+    (flags & i64::from(CLONE_NEWIPC) != 0).then(|| Departure::from(isolation::request()))
+}
+
+struct Child {
+    start: Start,
+    argument: *mut c_void,
+    departure: Departure,
+}
+
+unsafe extern "C" fn start_isolated(child: *mut c_void) -> c_int {
+    // SAFETY: `clone` put a `Child` there, and the program vouches for its function.
+    unsafe {
+        let Child { start, argument, departure } = child.cast::<Child>().read();
+        arrive_as_child(departure);
+        start(argument)
+    }
+}
+
+/// A child has nobody to return a failure to, and must not go on in its parent's namespace.
+fn arrive_as_child(departure: Departure) {
+    changing(|| match isolation::enter(departure) {
+        Ok(()) => 0,
+        // SAFETY: it ends this process, and touches no memory.
+        Err(_) => unsafe { system_call(libc::SYS_exit_group, [127, 0, 0, 0, 0, 0]) as c_int },
+    });
+}
