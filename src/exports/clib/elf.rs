@@ -57,8 +57,10 @@ impl Object {
         // SAFETY: the section is an array of tags and values, which ends with a zero tag.
         let entries = (0..).map(|at| unsafe { *self.dynamic.add(at) });
         let [_, address] = entries.take_while(|entry| entry[0] != 0).find(|it| it[0] == tag)?;
-        // Only glibc relocates these in place, and only if the section is writable.
-        Some(if address < self.base { self.base + address } else { address })
+        // Only glibc relocates these in place, and only if the section is writable. The right
+        // reading is the one inside the object, wherever that was linked: gVisor's vDSO is very high.
+        let readings = [address, self.base.wrapping_add(address)];
+        readings.into_iter().min_by_key(|reading| reading.abs_diff(self.dynamic.addr()))
     }
 
     /// Calls `visit` with each definition of `name`, and whether it is the default version.
