@@ -36,6 +36,7 @@ static pthread_t start(void *(*run)(void *), long argument) {
 
 static void dawdle(void *unused) {
     (void)unused;
+    FAILS(semtimedop(set, &(struct sembuf){1, -1, 0}, 1, &(struct timespec){0, 1000000}), EAGAIN);
     cleanups++;
     UNTIL(may_finish);
 }

@@ -167,3 +167,43 @@ TEST(a_handler_that_syscall_installed_may_make_calls) {
         while (handled == round) ASSERT(send_text(queue, 1, "", 0) == 0 && receive(queue, 1, 0) == 0);
     }
 }
+
+#ifdef __x86_64__
+static void finish(void) { _exit(0); }
+
+static void redirect(int signal, siginfo_t *info, void *context) {
+    (void)signal, (void)info;
+    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+    registers[REG_RIP] = (greg_t)finish;
+    registers[REG_RSP] = ((registers[REG_RSP] - 256) & -16) - 8;
+}
+
+TEST(a_handler_may_send_its_thread_elsewhere) {
+    handle_with_details(SIGUSR1, redirect, 0);
+    AFTER_SIGNALS(one_signal, _exit(1));
+}
+
+enum { SET_FS = 0x1002, GET_FS = 0x1003 };
+static long thread_pointer;
+
+/* These run with no thread pointer, where the stack protector keeps its secret. */
+#define UNPROTECTED __attribute__((optimize("no-stack-protector"), noinline))
+
+UNPROTECTED static void raw_call(long number, long first, long second) {
+    __asm__ volatile("syscall" : "+a"(number) : "D"(first), "S"(second) : "rcx", "r11", "memory");
+}
+
+UNPROTECTED static void restore_thread_pointer(int signal) {
+    raw_call(SYS_arch_prctl, SET_FS, thread_pointer);
+    handled = signal;
+}
+
+TEST(a_handler_needs_no_thread_pointer_in_a_program_that_makes_no_call) {
+    pid_t self = getpid();
+    handle(SIGUSR1, restore_thread_pointer, 0);
+    raw_call(SYS_arch_prctl, GET_FS, (long)&thread_pointer);
+    raw_call(SYS_arch_prctl, SET_FS, 0);
+    raw_call(SYS_kill, self, SIGUSR1);
+    EQUAL(handled, SIGUSR1);
+}
+#endif

@@ -111,6 +111,11 @@ TEST(a_setting_governs_the_calls_however_it_is_opened) {
     FAILS(syscall(SYS_openat2, AT_FDCWD, path, NULL, sizeof(struct open_how)), EFAULT);
 }
 
+ROLE(open_after_dlopen) {
+    ASSERT(by_handle("open"));
+    fputs(get_sysctl("msgmax"), stdout);
+}
+
 static bool are_alike(struct stat *a, struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino && a->st_mode == b->st_mode && a->st_size == b->st_size;
 }
@@ -155,7 +160,7 @@ static void start_by_vfork(char *const *variables) {
     RECEIVES(queue, 0, IPC_NOWAIT, "started");
 }
 
-/* These two need the launcher, which alone has an environment put back. */
+/* An environment is put back only under the launcher. */
 TEST(a_child_without_an_environment_shares_the_objects) {
     queue = OK(msgget(KEY, CREATE));
     ON_EACH_ROUTE(FOUND(execve)("/proc/self/exe", report_words, nothing); _exit(127));

@@ -31,19 +31,22 @@ pub struct Postponement {
 impl Postponement {
     /// Keeps asynchronous cancellation from striking. Returns whether it could have.
     pub fn prepare(gate: &Gate) -> bool {
-        if set_type(DEFERRED) == DEFERRED {
-            return false;
-        }
-        let state = set_state(DISABLED);
-        set_state(state);
-        if state == ENABLED {
-            // A clean-up handler's call must not end for the request that started it.
-            await_requests(gate);
-            gate.clear_signal();
-        } else {
+        while set_type(DEFERRED) == ASYNCHRONOUS {
+            let state = set_state(DISABLED);
+            set_state(state);
+            if state == ENABLED && !gate.is_cancelled() {
+                return true;
+            }
+            if state == ENABLED {
+                await_requests(gate);
+            }
+            // This ends a cancelled thread, unless it is already running its clean-up handlers.
             set_type(ASYNCHRONOUS);
+            if state != ENABLED {
+                break;
+            }
         }
-        state == ENABLED
+        false
     }
 
     pub fn begin(&self, gate: &Gate) {
@@ -59,13 +62,18 @@ impl Postponement {
         self.is_active.load(Relaxed)
     }
 
-    /// Ends the thread if it was cancelled during the call.
-    pub fn end(&self, gate: &Gate) {
+    /// Ends the thread if it was cancelled during the call, but only once `deliver` has run the
+    /// handlers that were held back. Otherwise they run last, because they may jump away.
+    pub fn end(&self, gate: &Gate, deliver: impl Fn()) {
         if self.is_active() {
             self.is_active.store(false, SeqCst);
-            await_requests(gate);
+            if gate.is_cancelled() {
+                await_requests(gate);
+                deliver();
+            }
             set_type(ASYNCHRONOUS);
         }
+        deliver();
     }
 
     /// Has the thread that owns this and `gate` stop waiting, and then makes the `request` to libc.
@@ -95,10 +103,13 @@ pub fn acknowledge(gate: &Gate) {
     }
 }
 
+/// Returns once libc has recorded every request that was announced.
 fn await_requests(gate: &Gate) {
     while gate.is_cancelled() {
         acknowledge(gate);
     }
+    // libc may have done no more than send a signal. A pass through the kernel has it delivered.
+    nap(MICROSECOND);
 }
 
 pub fn forked() {

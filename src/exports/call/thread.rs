@@ -178,10 +178,7 @@ impl Local {
     #[cold]
     #[inline(never)]
     fn leave_with_care(&self) {
-        self.postponement.end(&self.interruptions.gate);
-        if self.interruptions.gate.is_signalled() {
-            self.interruptions.deliver();
-        }
+        self.postponement.end(&self.interruptions.gate, || self.interruptions.deliver());
     }
 
     #[inline(always)]

@@ -51,8 +51,10 @@ impl Interruptions {
     /// Lets the handlers that were held back run.
     #[cold]
     pub fn deliver(&self) {
-        self.gate.clear_signal();
-        self.deferred.deliver();
+        if self.gate.is_signalled() {
+            self.gate.clear_signal();
+            self.deferred.deliver();
+        }
     }
 }
 
