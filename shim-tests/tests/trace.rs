@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::SystemTime;
 
-use shim_tests::{Namespace, Supervise, is_root, skip_unless};
+use shim_tests::{Namespace, Supervise, is_root, skip_unless, wait_until};
 
 #[test]
 fn times_are_shown_only_when_asked_for() {
@@ -39,4 +39,18 @@ fn a_trace_goes_on_after_a_change_of_user_and_an_exec() {
         calls.contains("msgget(") && calls.contains("msgctl(0, IPC_RMID, NULL) = 0"),
         "{calls}"
     );
+}
+
+#[test]
+fn a_call_is_shown_once_when_it_blocks_and_again_when_it_returns() {
+    let namespace = Namespace::new();
+    let mut perl = namespace.preload("perl");
+    perl.args(["-e", "semop(semget(0, 1, 0600), pack 's!3', 0, -1, 0)"]);
+    let sleeper = perl.env("SYSVSHIM_TRACE", "-").start();
+    let call = "semop(0, [{sem_num=0, sem_op=-1, sem_flg=0}], 1)";
+    wait_until("it is shown", || sleeper.stderr().ends_with(&format!("{call} <blocked>\n")));
+    namespace.preload("ipcrm").args(["-s", "0"]).finish().success();
+    let stderr = sleeper.finish().stderr;
+    assert_eq!(stderr.lines().count(), 3, "{stderr}");
+    assert!(stderr.ends_with(&format!("{call} = -1 EIDRM\n")), "{stderr}");
 }

@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 use crate::clib::errno;
-use crate::config;
+use crate::{call, config, signals};
+use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libc::c_long;
 use sysvshim_core::Errno;
@@ -26,10 +27,19 @@ pub unsafe fn traced(number: c_long, arguments: &[usize], serve: &dyn Fn() -> is
     let (thread, is_timed) = (rustix::thread::gettid().as_raw_pid(), config::get().traces_times());
     // SAFETY: passed on to the caller.
     let entry = unsafe { Entry::new(thread, number, arguments, is_timed) };
+    call::traced().set(MaybeUninit::new(entry));
+    signals::gate().on_sleep(Some(log_blocked));
     let value = serve();
+    signals::gate().on_sleep(None);
     let result = if value == -1 { Err(Errno::from_raw_os_error(errno())) } else { Ok(value) };
     log(&|line| entry.write_finished(line, result));
     value
+}
+
+fn log_blocked() {
+    // SAFETY: `traced` fills it before it asks for this to be called.
+    let entry = unsafe { call::traced().get().assume_init() };
+    log(&|line| entry.write_blocked(line));
 }
 
 #[inline(never)]

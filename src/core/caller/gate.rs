@@ -22,6 +22,8 @@ pub struct Gate {
     is_cancelled: AtomicBool,
     /// Where the thread sleeps, in a namespace that stays mapped for good.
     wait: AtomicPtr<WaitSlot>,
+    /// A `fn()`, or null.
+    on_sleep: AtomicPtr<()>,
 }
 
 impl Gate {
@@ -40,6 +42,20 @@ impl Gate {
         compiler_fence(SeqCst);
         self.phase.store(phase as u8, Relaxed);
         compiler_fence(SeqCst);
+    }
+
+    /// Has `notify` called once, with no lock held, when the thread next sleeps in a call.
+    pub fn on_sleep(&self, notify: Option<fn()>) {
+        self.on_sleep.store(notify.map_or(core::ptr::null_mut(), |it| it as *mut ()), Relaxed);
+    }
+
+    pub(crate) fn note_sleep(&self) {
+        let notify = self.on_sleep.load(Relaxed);
+        if !notify.is_null() {
+            self.on_sleep(None);
+            // SAFETY: `on_sleep` stores nothing but such functions.
+            unsafe { core::mem::transmute::<*mut (), fn()>(notify)() };
+        }
     }
 
     pub(crate) fn connect(&self, wait: &'static WaitSlot) {

@@ -34,6 +34,12 @@ impl Entry {
         Self { thread, number, arguments, began: is_timed.then(|| clocks.map(Microseconds::on)) }
     }
 
+    /// Writes the line for a call that is about to sleep. It gets another when it returns.
+    pub fn write_blocked(&self, line: &mut Line) {
+        let _ = self.write_call(line, None);
+        line.push(b" <blocked>\n");
+    }
+
     /// Writes the line for a call that has returned.
     pub fn write_finished(&self, line: &mut Line, result: Result<isize>) {
         let _ = self.write_call(line, result.ok());

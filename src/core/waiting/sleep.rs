@@ -206,6 +206,7 @@ impl<'n> Call<'n> {
 
     fn doze(&self, word: u32, holders: &Holders, limit: Nanoseconds) -> Attempt<()> {
         let wait = &self.slot().wait;
+        self.gate.note_sleep();
         self.gate.move_to(Phase::Asleep);
         let result = wait.in_kernel(|| match holders.watched() {
             [] => futex::wait(&wait.futex, word, limit),

@@ -6,5 +6,5 @@ pub mod process;
 mod thread;
 
 pub use thread::{
-    Cancellation, Scratch, call, cancel_thread, expect_asynchronous_cancellation, scratch,
+    Cancellation, Scratch, call, cancel_thread, expect_asynchronous_cancellation, scratch, traced,
 };

@@ -17,6 +17,7 @@ use libc::{c_int, pthread_t};
 use sysvshim_core::store::Cause;
 use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
 use sysvshim_core::sys::identity::{Credentials, Identity};
+use sysvshim_core::trace::Entry;
 use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Namespace, Phase, Result};
 
 /// One thread's state. All zeroes is a thread that has made no call.
@@ -31,6 +32,8 @@ struct Local {
     /// The one that `caller` belongs to.
     namespace: Cell<*const Namespace>,
     scratch: Cell<Scratch>,
+    /// The latest call, if calls are traced.
+    traced: Cell<MaybeUninit<Entry>>,
 }
 
 const _: () = assert!(size_of::<Local>() <= THREAD_BLOCK);
@@ -101,6 +104,10 @@ pub fn scratch() -> &'static Cell<Scratch> {
     &Local::own().scratch
 }
 
+pub fn traced() -> &'static Cell<MaybeUninit<Entry>> {
+    &Local::own().traced
+}
+
 pub fn expect_asynchronous_cancellation() {
     HABITS.fetch_or(CANCELS_ASYNCHRONOUSLY, SeqCst);
 }
@@ -154,13 +161,13 @@ impl Local {
             signals::expect_calls();
             HABITS.fetch_or(HAS_CALLED, SeqCst);
         }
-        if habits & CANCELS != 0 {
+        let is_postponed = habits & CANCELS_ASYNCHRONOUSLY != 0 && Postponement::prepare(gate);
+        if habits & CANCELS != 0 && !is_postponed {
             cancel::acknowledge(gate);
             if cancellation == Cancellation::Point {
                 cancel::act_on_request();
             }
         }
-        let is_postponed = habits & CANCELS_ASYNCHRONOUSLY != 0 && Postponement::prepare(gate);
         gate.move_to(Phase::Inside);
         if is_postponed {
             self.postponement.begin(gate);
