@@ -24,15 +24,21 @@ pub enum Failure {
 pub type Attempt<T> = Result<T, Failure>;
 
 impl From<Errno> for Failure {
-    #[inline(always)]
+    #[cold]
     fn from(errno: Errno) -> Self {
         Self::Refused(errno)
     }
 }
 
-#[inline(always)]
+/// Being cold keeps the code that follows a failure out of the way of the code that does not.
+#[cold]
 pub fn refuse<T>(errno: Errno) -> Attempt<T> {
     Err(Failure::Refused(errno))
+}
+
+#[cold]
+pub(crate) fn damaged<T>() -> Attempt<T> {
+    Err(Failure::Damaged)
 }
 
 /// The answer of a call that is over. It can be an error: a `msgrcv` with a bad buffer has still
@@ -50,6 +56,12 @@ impl<T> Done<T> {
     #[inline(always)]
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Done<U> {
         Done(self.0.map(convert))
+    }
+
+    /// The same effect, with another answer.
+    #[inline(always)]
+    pub fn and<U>(self, answer: Result<U, Errno>) -> Done<U> {
+        Done(self.0.and(answer))
     }
 
     /// Does a chore that follows the effect. Its failure is not the call's: whatever it leaves

@@ -43,6 +43,7 @@ mod transaction;
 mod waiting;
 
 pub use caller::{Call, Caller, Gate, Phase};
+use failure::damaged;
 pub use failure::{Attempt, Done, Failure, refuse};
 pub use layout::LAYOUT;
 pub use memory::View;

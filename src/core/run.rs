@@ -23,24 +23,25 @@ pub fn run<'n, R>(
     mut body: impl FnMut(&mut Call<'n>) -> Attempt<Done<R>>,
 ) -> Result<R> {
     match attempt(thread, &mut body) {
-        Ok(Done(answer)) => answer,
+        Ok(answer) => Ok(answer),
         Err(Failure::Refused(errno)) => Err(errno),
         Err(failure) => persist(thread, failure, body),
     }
 }
 
+/// An error that follows an effect is a refusal from here on, which is never tried again.
 #[inline(always)]
 fn attempt<'n, R>(
     thread: impl Thread<'n>,
     body: &mut impl FnMut(&mut Call<'n>) -> Attempt<Done<R>>,
-) -> Attempt<Done<R>> {
+) -> Attempt<R> {
     let caller = thread.caller()?;
     if proc::has_drafts(caller.view) {
         proc::apply_drafts(caller)?;
     }
     caller.attempt(
         #[inline(always)]
-        |call| body(call),
+        |call| body(call)?.0.map_err(Failure::Refused),
     )
 }
 
@@ -64,7 +65,7 @@ fn persist<'n, R>(
             Failure::Damaged => return Err(thread.report_damage()),
         }
         match attempt(thread, &mut body) {
-            Ok(Done(answer)) => return answer,
+            Ok(answer) => return Ok(answer),
             Err(next) => failure = next,
         }
     }

@@ -86,9 +86,12 @@ impl<'n> Call<'n> {
 
     #[inline(always)]
     pub(crate) fn wake_now(&self) {
-        if let Some(sleeper) = self.to_wake.get() {
-            self.to_wake.set(None);
-            sleeper.wake();
+        #[cold]
+        fn wake(sleeper: &Cell<Option<&WaitSlot>>) {
+            sleeper.take().map(WaitSlot::wake);
+        }
+        if self.to_wake.get().is_some() {
+            wake(&self.to_wake);
         }
     }
 

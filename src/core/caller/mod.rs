@@ -26,6 +26,8 @@ pub struct Caller<'n> {
     pub(crate) observer: Observer<'n>,
     pub(crate) gate: &'n Gate,
     pub(crate) pace: Pace,
+    /// Whether its transaction has taken the heap's lock, which it keeps until it ends.
+    pub(crate) holds_heap: Cell<bool>,
     /// Where the objects that it used last are, for each of the three registries.
     pub(crate) recent: [[Cell<Option<Offset<()>>>; 8]; 3],
     /// The last pid of another PID namespace that was translated, when, and into what.
@@ -46,6 +48,7 @@ impl<'n> Caller<'n> {
             observer,
             gate,
             pace: Pace::default(),
+            holds_heap: Cell::new(false),
             recent: Default::default(),
             translated: Cell::new((Pid::default(), Tick::now(), 0)),
         }

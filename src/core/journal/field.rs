@@ -65,7 +65,8 @@ impl<'n> View<'n> {
     /// The `count` values that `link` points to, or none if it is null.
     #[inline(always)]
     pub fn array<T: Shared>(self, link: &Link<T>, count: u32) -> Attempt<&'n [T]> {
-        link.get().map_or(Ok(&[]), |offset| self.slice_at(offset.bytes(), count as usize))
+        let Some(offset) = link.get() else { return Ok(&[]) };
+        self.slice_at(offset.bytes(), count as usize)
     }
 }
 

@@ -1,7 +1,7 @@
 //! One thread's journal, and writing to it.
 
 use super::{Buffer, Change, Field};
-use crate::memory::{AnyWord, Atomic, View, Word, cast, shared};
+use crate::memory::{AnyWord, Atomic, Storage, View, Word, cast, shared};
 use crate::{Attempt, Failure::Damaged, Failure::NoRoom};
 
 /// Flags in the low bits of [`Entry::position`].
@@ -51,11 +51,18 @@ impl Journal {
         self.length.load() == 0
     }
 
+    #[inline(always)]
     fn entry<'a>(&'a self, view: View<'a>, at: u32) -> Attempt<Option<&'a Entry>> {
-        let Some(beyond) = (at as usize).checked_sub(Self::INLINE) else {
-            return Ok(Some(&self.entries[at as usize]));
-        };
-        Ok(cast(self.spill.bytes(view)?, beyond * size_of::<Entry>()).ok())
+        match self.entries.get(at as usize) {
+            None => self.spilled(view, at as usize - Self::INLINE),
+            inline => Ok(inline),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn spilled<'n>(&self, view: View<'n>, at: usize) -> Attempt<Option<&'n Entry>> {
+        Ok(cast(self.spill.bytes(view)?, at * size_of::<Entry>()).ok())
     }
 
     /// Emptying the journal is its last store, so it can be killed and repeated.
@@ -83,6 +90,7 @@ impl Journal {
 }
 
 /// The writing end of the calling thread's own journal.
+#[derive(Clone, Copy)]
 pub struct Log<'n> {
     journal: &'n Journal,
     view: View<'n>,
@@ -95,31 +103,36 @@ impl<'n> Log<'n> {
     }
 
     #[inline(always)]
-    pub fn set<T: Word>(&self, field: &Field<T>, value: T) -> Attempt<()> {
+    pub fn set<T: Word>(self, field: &Field<T>, value: T) -> Attempt<()> {
         let change = field.change(|_| value);
         if change.old == change.new { Ok(()) } else { self.make(change) }
     }
 
     #[inline(always)]
-    pub fn make(&self, change: Change) -> Attempt<()> {
-        append(self.journal, self.view, change, false)
+    pub fn make(self, change: Change) -> Attempt<()> {
+        self.append(change, false)
+    }
+
+    #[inline(always)]
+    fn append(self, Change { word, new, .. }: Change, is_commit_point: bool) -> Attempt<()> {
+        match word {
+            AnyWord::Narrow(word) => append(self.journal, self.view, word, new, is_commit_point),
+            AnyWord::Wide(word) => append(self.journal, self.view, word, new, is_commit_point),
+        }
     }
 
     /// Writes a field that nobody can reach before the commit, and that needs no taking back.
     #[inline(always)]
-    pub fn initialise<T: Word>(&self, field: &Field<T>, value: T) {
+    pub fn initialise<T: Word>(self, field: &Field<T>, value: T) {
         field.0.store(value);
     }
 
     /// Makes the changes in order. The last one is the commit: a survivor sees whether it was made.
     #[inline(always)]
-    pub fn publish<const N: usize>(&self, changes: [Change; N]) -> Attempt<()> {
+    pub fn publish<const N: usize>(self, changes: [Change; N]) -> Attempt<()> {
         let journal = self.journal;
         let Some(base) = self.view.only_base().filter(|_| journal.is_empty()) else {
-            for (at, change) in changes.into_iter().enumerate() {
-                append(journal, self.view, change, at == N - 1)?;
-            }
-            return Ok(());
+            return publish_one_by_one(journal, self.view, &{ changes });
         };
         // A lone store happens wholly or not at all by itself.
         if N > 1 {
@@ -133,12 +146,12 @@ impl<'n> Log<'n> {
     }
 
     #[inline(always)]
-    pub fn commit(&self) {
+    pub fn commit(self) {
         self.journal.length.store(0);
     }
 
     #[inline(always)]
-    pub fn roll_back(&self) {
+    pub fn roll_back(self) {
         if !self.journal.is_empty() {
             // All that this thread wrote is mapped, so only damage can make this fail.
             let _ = self.journal.roll_back(self.view);
@@ -147,13 +160,32 @@ impl<'n> Log<'n> {
     }
 }
 
-/// Writes an entry, only then counts it, and only then makes the change.
+#[cold]
 #[inline(never)]
-fn append(journal: &Journal, view: View, change: Change, is_commit_point: bool) -> Attempt<()> {
-    let length = journal.length.load();
+fn publish_one_by_one<const N: usize>(
+    journal: &Journal,
+    view: View,
+    changes: &[Change; N],
+) -> Attempt<()> {
+    let (log, last) = (Log::new(journal, view), N - 1);
+    changes.iter().enumerate().try_for_each(|(at, &change)| log.append(change, at == last))
+}
+
+/// Writes an entry, only then counts it, and only then makes the change. Its arguments are apart so
+/// that they travel in registers.
+#[inline(never)]
+fn append(
+    journal: &Journal,
+    view: View,
+    word: &impl Storage,
+    new: u64,
+    is_commit_point: bool,
+) -> Attempt<()> {
+    let (length, change) =
+        (journal.length.load(), Change { word: word.untyped(), old: word.read(), new });
     let entry = journal.entry(view, length)?.ok_or(NoRoom)?;
     entry.record(change, view.position_of(change.word.address()), is_commit_point);
     journal.length.store(length + 1);
-    change.word.write(change.new);
+    word.write(new);
     Ok(())
 }

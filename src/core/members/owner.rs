@@ -74,7 +74,7 @@ impl Owner {
     }
 
     /// Makes this the process of `thread`, whose member has been identified.
-    pub fn assign(&self, log: &Log, view: View, thread: ThreadId) -> Attempt<()> {
+    pub fn assign(&self, log: Log, view: View, thread: ThreadId) -> Attempt<()> {
         let member = view.slot(thread.number())?.member();
         let it = view.description(member)?;
         log.make(Change::of(&self.witness, |_| thread))?;

@@ -235,6 +235,7 @@ impl WaitSlot {
     ///
     /// The sleeper sets `in_kernel` and then has the kernel compare `futex`; we change `futex` and
     /// then read `in_kernel`. All four are barriers, so one of us sees the other.
+    #[inline(never)]
     pub fn wake(&self) -> bool {
         self.futex.fetch_add(1, SeqCst);
         self.in_kernel.load(SeqCst) != 0 && futex::wake_one(&self.futex)

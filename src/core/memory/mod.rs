@@ -7,7 +7,7 @@ mod windows;
 
 pub(crate) use layout::{Area, FIXED_SIZE, GRANULE};
 pub(crate) use shared::{
-    AnyWord, Atomic, Line, Offset, Root, Shared, Word, cast, digest, shared, word,
+    AnyWord, Atomic, Line, Offset, Root, Shared, Storage, Word, cast, digest, shared, word,
 };
 pub use view::{Mapping, View};
 pub(crate) use view::{file_identity, size_new_file};

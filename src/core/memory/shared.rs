@@ -5,7 +5,7 @@ use super::{Area, GRANULE};
 use crate::sys::process::{Pid, PidSpace};
 use crate::sys::robust::RobustWord;
 use crate::sys::user::Bytes;
-use crate::{Attempt, Failure::Damaged};
+use crate::{Attempt, damaged};
 use core::marker::PhantomData;
 use core::num::NonZeroU32;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
@@ -99,9 +99,10 @@ impl<T> core::ops::Deref for Line<T> {
 /// The structure that starts `at` bytes into `bytes`.
 #[inline(always)]
 pub fn cast<T: Shared>(bytes: &Bytes, at: usize) -> Attempt<&T> {
-    let start = bytes.get(at..at + size_of::<T>()).ok_or(Damaged)?.as_ptr().cast::<T>();
+    let Some(start) = bytes.get(at..at + size_of::<T>()) else { return damaged() };
+    let start = start.as_ptr().cast::<T>();
     // SAFETY: it is in bounds and aligned, and any bytes are a `Shared` value.
-    if start.is_aligned() { Ok(unsafe { &*start }) } else { Err(Damaged) }
+    if start.is_aligned() { Ok(unsafe { &*start }) } else { damaged() }
 }
 
 /// The atomic integers that hold words.

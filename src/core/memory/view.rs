@@ -11,7 +11,7 @@ use crate::sys::arch::page_size;
 use crate::sys::file::{self, File};
 use crate::sys::futex;
 use crate::sys::user::Bytes;
-use crate::{Attempt, Errno, Failure::Damaged, Failure::NoRoom, Result};
+use crate::{Attempt, Errno, Failure::Damaged, Failure::NoRoom, Result, damaged};
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -118,7 +118,7 @@ impl Mapping {
 
     #[inline(always)]
     pub fn view(&self) -> View<'_> {
-        View(self)
+        View { base: self.windows.base(), mapping: self }
     }
 
     fn reopen(&self) -> Option<File> {
@@ -136,16 +136,20 @@ impl Mapping {
 }
 
 #[derive(Clone, Copy)]
-pub struct View<'n>(&'n Mapping);
+pub struct View<'n> {
+    /// Where the first window starts.
+    base: usize,
+    mapping: &'n Mapping,
+}
 
 impl<'n> View<'n> {
     pub fn files(self) -> &'n Files {
-        &self.0.files
+        &self.mapping.files
     }
 
     /// An address beside the mapping, where a page is out of the program's way.
     pub fn address_nearby(self) -> usize {
-        self.0.windows.base().saturating_sub(2 * page_size())
+        self.base.saturating_sub(2 * page_size())
     }
 
     #[inline(always)]
@@ -153,15 +157,15 @@ impl<'n> View<'n> {
         const { assert!(size_of::<T>() <= T::AREA.size() && align_of::<T>() <= GRANULE) };
         // SAFETY: the area lies on a granule in the fixed part, which the file and the first window
         // hold. Any bytes are a `Shared` value.
-        unsafe { &*((self.0.windows.base() + const { T::AREA.start() }) as *const T) }
+        unsafe { &*((self.base + const { T::AREA.start() }) as *const T) }
     }
 
     /// `count` values that start `at` bytes into the file.
     #[inline(always)]
     pub(crate) fn slice_at<T: Shared>(self, at: usize, count: usize) -> Attempt<&'n [T]> {
         let end = at.saturating_add(count.saturating_mul(size_of::<T>()));
-        let start = match end <= self.0.limit.load(Acquire) {
-            true => self.0.windows.base() + at,
+        let start = match end <= self.mapping.limit.load(Acquire) {
+            true => self.base + at,
             false => self.reach(at..end)?,
         } as *const T;
         // SAFETY: it is aligned, inside a window that lives as long as the mapping, and any bytes
@@ -170,13 +174,13 @@ impl<'n> View<'n> {
             core::hint::assert_unchecked(!start.is_null());
             core::slice::from_raw_parts(start, count)
         };
-        if at.is_multiple_of(align_of::<T>()) { Ok(slice()) } else { Err(Damaged) }
+        if at.is_multiple_of(align_of::<T>()) { Ok(slice()) } else { damaged() }
     }
 
     #[cold]
     #[inline(never)]
     fn reach(self, range: Range<usize>) -> Attempt<usize> {
-        let (mapping, extent) = (self.0, self.extent());
+        let (mapping, extent) = (self.mapping, self.extent());
         if range.end > extent {
             return Err(Damaged);
         }
@@ -215,18 +219,14 @@ impl<'n> View<'n> {
         fn search(windows: &Windows, address: usize) -> usize {
             windows.position_of(address).expect("a reference into the namespace")
         }
-        let windows = &self.0.windows;
-        if windows.is_single() {
-            address.wrapping_sub(windows.base())
-        } else {
-            search(windows, address)
-        }
+        let windows = &self.mapping.windows;
+        if windows.is_single() { address.wrapping_sub(self.base) } else { search(windows, address) }
     }
 
     /// Where the file starts, if all references are into one window.
     #[inline(always)]
     pub fn only_base(self) -> Option<usize> {
-        self.0.windows.is_single().then(|| self.0.windows.base())
+        self.mapping.windows.is_single().then_some(self.base)
     }
 
     /// The offset of `value`, which starts on a granule.
@@ -243,8 +243,8 @@ impl<'n> View<'n> {
     /// Takes the first `extent` bytes into use. The caller holds the heap's lock.
     pub(crate) fn extend(self, extent: usize) -> Attempt<()> {
         // Only a limit on its creator, or a file system that has since grown, makes it too short.
-        let lengthen = || file::resize(self.0.reopen()?, extent as u64).ok();
-        if extent > LARGEST_FILE || !(self.0.is_as_long_as(extent) || lengthen().is_some()) {
+        let lengthen = || file::resize(self.mapping.reopen()?, extent as u64).ok();
+        if extent > LARGEST_FILE || !(self.mapping.is_as_long_as(extent) || lengthen().is_some()) {
             return Err(NoRoom);
         }
         self.root::<Atomic<Extent>>().store(Extent((extent.max(self.extent()) / GRANULE) as u32));
@@ -275,7 +275,7 @@ impl<'n> View<'n> {
         };
         // Through the file where possible: the range may not be mapped, or may be locked in memory.
         if start < end
-            && self.0.reopen().and_then(punch).is_none()
+            && self.mapping.reopen().and_then(punch).is_none()
             && let Ok(pages) = self.slice_at::<core::sync::atomic::AtomicU8>(start, end - start)
         {
             // SAFETY: the pages become zeroes, which are a value of every `Shared` type.

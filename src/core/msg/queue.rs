@@ -7,7 +7,7 @@ use crate::Failure::NoRoom;
 use crate::caller::Call;
 use crate::journal::{Change, Field, Link};
 use crate::members::{Attention, Outcome};
-use crate::memory::{Area, Atomic, Line, Offset, View, shared, word};
+use crate::memory::{Area, Atomic, Line, Offset, View, Word, shared, word};
 use crate::registry::{Access, Header, Id, Object};
 use crate::sys::process::Pid;
 use crate::sys::user::copy_bytes;
@@ -73,8 +73,13 @@ shared! {
 impl Stamp {
     #[inline(always)]
     pub fn set(&self, tx: &Transaction, pid: Pid, time: i64) -> Attempt<()> {
-        tx.set(&self.pid, pid)?;
-        tx.set(&self.time, time)
+        #[cold]
+        fn change(stamp: &Stamp, tx: &Transaction, pid: Pid, time: i64) -> Attempt<()> {
+            tx.set(&stamp.pid, pid)?;
+            tx.set(&stamp.time, time)
+        }
+        let is_same = self.pid.get().pack() == pid.pack() && self.time.get() == time;
+        if is_same { Ok(()) } else { change(self, tx, pid, time) }
     }
 }
 

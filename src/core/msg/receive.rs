@@ -110,19 +110,15 @@ impl Queue {
         head.senders.alert(call, Attention::Regular)?;
         // As on Linux, a message is gone even if the buffer turns out to be bad.
         let answer = incoming.fill(message.kind, message.text);
-        let done = self.take(call, &head, ring, message)?.then(
-            #[inline(always)]
-            || {
-                if !head.senders.is_empty() {
-                    self.wake_senders(call, &head)?;
-                }
-                drop(head);
-                let is_wasteful =
-                    ring.0.len() > Ring::LARGEST_KEPT && self.contents().messages == 0;
-                if is_wasteful { self.release_ring(call, id) } else { Ok(()) }
-            },
-        );
-        Ok(Try::Received(Done(done.0.and(answer))))
+        let mut done = self.take(call, &head, ring, message)?.and(answer);
+        if !head.senders.is_empty() {
+            done = done.then(|| self.wake_senders(call, &head));
+        }
+        drop(head);
+        if ring.0.len() > Ring::LARGEST_KEPT && self.contents().messages == 0 {
+            done = done.then(|| self.release_ring(call, id));
+        }
+        Ok(Try::Received(done))
     }
 
     /// Removes the message. Publishing the new tally commits.

@@ -129,7 +129,7 @@ impl<'n> Ring<'n> {
     #[inline(always)]
     fn text(self, at: Position, size: usize) -> Attempt<&'n Bytes> {
         let start = at as usize + size_of::<Record>();
-        self.0.get(start..start + size).ok_or(Damaged)
+        self.0.get(start..start + size).map_or_else(crate::damaged, Ok)
     }
 
     /// The record at `at`, or after the marker there.

@@ -172,7 +172,10 @@ impl<T: Object> Registry<T> {
     fn without_lock<R>(&self, read: impl FnOnce() -> R) -> Option<R> {
         let version = &self.counts.unlocked().version;
         let before = version.load();
-        before.is_multiple_of(2).then(read).filter(|_| version.load() == before)
+        if !before.is_multiple_of(2) {
+            return None;
+        }
+        Some(read()).filter(|_| version.load() == before)
     }
 
     /// Takes back what a killed creator or remover left, which [`Registry::iter`] would show.
@@ -227,13 +230,31 @@ impl<T: Object> Registry<T> {
         fits: impl Fn(&T) -> bool,
         create: impl FnOnce(&mut Call<'n>, &Locked<T>) -> Attempt<Done<Id>>,
     ) -> Attempt<Done<Id>> {
-        match self
-            .without_lock(|| self.existing(call, key, flags, &fits))
-            .and_then(Result::transpose)
-        {
-            Some(answer) => answer.map(Done::with),
-            None => self.lock(call)?.get(call, key, flags, fits, create),
+        if let Some(Some(id)) = self.without_lock(
+            #[inline(always)]
+            || self.existing(call, key, flags, &fits).ok().flatten(),
+        ) {
+            return Ok(Done::with(id));
         }
+        self.get_missing(call, key, flags, fits, create)
+    }
+
+    #[inline(never)]
+    fn get_missing<'n>(
+        &self,
+        call: &mut Call<'n>,
+        key: Key,
+        flags: i32,
+        fits: impl Fn(&T) -> bool,
+        create: impl FnOnce(&mut Call<'n>, &Locked<T>) -> Attempt<Done<Id>>,
+    ) -> Attempt<Done<Id>> {
+        // A call that cannot create need not wait for those that do.
+        if flags & libc::IPC_CREAT == 0
+            && let Some(Err(failure)) = self.without_lock(|| self.existing(call, key, flags, &fits))
+        {
+            return Err(failure);
+        }
+        self.lock(call)?.get(call, key, flags, fits, create)
     }
 
     pub fn lock(&self, call: &mut Call) -> Attempt<Locked<'_, T>> {
@@ -277,7 +298,7 @@ impl<T: Object> Locked<'_, T> {
         &self.counts.ids.requested
     }
 
-    #[inline(never)]
+    #[inline]
     pub fn get<'n>(
         &self,
         call: &mut Call<'n>,

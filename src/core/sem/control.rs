@@ -25,13 +25,13 @@ pub fn get(call: &mut Call, key: Key, count: i32, flags: i32) -> Attempt<Done<Id
         call,
         key,
         flags,
-        |set| count as u64 <= set.weight(),
-        |call, sets| match count {
+        move |set| count as u64 <= set.weight(),
+        move |call, sets| match count {
             0 => refuse(Errno::INVAL),
-            _ if sets.weight() as i64 + i64::from(count) > Limit::SemMns.get(view) => {
+            _ if sets.weight() as i64 + i64::from(count) > Limit::SemMns.get(call.view) => {
                 refuse(Errno::NOSPC)
             }
-            _ => sets.create(call, key, flags, Limit::SemMni.get(view), |tx, set| {
+            _ => sets.create(call, key, flags, Limit::SemMni.get(call.view), |tx, set| {
                 set.initialise(tx, count as u32)
             }),
         },

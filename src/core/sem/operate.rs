@@ -45,7 +45,8 @@ pub fn operate(
     match count {
         0 => refuse(Errno::INVAL),
         1 => {
-            let operation = array.read()?;
+            let [num, op, flags] = array.read_halves()?;
+            let operation = Sembuf { num, op: op as i16, flags: flags as i16 };
             let is_valid = timeout.is_none_or(|timeout| duration(timeout).is_ok());
             match is_valid
                 .then(
@@ -212,25 +213,34 @@ impl LockedSet<'_> {
             Some(operation) if operation.may_block() => Ok(Try::Blocked(obstacle)),
             _ => refuse(Errno::AGAIN),
         };
-        // A lone operation that has to wait needs no adjustment. In an array, one before it may be out of range.
-        if operations.len() == 1
-            && let Some(obstacle) = self.find_obstacle(call, operations.clone())?
+        // Nothing is prepared for a call whose first operation has to wait.
+        if let Some(first) = operations.clone().next()
+            && let value = self.semaphore(first.num)?.value.get()
+            && first.applied_to(value).is_none()
         {
-            return blocked(obstacle);
+            return blocked(Obstacle { position: 0, number: first.num, value });
         }
-        let member = call.view.slot(thread.number())?.member();
+        let (member, pid) = match thread == call.id() {
+            true => (call.member(), call.identity.pid),
+            false => {
+                let member = call.view.slot(thread.number())?.member();
+                (member, call.view.description(member)?.pid.load())
+            }
+        };
         call.reserve(3 * operations.len() + 1)?;
         for operation in operations.clone().filter(|operation| operation.alters()) {
             let semaphore = self.semaphore(operation.num)?;
             if operation.is_undone() && semaphore.adjustment_of(call.view, member)?.is_none() {
                 self.add_adjustment(call, thread, operation.num)?;
             }
-            let attention =
-                if operation.is_undone() { Attention::Soon } else { Attention::Regular };
-            self.alert(call, semaphore, attention)?;
+            if semaphore.waits.get().is_some() {
+                let attention =
+                    if operation.is_undone() { Attention::Soon } else { Attention::Regular };
+                self.alert(call, semaphore, attention)?;
+            }
         }
 
-        let (pid, tx) = (call.view.description(member)?.pid.load(), call.begin(self.held()));
+        let tx = call.begin(self.held());
         for (position, operation) in (0..).zip(operations.clone()) {
             let semaphore = self.semaphore(operation.num)?;
             let Some(value) = operation.applied_to(semaphore.value.get()) else {

@@ -99,7 +99,10 @@ impl Body {
     #[inline(always)]
     pub fn semaphores<'a>(&'a self, view: View<'a>) -> Attempt<&'a [Semaphore]> {
         let count = self.count.get();
-        self.inline.get(..count as usize).map_or_else(|| view.array(&self.array, count), Ok)
+        match self.inline.get(..count as usize) {
+            Some(inline) => Ok(inline),
+            None => view.array(&self.array, count),
+        }
     }
 
     pub fn all_waits<'n>(

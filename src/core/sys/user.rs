@@ -1,7 +1,7 @@
 //! The calling program's memory, where a bad address must give `EFAULT`.
 #![allow(unsafe_code)]
 
-use super::arch::{SMALLEST_PAGE, guarded_copy};
+use super::arch::{SMALLEST_PAGE, guarded_copy, guarded_halves};
 use crate::{Errno, Result};
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -56,6 +56,13 @@ impl User {
     #[inline(always)]
     pub fn read<T: Plain>(self) -> Result<T> {
         Ok(self.read_slice(&mut [MaybeUninit::uninit()])?[0])
+    }
+
+    /// Reads a `sembuf`'s three fields. The program has just stored them one by one, and a wider
+    /// load would have to wait for those stores.
+    #[inline(always)]
+    pub fn read_halves(self) -> Result<[u16; 3]> {
+        guarded_halves(self.pointer()?).ok_or(Errno::FAULT)
     }
 
     #[inline(always)]

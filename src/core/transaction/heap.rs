@@ -11,7 +11,7 @@
 use super::{Held, Lock, Transaction};
 use crate::Attempt;
 use crate::Failure::{Damaged, NoRoom};
-use crate::caller::Call;
+use crate::caller::{Call, Caller};
 use crate::journal::{Field, Link, Log};
 use crate::memory::{Area, Atomic, FIXED_SIZE, GRANULE, Offset, Root, Shared, View, shared};
 use crate::sys::arch::SMALLEST_PAGE;
@@ -249,7 +249,7 @@ impl Heap {
     /// Returns the free blocks' storage to the file system. Claiming less storage than there is does
     /// no harm, so this needs no journal.
     #[cold]
-    fn trim(&self, log: &Log, view: View) -> Attempt<()> {
+    fn trim(&self, log: Log, view: View) -> Attempt<()> {
         self.idle.store(0);
         for first in self.free[class(granules(SMALLEST_PAGE))..].iter().rev() {
             let (mut link, mut steps) = (first, 0..self.end());
@@ -296,25 +296,34 @@ impl Heap {
     }
 }
 
-/// Storage goes back only once the transaction has ended, since taking back a free needs the contents.
-#[inline(never)]
-pub(super) fn release(log: &Log, view: View) {
-    let lock = Heap::of(view);
-    if lock.unlocked().idle.load() > MOST_IDLE {
-        let _ = lock.unlocked().trim(log, view);
-    }
-    lock.raw.release();
-}
-
 impl<'n> Transaction<'_, 'n> {
     /// Besides the heap, its lock guards the growth of the table of slots.
     pub fn lock_heap(&mut self) -> Attempt<&'n Heap> {
         let lock = Heap::of(self.view());
-        if !self.holds_heap {
+        if !self.caller.holds_heap.get() {
             lock.raw.acquire(self.call)?;
-            self.holds_heap = true;
+            self.caller.holds_heap.set(true);
         }
         Ok(lock.unlocked())
+    }
+
+    /// Storage goes back only at the end, since taking back a free needs the block's contents.
+    #[inline(always)]
+    pub(super) fn release_heap(&self) {
+        #[cold]
+        #[inline(never)]
+        fn release(caller: &Caller) {
+            let (lock, log) =
+                (Heap::of(caller.view), Log::new(&caller.slot().journal, caller.view));
+            if lock.unlocked().idle.load() > MOST_IDLE {
+                let _ = lock.unlocked().trim(log, caller.view);
+            }
+            caller.holds_heap.set(false);
+            lock.raw.release();
+        }
+        if self.caller.holds_heap.get() {
+            release(self.caller);
+        }
     }
 
     /// A block of `length` bytes, with whatever it held before. Only the first `needed` are sure to
@@ -366,6 +375,6 @@ impl Call<'_> {
     /// Returns the storage of all free blocks to the file system.
     pub(crate) fn trim_heap(&mut self) -> Attempt<()> {
         let mut tx = self.begin(Held::OWN_SLOT);
-        tx.lock_heap()?.trim(&tx.log, tx.view())
+        tx.lock_heap()?.trim(tx.log(), tx.view())
     }
 }

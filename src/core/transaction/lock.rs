@@ -114,6 +114,7 @@ impl RawLock {
     }
 
     #[cold]
+    #[inline(never)]
     fn wake(&self) {
         if self.wanted.swap(0, Relaxed) == STARVING {
             self.holder.replace(FREE, RESERVED);

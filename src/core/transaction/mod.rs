@@ -21,53 +21,52 @@ use core::mem::ManuallyDrop;
 
 pub struct Transaction<'t, 'n> {
     call: &'t mut Call<'n>,
-    log: Log<'n>,
-    /// The heap's lock is taken at the first allocation, and kept until the end.
-    holds_heap: bool,
+    caller: &'n Caller<'n>,
 }
 
 impl<'n> Call<'n> {
     #[inline(always)]
     pub(crate) fn begin<'t>(&'t mut self, _: Held<'t>) -> Transaction<'t, 'n> {
-        Transaction {
-            log: Log::new(&self.slot().journal, self.view),
-            call: self,
-            holds_heap: false,
-        }
+        Transaction { caller: self.caller(), call: self }
     }
 }
 
 impl<'n> Transaction<'_, 'n> {
     #[inline(always)]
     pub fn view(&self) -> View<'n> {
-        self.call.view
+        self.caller.view
     }
 
     #[inline(always)]
     pub fn caller(&self) -> &'n Caller<'n> {
-        self.call.caller()
+        self.caller
+    }
+
+    #[inline(always)]
+    fn log(&self) -> Log<'n> {
+        Log::new(&self.caller.slot().journal, self.view())
     }
 
     /// Changes a field, whose lock the caller holds. Fails only if the journal is full.
     #[inline(always)]
     pub fn set<T: Word>(&self, field: &Field<T>, value: T) -> Attempt<()> {
-        self.log.set(field, value)
+        self.log().set(field, value)
     }
 
     #[inline(always)]
     pub fn make(&self, change: Change) -> Attempt<()> {
-        self.log.make(change)
+        self.log().make(change)
     }
 
     /// Writes a field that nobody can reach before the commit, and that needs no taking back.
     #[inline(always)]
     pub fn initialise<T: Word>(&self, field: &Field<T>, value: T) {
-        self.log.initialise(field, value);
+        self.log().initialise(field, value);
     }
 
     /// Makes `owner` the process of `thread`, whose member has been identified.
     pub fn assign(&self, owner: &Owner, thread: ThreadId) -> Attempt<()> {
-        owner.assign(&self.log, self.view(), thread)
+        owner.assign(self.log(), self.view(), thread)
     }
 
     pub fn push<T: Shared>(&self, first: &Link<T>, next: Next<T>, node: &T) -> Attempt<()> {
@@ -90,10 +89,8 @@ impl<'n> Transaction<'_, 'n> {
     #[inline(always)]
     pub fn commit(self) {
         let this = ManuallyDrop::new(self);
-        this.log.commit();
-        if this.holds_heap {
-            heap::release(&this.log, this.view());
-        }
+        this.log().commit();
+        this.release_heap();
     }
 
     /// Commits the call's effect.
@@ -107,7 +104,7 @@ impl<'n> Transaction<'_, 'n> {
     /// without its lock, and so cannot be taken back. It is also cheaper than a `set` for each.
     #[inline(always)]
     pub fn publish<const N: usize>(self, changes: [Change; N]) -> Attempt<Done<()>> {
-        self.log.publish(changes)?;
+        self.log().publish(changes)?;
         Ok(self.finish(()))
     }
 
@@ -121,7 +118,7 @@ impl<'n> Transaction<'_, 'n> {
         outcome: Outcome,
     ) -> Option<Done<()>> {
         let (own, to) = (self.caller(), (thread.number(), &*slot.wait));
-        own.slot().wait.offer(own.id().number(), to, number, outcome, || self.log.commit()).then(
+        own.slot().wait.offer(own.id().number(), to, number, outcome, || self.log().commit()).then(
             || {
                 self.call.wake_later(&slot.wait);
                 self.finish(())
@@ -133,10 +130,8 @@ impl<'n> Transaction<'_, 'n> {
 impl Drop for Transaction<'_, '_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.log.roll_back();
-        if self.holds_heap {
-            heap::release(&self.log, self.view());
-        }
+        self.log().roll_back();
+        self.release_heap();
     }
 }
 

@@ -185,6 +185,7 @@ impl Sleepers {
     }
 
     /// The same among the sleepers that the change `concerns`.
+    #[cold]
     #[inline(never)]
     pub fn alert_among(
         &self,

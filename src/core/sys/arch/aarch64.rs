@@ -55,8 +55,8 @@ pub fn thread_block() -> *mut u8 {
 global_asm!(
     ".pushsection .text.sysvshim_copy, \"ax\", @progbits",
     ".balign 64",
-    ".globl sysvshim_copy, sysvshim_copy_failed",
-    ".hidden sysvshim_copy, sysvshim_copy_failed",
+    ".globl sysvshim_copy, sysvshim_halves, sysvshim_copy_failed",
+    ".hidden sysvshim_copy, sysvshim_halves, sysvshim_copy_failed",
     ".type sysvshim_copy, @function",
     "sysvshim_copy:",
     ".cfi_startproc",
@@ -98,6 +98,12 @@ global_asm!(
     "    ldp q0, q1, [x5, #-32]",
     "    stp q0, q1, [x4, #-32]",
     "    ret",
+    "sysvshim_halves:",
+    "    ldrh w0, [x1]",
+    "    ldrh w2, [x1, #2]",
+    "    ldrh w1, [x1, #4]",
+    "    mov w3, #1",
+    "    ret",
     "sysvshim_copy_failed:",
     "    mov w3, #0",
     "    ret",
@@ -105,6 +111,22 @@ global_asm!(
     ".size sysvshim_copy, . - sysvshim_copy",
     ".popsection",
 );
+
+/// Loads three 16-bit values, unless a fault handler called [`super::abandon_copy`].
+#[inline(always)]
+pub fn guarded_halves(from: *const u8) -> Option<[u16; 3]> {
+    let (loaded, first, second, third): (u32, u32, u32, usize);
+    // SAFETY: the routine only reads, and changes just these registers.
+    unsafe {
+        asm!(
+            "bl sysvshim_halves",
+            inout("x1") from as usize => third, out("x3") loaded, out("x0") first, out("x2") second,
+            out("x16") _, out("x17") _, out("lr") _,
+            options(readonly),
+        );
+    }
+    (loaded != 0).then_some([first as u16, second as u16, third as u16])
+}
 
 /// Copies `length` bytes. Returns false if a fault handler called [`super::abandon_copy`].
 ///

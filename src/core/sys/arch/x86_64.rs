@@ -50,8 +50,8 @@ pub fn thread_block() -> *mut u8 {
 global_asm!(
     ".pushsection .text.sysvshim_copy, \"ax\", @progbits",
     ".balign 64",
-    ".globl sysvshim_copy, sysvshim_copy_failed",
-    ".hidden sysvshim_copy, sysvshim_copy_failed",
+    ".globl sysvshim_copy, sysvshim_halves, sysvshim_copy_failed",
+    ".hidden sysvshim_copy, sysvshim_halves, sysvshim_copy_failed",
     ".type sysvshim_copy, @function",
     "sysvshim_copy:",
     ".cfi_startproc",
@@ -104,6 +104,12 @@ global_asm!(
     "7:  mov rcx, rdx",
     "    rep movsb",
     "    ret",
+    "sysvshim_halves:",
+    "    movzx ecx, word ptr [rsi]",
+    "    movzx edx, word ptr [rsi + 2]",
+    "    movzx esi, word ptr [rsi + 4]",
+    "    mov eax, 1",
+    "    ret",
     "sysvshim_copy_failed:",
     "    xor eax, eax",
     "    ret",
@@ -111,6 +117,21 @@ global_asm!(
     ".size sysvshim_copy, . - sysvshim_copy",
     ".popsection",
 );
+
+/// Loads three 16-bit values, unless a fault handler called [`super::abandon_copy`].
+#[inline(always)]
+pub fn guarded_halves(from: *const u8) -> Option<[u16; 3]> {
+    let (loaded, first, second, third): (u32, u32, u32, usize);
+    // SAFETY: the routine only reads, and changes just these registers.
+    unsafe {
+        asm!(
+            "call sysvshim_halves",
+            inout("rsi") from as usize => third, out("eax") loaded, out("ecx") first, out("edx") second,
+            options(readonly),
+        );
+    }
+    (loaded != 0).then_some([first as u16, second as u16, third as u16])
+}
 
 /// Copies `length` bytes. Returns false if a fault handler called [`super::abandon_copy`].
 ///
