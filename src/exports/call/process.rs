@@ -7,19 +7,19 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use once_cell::race::OnceRef;
 use sysvshim_core::store::{Absence, Binding, Request};
-use sysvshim_core::sys::arch::page_size;
+use sysvshim_core::sys::arch::{PageAligned, page_size};
 use sysvshim_core::sys::counted::Counted;
 use sysvshim_core::sys::process::{Pid, PidSpace};
 use sysvshim_core::{Attempt, Failure, LAYOUT, Membership, Namespace};
 
 /// A page that the kernel zeroes in the child of any kind of fork.
-#[repr(align(4096))]
 struct Wiped {
     epoch: AtomicU64,
     membership: Membership,
 }
 
-static WIPED: Wiped = Wiped { epoch: AtomicU64::new(0), membership: Membership::new() };
+static WIPED: PageAligned<Wiped> =
+    PageAligned(Wiped { epoch: AtomicU64::new(0), membership: Membership::new() });
 /// The pid of this process once it has made a call, and until then that of an ancestor.
 static PID: AtomicU64 = AtomicU64::new(0);
 /// The namespace that the environment names.
@@ -109,7 +109,7 @@ pub fn begin() -> Attempt<(&'static Namespace, &'static Membership, Epoch)> {
 
 fn prepare() {
     // SAFETY: the page holds nothing but `WIPED`, for which all zeroes is a value.
-    unsafe { wipe_on_fork(&WIPED) };
+    unsafe { wipe_on_fork(&*WIPED) };
     crate::signals::catch_faults();
 }
 

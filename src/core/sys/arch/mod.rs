@@ -22,7 +22,15 @@ compile_error!("sysvshim supports Linux on x86-64 and aarch64");
 
 /// Divides every [`page_size`].
 pub const SMALLEST_PAGE: usize = 4096;
-pub const PAGE: usize = SMALLEST_PAGE;
+
+impl<T> core::ops::Deref for PageAligned<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
 
 /// The size of the zeroed, 64-byte aligned block that [`thread_block`] gives each thread.
 pub const THREAD_BLOCK: usize = 1280;
