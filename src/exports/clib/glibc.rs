@@ -20,6 +20,11 @@ pub fn kept_apart(name: &str) -> bool {
     name.starts_with("dl") || name.starts_with("pthread_")
 }
 
+/// libpthread, which before 2.34 has its own `sigaction`, `write` and more, or else libc.
+pub fn thread_library() -> Option<&'static Object> {
+    super::objects().find(|object| object.address_of("__pthread_get_minstack").is_some())
+}
+
 /// The environment that the kernel passed, for calls that come before glibc has set `environ`.
 pub fn first_environment() -> Option<Strings> {
     let variable = anywhere("__libc_stack_end")?.get() as *const *const usize;

@@ -107,6 +107,16 @@ pub fn descriptor_of(stream: *mut FILE) -> *mut c_int {
     stream.wrapping_byte_add(offset).cast()
 }
 
+/// What the callback of an `fopencookie` stream returns when it cannot write.
+pub fn failed_stream_write() -> isize {
+    musl::first_object().map_or(0, |_| -1)
+}
+
+/// Whether `signal` heeds an earlier `siginterrupt`, and puts the signal in its own mask.
+pub fn has_bsd_signal() -> bool {
+    musl::first_object().is_none()
+}
+
 pub fn errno() -> i32 {
     // SAFETY: libc gives each thread its own.
     unsafe { *libc::__errno_location() }

@@ -1,10 +1,10 @@
 //! Pointing entries of libc's own symbol table, in memory, at functions of ours.
 
 use super::elf::Object;
-use super::libc_object;
+use super::{glibc, libc_object};
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicUsize, Ordering::Release};
-use core::{mem, slice};
+use core::{mem, ptr, slice};
 use libc::{Elf64_Phdr, dl_phdr_info};
 use rustix::mm::{MprotectFlags, mprotect};
 use sysvshim_core::sys::arch::page_size;
@@ -39,9 +39,24 @@ impl Symbols {
 ///
 /// # Safety
 /// No other thread may be doing the same.
-pub unsafe fn redirect(change: impl FnOnce(&Symbols)) -> Option<()> {
-    let (libc, mut any_symbol) = (libc_object()?, 0);
-    libc.each_version("syscall", |symbol, _| any_symbol = symbol as usize);
+pub unsafe fn redirect(change: impl Fn(&Symbols)) {
+    let Some(libc) = libc_object() else { return };
+    let threads = glibc::thread_library().filter(|&object| !ptr::eq(object, libc));
+    for part in [Some(libc), threads].into_iter().flatten() {
+        // SAFETY: passed on to the caller.
+        unsafe { redirect_in(part, libc, &change) };
+    }
+}
+
+/// # Safety
+/// As for [`redirect`].
+unsafe fn redirect_in(
+    part: &'static Object,
+    libc: &Object,
+    change: &dyn Fn(&Symbols),
+) -> Option<()> {
+    let mut any_symbol = 0;
+    part.each_version("write", |symbol, _| any_symbol = symbol as usize);
     let (segment, address) = segment_with(libc, any_symbol)?;
     let start = address & !(page_size() - 1);
     let length = address + segment.p_memsz as usize - start;
@@ -55,7 +70,7 @@ pub unsafe fn redirect(change: impl FnOnce(&Symbols)) -> Option<()> {
     // SAFETY: the pages only gain a right for a moment.
     unsafe {
         mprotect(start as _, length, MprotectFlags::WRITE | before).ok()?;
-        change(&Symbols(libc));
+        change(&Symbols(part));
         mprotect(start as _, length, before).ok()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::table::RawCall;
 use sysvshim_core::sys::arch::{SignalAction, swap_signal_action};
-use crate::clib::set_errno;
+use crate::clib::{self, set_errno};
 use crate::signals::{blank_action, exchange, unwrap, wrap};
 use core::ptr::{from_ref, null};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -31,8 +31,9 @@ hooks! {
     fn signal | bsd_signal | ssignal(
         number: c_int, handler: sighandler_t
     ) -> sighandler_t = |_next| {
-        let restarts = INTERRUPTING.load(Relaxed) & bit(number) == 0;
-        install(number, handler, if restarts { libc::SA_RESTART } else { 0 }, true)
+        let is_bsds = clib::has_bsd_signal();
+        let restarts = !is_bsds || INTERRUPTING.load(Relaxed) & bit(number) == 0;
+        install(number, handler, if restarts { libc::SA_RESTART } else { 0 }, is_bsds)
     };
     fn sysv_signal | __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t = |_next| {
         install(number, handler, libc::SA_RESETHAND | libc::SA_NODEFER, false)

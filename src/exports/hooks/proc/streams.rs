@@ -24,7 +24,8 @@ impl Cookie {
     /// stdio takes a short count for an error, where for a file it would write the rest unheard.
     unsafe extern "C" fn write(file: usize, text: *const c_void, length: size_t) -> ssize_t {
         // SAFETY: stdio passes its own buffer.
-        if unsafe { libc::write(file as c_int, text, length) } < 0 { 0 } else { length as ssize_t }
+        let has_failed = unsafe { libc::write(file as c_int, text, length) } < 0;
+        if has_failed { crate::clib::failed_stream_write() } else { length as ssize_t }
     }
 
     unsafe extern "C" fn seek(file: usize, offset: *mut off_t, whence: c_int) -> c_int {
