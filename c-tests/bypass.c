@@ -99,6 +99,7 @@ TEST(constructors_and_destructors_of_other_libraries_may_call) {
     OK(receive(queue, 2, IPC_NOWAIT));
 }
 
+#ifdef __GLIBC__ /* musl runs no such function. */
 static int found_early = -1;
 
 static void look_up_early(int argc, char **argv) {
@@ -113,6 +114,7 @@ TEST(a_call_may_come_before_every_constructor) {
     int queue = OK(msgget(KEY, CREATE));
     IN_CHILD(exec_role("expect_an_early_look_up", queue, 0));
 }
+#endif
 
 static void use_at_thread_exit(void *unused) { (void)unused; use_every_mechanism(); }
 

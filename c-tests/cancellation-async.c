@@ -67,6 +67,7 @@ TEST(a_cancelled_sleeper_takes_nothing_while_it_cleans_up) {
     }
 }
 
+#ifdef __GLIBC__ /* musl 1.2.3 runs such a handler on a misaligned stack. */
 static void post(void *unused) {
     (void)unused;
     ASSERT(change(set, 1, 1, 0) == 0);
@@ -90,7 +91,9 @@ TEST(a_clean_up_handler_may_use_the_set_wherever_cancellation_struck) {
     }
     CHECK(value_of(set, 0) == 0 && value_of(set, 1) == ROUNDS && semctl(set, 0, GETNCNT) == 0);
 }
+#endif
 
+#ifdef __GLIBC__ /* musl's request is a signal, which interrupts the kernel's calls. */
 static void *wait_with_cancellation_disabled(void *unused) {
     int type;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
@@ -110,6 +113,7 @@ TEST(a_thread_that_disabled_cancellation_keeps_waiting_and_keeps_its_type) {
     OK(change(set, 0, 1, 0));
     EQUAL(join(thread), NULL);
 }
+#endif
 
 static void *send_by_number(void *unused) {
     pthread_cancel(pthread_self());

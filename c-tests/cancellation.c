@@ -81,6 +81,7 @@ TEST(a_pending_request_acts_only_on_entry_to_msgsnd_or_msgrcv) {
     }
 }
 
+#ifdef __GLIBC__ /* musl's request is a signal, which interrupts the kernel's calls. */
 static void *finish_the_wait(void *on_queue) {
     int type;
     thread_id = gettid();
@@ -105,3 +106,4 @@ TEST(semop_and_a_thread_that_disabled_cancellation_keep_waiting) {
         EQUAL(join(thread), NULL);
     }
 }
+#endif

@@ -87,6 +87,7 @@ TEST(stacked_signals_run_from_the_last_delivered) {
     AFTER_SIGNALS(signals, REPEAT(i, LENGTH(order)) EQUAL(order[i], signals[LENGTH(order) - 1 - i]));
 }
 
+#ifdef __GLIBC__ /* musl has no pthread_sigqueue. */
 enum { VALUES = 20000 };
 static atomic_int next_value;
 
@@ -112,6 +113,7 @@ TEST(real_time_signals_for_one_thread_keep_their_order) {
     join(thread);
     EQUAL(next_value, VALUES);
 }
+#endif
 
 static void expect_details(int signal, siginfo_t *info, void *context) {
     CHECK(context && info->si_code == SI_QUEUE && info->si_value.sival_int == 42);

@@ -24,8 +24,18 @@
 #ifndef SYS_memfd_create
 #define SYS_memfd_create 319 /* Only x86-64's headers are that old. */
 #endif
+#ifndef SYS_openat2
+#define SYS_openat2 437
+#endif
 #ifndef WCOREFLAG
 #define WCOREFLAG 0x80
+#endif
+
+#if __has_include(<linux/openat2.h>)
+#include <linux/openat2.h>
+#else
+struct open_how { uint64_t flags, mode, resolve; };
+#define RESOLVE_IN_ROOT 0x10
 #endif
 
 #if !GLIBC_SINCE(27)

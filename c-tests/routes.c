@@ -1,7 +1,6 @@
 /* The functions that affect System V IPC do so however a program reaches them. */
 #include "check.h"
 #include <dlfcn.h>
-#include <linux/openat2.h>
 
 static void *by_symbol(const char *name) { return dlsym(RTLD_DEFAULT, name); }
 static void *by_handle(const char *name) { return dlsym(dlopen("libc.so.6", RTLD_NOW), name); }

@@ -63,7 +63,9 @@ TEST(bad_signal_numbers_are_refused) {
         FAILS(sigaction(*number, &(struct sigaction){.sa_handler = first}, NULL), EINVAL);
         FAILS(siginterrupt(*number, 1), EINVAL);
     }
+#ifdef __GLIBC__ /* musl takes it for an address. */
     FAILS(signal(SIGUSR1, SIG_ERR), EINVAL);
+#endif
     describe("kill", SIGKILL);
 }
 
@@ -78,6 +80,7 @@ TEST(sigset_holds_and_releases) {
     describe("ignored", SIGUSR1);
 }
 
+#ifdef __GLIBC__ /* musl does not remember. */
 static void expect_read_to_restart(bool restarts) {
     int ends[2];
     OK(pipe(ends));
@@ -99,6 +102,7 @@ TEST(siginterrupt_is_remembered_by_signal) {
         expect_read_to_restart(!interrupts);
     }
 }
+#endif
 
 TEST(sigaction_reads_back_what_was_set) {
     static const int flags[] = {0, SA_SIGINFO, SA_RESTART | SA_ONSTACK, SA_NODEFER, SA_RESETHAND,

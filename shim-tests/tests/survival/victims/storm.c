@@ -16,7 +16,12 @@
 #include <sys/mman.h>
 #include <time.h>
 
-enum { LANES = 3, LONGEST_LIFE_NS = 1500000, FUNDS = 100, ACCOUNTS = 8, LOCK = ACCOUNTS };
+/* An emulated worker needs longer to get anything done. */
+#ifndef LONGEST_LIFE_NS
+#define LONGEST_LIFE_NS 1500000
+#endif
+
+enum { LANES = 3, FUNDS = 100, ACCOUNTS = 8, LOCK = ACCOUNTS };
 /* More than can be sent between two receipts. */
 enum { WINDOW = 1 << 20 };
 
