@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `DIFFERENTIAL_CALLS` | How many System V calls to compare |
 //! | `DIFFERENTIAL_SEED` | Picks the cases |
+//! | `DIFFERENTIAL_AGENT` | Another build of the agent, such as one for musl |
 //! | `DIFFERENTIAL_REPLAY` | The file that a failure saved, to run instead of random cases |
 //!
 //! For a long run, build the tester with optimisation:

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
-use std::{fmt, fs, thread};
+use std::{env, fmt, fs, thread};
 
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use shim_tests::{Confine, Namespace, is_root, on_kernel};
@@ -19,7 +19,6 @@ use crate::script::{Action, Actor, Event, Turn};
 
 /// How many processes can be alive at once.
 pub const MAX_PROCESSES: usize = 7;
-const AGENT: &str = env!("CARGO_BIN_EXE_differential-agent");
 /// How long to wait for an answer between two looks at whether a process is blocked.
 const GLANCE: Duration = Duration::from_micros(30);
 /// A wait for one of the shim's locks looks like a sleep, so a surprising one gets more looks.
@@ -34,13 +33,15 @@ pub enum Platform {
 
 impl Platform {
     fn fresh_agent(&self) -> Command {
+        let agent = env::var_os("DIFFERENTIAL_AGENT")
+            .unwrap_or(env!("CARGO_BIN_EXE_differential-agent").into());
         let mut command = match self {
-            Self::Kernel => on_kernel(AGENT),
+            Self::Kernel => on_kernel(&agent),
             Self::Shim(namespace) => {
                 if namespace.path().exists() {
                     fs::remove_dir_all(namespace.path()).unwrap();
                 }
-                let mut command = namespace.preload(AGENT);
+                let mut command = namespace.preload(&agent);
                 if !is_root() {
                     command.fresh_ipc_namespace();
                 }
