@@ -4,6 +4,7 @@
 //! kernel. This process makes no System V call itself, and only judges what they report.
 
 mod chart;
+mod direct;
 mod history;
 mod id;
 mod player;

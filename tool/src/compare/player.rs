@@ -13,11 +13,12 @@ use rustix::process::{getegid, geteuid};
 use rustix::thread::UnshareFlags;
 use syscalls::{Sysno, syscall};
 
+use super::direct;
 use super::history::{History, Slots, Step};
 use super::id::Kind;
 use crate::library;
 
-const PERMISSIONS: i32 = 0o600;
+pub const PERMISSIONS: i32 = 0o600;
 
 #[derive(Subcommand)]
 pub enum Role {
@@ -25,19 +26,30 @@ pub enum Role {
     Kernel,
 }
 
-enum Call {
+pub enum Call {
     Create(Kind),
     Remove(Kind, i32),
 }
 
 pub fn play(role: &Role) -> Result<()> {
     let history: History = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
-    let make = match role {
-        Role::Shim { library } => {
-            library::expect_loaded(library).map(|()| through_libc as fn(_) -> _)?
+    match role {
+        Role::Shim { library } if library::IS_PRELOADABLE => {
+            library::expect_loaded(library)?;
+            play_with(&history, through_libc)
         }
-        Role::Kernel => enter_fresh_namespace(history.limit).map(|()| on_kernel)?,
-    };
+        Role::Shim { .. } => {
+            let caller = direct::join()?;
+            play_with(&history, |call| direct::make(&caller, call))
+        }
+        Role::Kernel => {
+            enter_fresh_namespace(history.limit)?;
+            play_with(&history, on_kernel)
+        }
+    }
+}
+
+fn play_with(history: &History, make: impl Fn(Call) -> i32) -> Result<()> {
     let mut outcomes = BufWriter::with_capacity(1 << 15, io::stdout().lock());
     let mut slots = Slots::default();
     for step in history.steps() {
