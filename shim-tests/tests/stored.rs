@@ -1,42 +1,208 @@
 //! A namespace stored by any release must open, whole, in every later one.
 //!
-//! `stored/` keeps one for each format version, and they are never rewritten. To add one, run the
-//! `fill` case of `c-tests/stored.c` in a new namespace, and pack its directory with `tar -czS`.
+//! `stored/` keeps three for each format, which `stored/store.sh` makes. Kills and shortages in the
+//! middle of a migration are in `survival/failures/migration.rs`.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
 use std::process::Command;
 
-use shim_tests::{CProgram, Namespace, Supervise, project_path};
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+use rustix::fs::{FlockOperation, flock};
+use shim_tests::{CProgram, Fixture, Namespace, Supervise};
+use sysvshim_core::admin::{self, Options};
 
-fn run(namespace: &Namespace, case: &str) -> String {
-    namespace.preload(CProgram::new("stored").path()).arg(case).finish().success()
+const NEWEST_FIXTURES: u64 = 1;
+const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+fn command(namespace: &Namespace, program: &str, case: &str) -> Command {
+    let mut command = namespace.preload(CProgram::new(program).path());
+    command.arg(case);
+    command
 }
 
+fn unpack(name: &str) -> (Fixture, Namespace, PathBuf) {
+    let (fixture, namespace) = (Fixture::named(name), Namespace::new());
+    let state = fixture.copy_to(&namespace.path());
+    (fixture, namespace, state)
+}
+
+fn tool(namespace: &Namespace, arguments: &[&str]) -> Command {
+    let mut command = namespace.sysvshim(arguments);
+    command.arg("--namespace").arg(namespace.path());
+    command
+}
+
+fn present_format(namespace: &Namespace) -> u64 {
+    let status = tool(namespace, &["status", "--json"]).finish().success();
+    serde_json::from_str::<serde_json::Value>(&status).unwrap()["format"].as_u64().unwrap()
+}
+
+/// For the fixtures that `c-tests/stored.c` fills.
+#[track_caller]
 fn assert_whole(namespace: &Namespace) {
-    let check = || namespace.check().finish();
-    check().success();
-    let checks: u32 = run(namespace, "verify").trim_end_matches(" checks\n").parse().unwrap();
+    let output = command(namespace, "stored", "verify").finish().success();
+    let checks: u32 = output.trim_end_matches(" checks\n").parse().unwrap();
     assert!(checks > 1500, "only {checks} checks ran");
-    check().success();
-}
-
-fn unpack(format: u64) -> Namespace {
-    let namespace = Namespace::new();
-    let archive = project_path(format!("shim-tests/stored/format-{format}.tar.gz"));
-    fs::create_dir(namespace.path()).unwrap();
-    let mut tar = Command::new("tar");
-    tar.args(["--no-same-owner", "-xzf"]).arg(archive).arg("-C").arg(namespace.path());
-    tar.finish().success();
-    namespace
+    namespace.check().finish().success();
 }
 
 #[test]
 fn a_stored_namespace_of_every_format_up_to_the_present_one_opens_whole() {
     let fresh = Namespace::new();
-    run(&fresh, "fill");
-    let status = fresh.sysvshim(&["status", "--json", "--namespace"]).arg(fresh.path()).finish();
-    let status: serde_json::Value = serde_json::from_str(&status.success()).unwrap();
-    let present = status["format"].as_u64().filter(|&format| format >= 1).unwrap();
+    command(&fresh, "stored", "fill").finish().success();
+    let present = present_format(&fresh);
+    assert!(present <= NEWEST_FIXTURES + 1, "run shim-tests/stored/store.sh");
     assert_whole(&fresh);
-    (1..=present).for_each(|format| assert_whole(&unpack(format)));
+    (1..=NEWEST_FIXTURES).for_each(|format| assert_whole(&unpack(&format!("format-{format}")).1));
+}
+
+#[test]
+fn every_detail_reads_as_under_the_release_that_stored_it_even_after_kills() {
+    let sees_pids = fs::metadata("/proc/self/ns/pid").unwrap().ino() == INITIAL_PID_NAMESPACE;
+    for (format, mode) in (1..=NEWEST_FIXTURES).flat_map(|it| [(it, "varied"), (it, "extended")]) {
+        let (fixture, namespace, _) = unpack(&format!("format-{format}-{mode}"));
+        let (expected, actual) =
+            (fixture.description(), command(&namespace, "stored-varied", "describe").finish());
+        // From format 2 on, a pid reads as zero outside its own PID namespace.
+        let words = |line: &str| -> Vec<String> {
+            let is_shown = |word: &&str| sees_pids || format == 1 || !word.starts_with("pid=");
+            line.split(' ').filter(is_shown).map(String::from).collect()
+        };
+        let actual = actual.success();
+        for (actual, expected) in actual.lines().zip(expected.lines()) {
+            assert_eq!(words(actual), words(expected), "format {format}, {mode}");
+        }
+        assert!(actual.lines().count() == expected.lines().count() && expected.len() > 10_000);
+        namespace.check().finish().success();
+    }
+}
+
+#[test]
+fn each_command_that_opens_a_namespace_migrates_it() {
+    let commands: [fn(&Namespace) -> Command; 3] =
+        [|it| tool(it, &["status"]), Namespace::check, |it| it.run("true")];
+    for command in commands {
+        let (_, namespace, state) = unpack("format-1");
+        command(&namespace).finish().success();
+        // Format 1 refuses a file with its magic number and a higher format in these places.
+        let mut label = [0; 12];
+        File::open(state).unwrap().read_exact_at(&mut label, 0).unwrap();
+        assert!(label.starts_with(b"sysvshim") && label[8] > 1);
+        assert_whole(&namespace);
+    }
+}
+
+#[test]
+fn a_crowd_of_newcomers_migrates_it_once() {
+    let (_, namespace, _) = unpack("format-1-varied");
+    let creators: Vec<_> = (0..12).map(|_| namespace.preload("ipcmk").arg("-Q").start()).collect();
+    let mut ids: Vec<_> = creators.into_iter().map(|it| it.finish().success()).collect();
+    ids.sort();
+    ids.dedup();
+    let listing = namespace.preload("cat").arg("/proc/sysvipc/msg").finish().success();
+    let id = |answer: &String| format!(" {} ", answer.split_whitespace().last().unwrap());
+    assert_eq!(ids.iter().filter(|answer| listing.contains(&id(answer))).count(), 12);
+    namespace.check().finish().success();
+}
+
+/// A process of format 1 holds the shared lock for as long as it has the namespace mapped.
+#[test]
+fn a_namespace_that_an_earlier_release_has_open_is_refused_untouched() {
+    let (fixture, namespace, state) = unpack("format-1");
+    let user = File::open(state).unwrap();
+    flock(&user, FlockOperation::LockShared).unwrap();
+    let mut preloaded = namespace.preload("ipcmk");
+    preloaded.arg("-Q").env("LC_ALL", "C");
+    assert!(preloaded.finish().stderr.ends_with("Permission denied\n"));
+    for mut newcomer in
+        [preloaded, namespace.run("true"), namespace.check(), tool(&namespace, &["status"])]
+    {
+        let outcome = newcomer.finish();
+        assert!(!outcome.status.success(), "{outcome}");
+        for words in ["earlier release of sysvshim have it open", "end them all and try again"] {
+            assert!(outcome.stderr.contains(words), "{outcome}");
+        }
+        assert!(fixture.is_untouched_in(&namespace.path()));
+    }
+    flock(&user, FlockOperation::Unlock).unwrap();
+    assert_whole(&namespace);
+}
+
+#[test]
+fn a_request_for_the_other_index_mode_is_refused_untouched() {
+    let (fixture, namespace, _) = unpack("format-1-extended");
+    let outcome = namespace.preload("ipcmk").arg("-Q").env("SYSVSHIM_IPCMNI_EXTEND", "0").finish();
+    assert!(outcome.stderr.contains("it has 24-bit indexes"), "{outcome}");
+    assert!(fixture.is_untouched_in(&namespace.path()));
+}
+
+/// A holder that has exec'd has no lock and no mapping, so only the state file tells of it. This
+/// writes a living process over the fixture's dead one, and clears the marks of its boot and file.
+#[test]
+fn the_adjustments_of_a_holder_that_has_execed_last_until_its_death() {
+    const HELD_AMOUNT: [u8; 4] = 12345u32.to_le_bytes();
+    let (_, namespace, state) = unpack("format-1-varied");
+    let holder = Command::new("sleep").arg("1000").start();
+    let status = fs::read_to_string(format!("/proc/{}/stat", holder.child.id())).unwrap();
+    let started: u64 = status.split(' ').nth(21).unwrap().parse().unwrap();
+    let pid_namespace = fs::metadata("/proc/self/ns/pid").unwrap().ino();
+
+    let mut bytes = fs::read(&state).unwrap();
+    let mut blocks = bytes.chunks_mut(128).filter(|block| block[12..16] == HELD_AMOUNT);
+    let adjustment = blocks.next().unwrap();
+    adjustment[24..28].copy_from_slice(&holder.child.id().to_le_bytes());
+    adjustment[32..48].copy_from_slice([0, started + 1].map(u64::to_le_bytes).as_flattened());
+    bytes[32..56].copy_from_slice([0, pid_namespace, 0].map(u64::to_le_bytes).as_flattened());
+    fs::write(&state, bytes).unwrap();
+
+    let show = || command(&namespace, "stored-varied", "show_held").finish().success();
+    assert!(show().starts_with("0 9\n"));
+    drop(holder);
+    assert!(show().starts_with("12345 9\n"));
+    namespace.check().finish().success();
+}
+
+/// Damage that no count or range shows, such as to a message's text, is carried over.
+#[test]
+fn a_damaged_file_is_refused_untouched_or_becomes_a_sound_one() {
+    let (fixture, namespace, state) = unpack("format-1-varied");
+    let sound = fs::read(&state).unwrap();
+    let used: Vec<_> =
+        (0..sound.len()).step_by(4).filter(|&at| sound[at..at + 4] != [0; 4]).collect();
+    let rounds = if std::env::var_os("SOAK").is_some() { 10_000 } else { 250 };
+    let mut random = TestRng::from_seed(RngAlgorithm::XorShift, b"damaged format 1");
+    let mut below = |bound: usize| random.next_u32() as usize % bound;
+    let mut refusals = 0;
+    for round in 0..rounds {
+        let mut bytes = sound.clone();
+        for _ in 0..1 << below(9) {
+            // The header and the root are a small part, through which everything is reached.
+            let at = if below(8) == 0 { below(33_000 / 4) * 4 } else { used[below(used.len())] };
+            let other = &sound[used[below(used.len())]..][..4];
+            match below(4) {
+                0 => bytes[at + below(4)] ^= 1 << below(8),
+                1 => bytes[at..at + 4].fill([0, 0x7f, 0xff][below(3)]),
+                2 => bytes[at] = bytes[at].wrapping_add(1),
+                _ => bytes[at..at + 4].copy_from_slice(other),
+            }
+        }
+        bytes.truncate(if below(25) == 0 { below(bytes.len()) } else { usize::MAX });
+        fs::remove_dir_all(namespace.path()).unwrap();
+        fs::write(fixture.copy_to(&namespace.path()), &bytes).unwrap();
+        match admin::check(&namespace.path(), &Options::default()) {
+            // A segment may have been given another's file.
+            Ok(problems) => assert!(problems.iter().all(|it| it.contains("file")), "{problems:?}"),
+            Err(error) => {
+                assert!(error.to_string().contains("another namespace"), "round {round}: {error}");
+                assert!(fs::read(&state).unwrap() == bytes, "round {round} changed the file");
+                fs::write(&state, &sound).unwrap();
+                assert!(fixture.is_untouched_in(&namespace.path()), "round {round}");
+                refusals += 1;
+            }
+        }
+    }
+    assert!((rounds / 10..rounds * 9 / 10).contains(&refusals), "{refusals} were refused");
 }

@@ -18,6 +18,7 @@
 //! | `msg`, `sem`, `shm` | Linux's semantics |
 //! | `proc` | The /proc views |
 //! | `run`, `layout` | Making a call; the fingerprint of all that is stored |
+//! | `migration` | Bringing a namespace of an older format to the present one |
 //! | `admin` | What the command-line tool needs |
 //!
 //! The C exports sit on top, in a crate of their own. Only `admin` and the audits use Rust's heap.
@@ -29,6 +30,7 @@ mod journal;
 mod layout;
 mod members;
 mod memory;
+pub mod migration;
 pub mod msg;
 mod namespace;
 pub mod proc;

@@ -10,7 +10,7 @@ use sysvshim_core::shm::OwnSpace;
 use sysvshim_core::store::{Absence, Cause, Request};
 use sysvshim_core::sys::futex::nap;
 use sysvshim_core::sys::time::MICROSECOND;
-use sysvshim_core::{Attempt, Failure, LAYOUT, Membership, Namespace};
+use sysvshim_core::{Attempt, Failure, LAYOUT, Membership, Namespace, migration};
 
 pub struct Connection {
     pub attachments: OwnSpace,
@@ -47,6 +47,7 @@ impl Connection {
         }
         let open = || Namespace::open(request, LAYOUT, Absence::Create);
         let namespace = config::get().fault.map_or_else(open, Err).map_err(|cause| {
+            let cause = migration::remedy(cause, request);
             self.opener.store(0, Release);
             if cause == Cause::Busy { Failure::Restart } else { cause.report(&request.name).into() }
         })?;

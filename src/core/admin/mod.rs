@@ -17,7 +17,7 @@ use crate::sys::identity::Identity;
 use crate::sys::process::Pid;
 use crate::sys::text::{self, Escaped};
 use crate::sys::time::{self, MILLISECOND};
-use crate::{Attempt, Call, Errno, Failure, Gate, LAYOUT};
+use crate::{Attempt, Call, Errno, Failure, Gate, LAYOUT, migration};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -94,7 +94,7 @@ impl Options {
         let request = Request { name, extended, group, ticket, binding, ..read_environment()? };
         let deadline = time::now() + 10 * time::SECOND;
         loop {
-            match f(&request) {
+            match f(&request).map_err(|cause| migration::remedy(cause, &request)) {
                 Err(Cause::Busy) if time::now() < deadline => nap(MILLISECOND),
                 result => return result.map_err(|cause| Error::new(&request.name, cause)),
             }

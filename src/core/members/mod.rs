@@ -26,6 +26,6 @@ pub(crate) use claim::{Arming, Claim, RESERVED};
 pub(crate) use lease::Lease;
 pub use life::Observer;
 pub(crate) use life::Tick;
-pub(crate) use owner::Owner;
+pub(crate) use owner::{Owner, SavedOwner};
 pub(crate) use slot::{MemberId, Members, PER_PAGE, Slot, ThreadId};
 pub(crate) use wait_slot::{Attention, Outcome, WaitSlot};

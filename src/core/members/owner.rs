@@ -25,6 +25,14 @@ shared! {
     }
 }
 
+/// A process that an older format recorded, and that has never been a member in this one.
+#[derive(Clone, Copy)]
+pub struct SavedOwner {
+    pub pid: Pid,
+    pub birth: Birth,
+    pub may_live: bool,
+}
+
 impl Description {
     /// Records the process's birth, by which its later members are recognised.
     pub fn identify(&self, view: View, birth: Birth) {
@@ -69,7 +77,9 @@ impl Owner {
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.member.get() == other.member.get()
+        // Restored owners all have the same member, which is nobody.
+        let all = |it: &Self| (it.member.get(), it.pid(), it.birth(), it.era.get());
+        all(self) == all(other)
             || (self.has(other.pid(), other.birth()) && self.era.get() == other.era.get())
     }
 
@@ -83,6 +93,14 @@ impl Owner {
         log.set(&self.inode, it.birth().inode)?;
         log.set(&self.tick, it.birth().tick)?;
         log.set(&self.era, view.members().era.load())
+    }
+
+    /// Makes this owner, which is empty, the process `saved`.
+    pub fn restore(&self, log: &Log, view: View, saved: &SavedOwner) {
+        log.initialise(&self.pid, saved.pid);
+        log.initialise(&self.inode, saved.birth.inode);
+        log.initialise(&self.tick, saved.birth.tick);
+        log.initialise(&self.era, view.members().era.load().wrapping_sub((!saved.may_live).into()));
     }
 
     /// A thread whose robust word will tell of this process's death.

@@ -12,6 +12,7 @@ mod by_type;
 mod control;
 mod queue;
 mod receive;
+mod restore;
 mod ring;
 mod select;
 mod send;
@@ -19,6 +20,7 @@ mod send;
 pub use control::{control, get};
 pub(crate) use queue::Queue;
 pub use receive::receive;
+pub(crate) use restore::{SavedMessage, SavedQueue, restore};
 pub(crate) use select::ReceiveRequest;
 pub use send::send;
 

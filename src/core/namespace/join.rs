@@ -6,7 +6,7 @@ use crate::members::{Arming, Claim, MemberId, Observer, PER_PAGE, RESERVED, Thre
 use crate::memory::Word;
 use crate::sys::futex::nap;
 use crate::sys::identity::Identity;
-use crate::sys::process::PidSpace;
+use crate::sys::process::{Pid, PidSpace};
 use crate::sys::time::MILLISECOND;
 use crate::transaction::Held;
 use crate::{Attempt, Failure};
@@ -81,6 +81,16 @@ impl Namespace {
         let observer = Observer { view: self.view(), space: identity.pid.space };
         let newcomer = Newcomer { observer, gate, identity, arming: Arming::FORBIDDEN };
         Ok(Caller::new(observer, newcomer.claim(None)?, identity, gate))
+    }
+
+    /// Gives the calling thread a slot in a file that nobody else can find, so that it needs no
+    /// sign of life. It must not become an owner.
+    #[inline(never)]
+    pub(crate) fn sole_user<'n>(&'n self, gate: &'n Gate) -> Attempt<Caller<'n>> {
+        let (view, identity) = (self.view(), &Identity::own(Pid::default()));
+        let observer = Observer { view, space: PidSpace::UNKNOWN };
+        let claim = observer.claim_one(RESERVED as u16, Some(MemberId(ThreadId::NOBODY)))?;
+        Ok(Caller::new(observer, claim.ok_or(Failure::Damaged)?, identity, gate))
     }
 }
 

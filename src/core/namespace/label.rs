@@ -9,7 +9,7 @@ pub const FORMAT: u32 = 2;
 const MAGIC: u64 = u64::from_le_bytes(*b"sysvshim");
 
 shared! {
-    /// `magic` and `format` keep their place in every format.
+    /// The first five fields keep their place in every format.
     pub struct Label {
         magic: Atomic<u64>,
         format: Atomic<u32>,
@@ -52,10 +52,12 @@ impl Label {
             Err(Cause::NewerFormat { found: self.format.load(), known: FORMAT })
         } else if self.checksum.load() != self.sum() {
             Err(Cause::Damaged("its header has been overwritten"))
-        } else if self.layout.load() != layout {
-            Err(Cause::OtherLayout)
         } else if extended.is_some_and(|wanted| wanted != self.is_extended.load()) {
             Err(Cause::OtherMode { is_extended: self.is_extended.load() })
+        } else if self.format.load() < FORMAT {
+            Err(Cause::OlderFormat)
+        } else if self.layout.load() != layout {
+            Err(Cause::OtherLayout)
         } else {
             Ok(())
         }

@@ -18,22 +18,29 @@ pub struct Namespace(Mapping);
 /// Finds the namespace. One that it creates is stamped with `layout`.
 pub fn find(request: &Request, layout: u64, absence: Absence) -> Result<Found> {
     Found::find(request, absence, |state| {
-        write_empty(state, layout, request.extended == Some(true))
+        Namespace::empty(state, Files::default(), layout, request.extended == Some(true)).map(drop)
     })
 }
 
-fn write_empty(state: &File, layout: u64, is_extended: bool) -> crate::Result<()> {
-    size_new_file(state)?;
-    let mapping = Mapping::fresh(state)?;
-    let label = Label::of(mapping.view());
-    label.initialise(layout, is_extended);
-    label.file.store(mapping.identity());
-    label.boot_id.store(process::boot());
-    label.boot_time.store(time::boot_time());
-    Ok(())
-}
-
 impl Namespace {
+    /// Writes an empty namespace into a new file, which nobody else can find yet.
+    pub(crate) fn empty(
+        state: &File,
+        files: Files,
+        layout: u64,
+        is_extended: bool,
+    ) -> crate::Result<Self> {
+        size_new_file(state)?;
+        let mut mapping = Mapping::fresh(state)?;
+        mapping.files = files;
+        let label = Label::of(mapping.view());
+        label.initialise(layout, is_extended);
+        label.file.store(mapping.identity());
+        label.boot_id.store(process::boot());
+        label.boot_time.store(time::boot_time());
+        Ok(Self(mapping))
+    }
+
     /// Opens the namespace for use. Fails with [`Cause::Busy`] after a short wait for others.
     pub fn open(request: &Request, layout: u64, absence: Absence) -> Result<Self> {
         let mut pauses = [1, 1, 2, 4, 8, 16, 32].into_iter();

@@ -70,6 +70,15 @@ impl Drafts {
         Ok(())
     }
 
+    /// Takes over a draft that an older format had open.
+    pub(crate) fn restore(&self, setting: Setting, file: u64, applied: u64) {
+        if let Some(draft) = self.drafts.get(setting as usize) {
+            draft.file.store(file);
+            draft.applied.store(applied);
+            self.open.store(self.open.load() | 1 << setting as u32);
+        }
+    }
+
     fn open_ones(&self) -> impl Iterator<Item = (Setting, &Draft)> {
         let open = self.open.load();
         Setting::ALL

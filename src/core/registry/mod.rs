@@ -15,6 +15,7 @@ mod ids;
 mod index_set;
 mod keys;
 mod limits;
+mod restore;
 
 pub use audit::Audit;
 pub use counters::Totals;
@@ -25,6 +26,7 @@ use index_set::IndexSet;
 pub use keys::Key;
 use keys::Keys;
 pub use limits::{Limit, Limits};
+pub use restore::{SavedHeader, SavedIds};
 
 use crate::caller::{Call, Caller};
 use crate::journal::Field;

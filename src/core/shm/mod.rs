@@ -9,12 +9,14 @@
 
 mod attach;
 mod control;
+mod restore;
 mod segment;
 mod space;
 mod table;
 
 pub use attach::{Legacy, OwnSpace, Rearrangement};
 pub use control::{control, get};
+pub(crate) use restore::{SavedSegment, restore};
 pub(crate) use segment::Segment;
 pub(crate) use space::{Attachment, Space};
 pub(crate) use table::{Common, Table};

@@ -21,6 +21,8 @@ pub enum Cause {
         found: u32,
         known: u32,
     },
+    /// It must be migrated, which cannot be done under the users that it has.
+    OlderFormat,
     OtherLayout,
     OtherMode {
         is_extended: bool,
@@ -102,6 +104,11 @@ impl fmt::Display for Cause {
                 f,
                 "it has the newer format {found}, and this release reads up to {known}; upgrade \
                  sysvshim, or choose another namespace"
+            ),
+            Self::OlderFormat => f.write_str(
+                "programs on an earlier release of sysvshim have it open, so it cannot be migrated \
+                 yet; end them all and try again, which keeps its contents, or choose another \
+                 namespace",
             ),
             Self::OtherLayout => write!(
                 f,

@@ -39,10 +39,14 @@ impl Pid {
 impl PidSpace {
     pub const UNKNOWN: Self = Self(0);
 
-    /// gVisor makes up a small number at each look-up, which says nothing.
     pub fn behind(link: &CStr) -> Self {
+        Self::numbered(space(link))
+    }
+
+    /// gVisor makes up a small number at each look-up, which says nothing.
+    pub fn numbered(inode: u64) -> Self {
         const LEAST_REAL: u64 = 0xE000_0000;
-        Some(space(link)).filter(|&it| it >= LEAST_REAL).map_or(Self::UNKNOWN, |it| Self(it as u32))
+        if inode >= LEAST_REAL { Self(inode as u32) } else { Self::UNKNOWN }
     }
 
     /// Whether pids surely mean the same in both.

@@ -14,7 +14,7 @@ pub use paged::{Paged, provide};
 
 use crate::caller::{Call, Caller};
 use crate::journal::{Change, Field, Link, Log, Next};
-use crate::members::{Outcome, Owner, Slot, ThreadId};
+use crate::members::{Outcome, Owner, SavedOwner, Slot, ThreadId};
 use crate::memory::{Shared, View, Word};
 use crate::{Attempt, Done, Failure::Damaged};
 use core::mem::ManuallyDrop;
@@ -67,6 +67,10 @@ impl<'n> Transaction<'_, 'n> {
     /// Makes `owner` the process of `thread`, whose member has been identified.
     pub fn assign(&self, owner: &Owner, thread: ThreadId) -> Attempt<()> {
         owner.assign(self.log(), self.view(), thread)
+    }
+
+    pub fn restore_owner(&self, owner: &Owner, saved: &SavedOwner) {
+        owner.restore(&self.log(), self.view(), saved);
     }
 
     pub fn push<T: Shared>(&self, first: &Link<T>, next: Next<T>, node: &T) -> Attempt<()> {
