@@ -16,6 +16,8 @@ use shim_tests::{HANG_TIMEOUT, SYSTEM_V_CALLS};
 
 use crate::protocol::{self, Outcome, Request};
 
+const FUTEX_CALLS: [i64; 2] = [libc::SYS_futex, libc::SYS_futex_waitv];
+
 /// Two pipes whose far ends every agent inherits, and one at a time serves.
 pub struct Channel {
     requests: (PipeReader, PipeWriter),
@@ -83,7 +85,7 @@ impl Process {
     pub fn is_blocked(&self) -> bool {
         let call = read_again(&self.proc_syscall).split(' ').next().and_then(|n| n.parse().ok());
         // A thread that has been woken but has yet to run still shows its call, but not as `S`.
-        call.is_some_and(|call| call == libc::SYS_futex || SYSTEM_V_CALLS.contains(&call))
+        call.is_some_and(|call| FUTEX_CALLS.contains(&call) || SYSTEM_V_CALLS.contains(&call))
             && read_again(&self.proc_stat).contains(") S ")
     }
 

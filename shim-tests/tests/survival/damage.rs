@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 
 use shim_tests::{Namespace, Supervise};
 
-use crate::rig::{Stage, assert_sound, broken_invariants, contents, files_under, state_file};
+use crate::rig::{
+    Image, Stage, assert_sound, broken_invariants, contents, extent, files_under, state_file,
+};
 
 const START_OVER: &str = "sysvshim remove";
 const FORMAT_OFFSET: usize = 8;
+const HEAP_OFFSET: usize = 128 << 10;
 
 // Values that are easy to find in the state file.
 const KEY: u32 = 0x5eed_cafe;
@@ -32,9 +35,9 @@ fn populated() -> Namespace {
 
 fn edit(namespace: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let state = state_file(namespace);
-    let mut bytes = fs::read(&state).unwrap();
-    change(&mut bytes);
-    fs::write(state, bytes).unwrap();
+    let mut image = Image::of(&state);
+    change(&mut image.bytes);
+    image.write_to(&state);
 }
 
 #[track_caller]
@@ -55,9 +58,10 @@ fn assert_refused(namespace: &Namespace, cause: &str, remedy: &str) {
 #[test]
 fn a_truncated_file_is_refused() {
     let namespace = populated();
-    let size = state_file(&namespace.path()).metadata().unwrap().len() as usize;
+    let size = extent(&namespace.path());
+    let state = File::options().write(true).open(state_file(&namespace.path())).unwrap();
     for length in [size - 1, size - 4096, size / 2, 4096, 100, 12, 1, 0] {
-        edit(&namespace.path(), |bytes| bytes.truncate(length));
+        state.set_len(length).unwrap();
         assert_refused(&namespace, "truncated", START_OVER);
     }
 }
@@ -116,7 +120,7 @@ fn a_contradicting_index_mode_is_refused() {
 
 #[test]
 fn a_size_and_links_that_point_past_the_file_give_a_live_process_an_error() {
-    const GRANULE: usize = 128;
+    const GRANULE: u64 = 128;
     const TABLES_END: usize = 32 << 10;
     const LEAST_LINK: u32 = 256;
     let namespace = populated();
@@ -124,8 +128,8 @@ fn a_size_and_links_that_point_past_the_file_give_a_live_process_an_error() {
     let mut actor = stage.actor();
     actor.run("getval 0 1");
     let state = File::options().write(true).open(state_file(&namespace.path())).unwrap();
-    let bytes = fs::read(state_file(&namespace.path())).unwrap();
-    let end = (bytes.len() / GRANULE) as u32;
+    let bytes = Image::of(&state_file(&namespace.path())).bytes;
+    let end = (extent(&namespace.path()) / GRANULE) as u32;
     for at in (0..TABLES_END).step_by(4) {
         let word = u32::from_le_bytes(bytes[at..][..4].try_into().unwrap());
         if (LEAST_LINK..=end).contains(&word) {
@@ -139,7 +143,7 @@ fn a_size_and_links_that_point_past_the_file_give_a_live_process_an_error() {
 fn noticed_when_changed(value: u32, replacement: u32) -> usize {
     let namespace = populated();
     let path = namespace.path();
-    let pristine = fs::read(state_file(&path)).unwrap();
+    let pristine = Image::of(&state_file(&path)).bytes;
     let places = (0..pristine.len()).step_by(4);
     let is_noticed = |&at: &usize| {
         edit(&path, |bytes| {
@@ -182,10 +186,7 @@ fn the_checker_notices_a_wiped_heap_and_the_tool_fails() {
     let namespace = populated();
     let check = || namespace.check().finish();
     check().success();
-    edit(&namespace.path(), |bytes| {
-        let half = bytes.len() / 2;
-        bytes[half..].fill(0);
-    });
+    edit(&namespace.path(), |bytes| bytes[HEAP_OFFSET..].fill(0));
     assert!(!broken_invariants(&namespace.path()).is_empty());
     assert_eq!(check().status.code(), Some(1));
 }

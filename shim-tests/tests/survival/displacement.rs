@@ -1,4 +1,4 @@
-//! Namespaces that are deleted, copied, or met from another PID namespace.
+//! Namespaces that are deleted, copied, or left behind by a container.
 
 use std::fs;
 use std::process::Command;
@@ -21,7 +21,7 @@ fn occupy(stage: &mut Stage) -> [Actor; 2] {
 fn assert_data_is_kept_and_users_are_gone(stage: &mut Stage) {
     let mut actor = stage.actor();
     let survey = actor.ask("survey");
-    for fact in ["\n100 bytes of type 1\n", "\n1 by other, awaited by 0 and 0\n", " 0 attached"] {
+    for fact in ["\n100 bytes of type 1\n", "\n1 by ", ", awaited by 0 and 0\n", " 0 attached"] {
         assert!(survey.contains(fact), "{fact:?} is missing from\n{survey}");
     }
     actor.run("shmat 0");
@@ -62,7 +62,8 @@ fn users_of_deleted_files_keep_their_data_and_never_meet_a_successors() {
     old.run("semop 0  0 2 0");
     assert_eq!(sleeper.answer(), "0");
     assert_eq!(old.ask("shmget 2 4096 IPC_CREAT"), "1");
-    for needs_a_file in ["shmat 0", "shmat 1", "semget 2 32000 IPC_CREAT"] {
+    old.run("semget 2 32000 IPC_CREAT");
+    for needs_a_file in ["shmat 0", "shmat 1"] {
         assert_eq!(old.ask(needs_a_file), "ENOMEM", "{needs_a_file}");
     }
     old_stage.assert_explained("deleted", "restart");
@@ -104,22 +105,5 @@ fn a_namespace_left_by_a_dead_container_opens_on_the_host_or_in_the_next() {
         let mut stage = successor(&namespace);
         let _namesakes = [stage.actor(), stage.actor()];
         assert_data_is_kept_and_users_are_gone(&mut stage);
-    }
-}
-
-#[test]
-fn live_users_in_two_pid_namespaces_are_refused() {
-    let [host, container] = [Stage::new, in_a_container];
-    for [first, second] in [[host, container], [container, host], [container, container]] {
-        let namespace = Namespace::new();
-        let (mut first, mut second) = (first(&namespace), second(&namespace));
-        let [mut holder, sleeper] = occupy(&mut first);
-        let mut outsider = second.actor();
-        assert_eq!(outsider.ask("getval 0 0"), "EACCES");
-        second.assert_explained("another PID namespace", "wait until");
-        assert_eq!(holder.ask("getval 0 0"), "0");
-
-        drop((holder, sleeper));
-        assert_eq!(outsider.ask("getval 0 0"), "1");
     }
 }

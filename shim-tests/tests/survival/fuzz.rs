@@ -7,7 +7,7 @@ use shim_tests::{Namespace, Supervise};
 
 use crate::rig::Step::*;
 use crate::rig::{
-    Cast, PATIENCE, Stage, Step, Sweep, contents, effort, files_under, report, state_file,
+    Cast, Image, PATIENCE, Stage, Step, Sweep, contents, effort, files_under, report, state_file,
 };
 
 /// Leaves something of everything, and a send whose sender dies just before it commits.
@@ -81,11 +81,11 @@ fn mutated_state_files_cause_no_crash_and_no_hang() {
     Cast::assemble(&mut Stage::new(&namespace), &HISTORY).victim.step(commit - 1);
 
     let (files, state) = (contents(&path), state_file(&path));
-    let pristine = fs::read(&state).unwrap();
+    let pristine = Image::of(&state);
     let check = || namespace.check().start().finish_within(PATIENCE);
     check().success();
-    let words = (0..pristine.len() - 12).step_by(4);
-    let used: Vec<_> = words.filter(|&at| pristine[at..][..4] != [0; 4]).collect();
+    let words = (0..pristine.bytes.len() - 12).step_by(4);
+    let used: Vec<_> = words.filter(|&at| pristine.bytes[at..][..4] != [0; 4]).collect();
 
     let (seeds, mut noticed, mut refused) = (effort(500, 10_000), 0, 0);
     for seed in 0..seeds {
@@ -93,13 +93,13 @@ fn mutated_state_files_cause_no_crash_and_no_hang() {
         for made_by_last_case in files_under(&path).iter().filter(|it| !files.contains_key(*it)) {
             fs::remove_file(made_by_last_case).unwrap();
         }
-        for (file, (_, bytes)) in &files {
-            bytes.iter().for_each(|bytes| fs::write(file, bytes).unwrap());
+        for (file, (_, image)) in &files {
+            image.iter().for_each(|image| image.write_to(file));
         }
-        let mut bytes = pristine.clone();
+        let mut image = pristine.clone();
         let case =
-            format!("seed {seed}, (offset, old, new) {:x?}", mutate(&mut bytes, &used, seed));
-        fs::write(&state, bytes).unwrap();
+            format!("seed {seed}, (offset, old, new) {:x?}", mutate(&mut image.bytes, &used, seed));
+        image.write_to(&state);
 
         let check = check();
         assert!(matches!(check.status.code(), Some(0 | 1)), "{case}: {check}");

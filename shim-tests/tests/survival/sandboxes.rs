@@ -1,5 +1,5 @@
-//! In a sandbox each C test works or is clearly refused. None may lose crash safety in silence, and
-//! many of the cases kill processes to show that.
+//! The C tests pass in sandboxes that lack one or another sign of life. Many of the cases kill
+//! processes, so none can lose crash safety in silence.
 
 use std::path::Path;
 use std::process::Command;
@@ -13,26 +13,14 @@ const PROGRAMS: [&str; 7] =
     ["sem-undo", "shm-lifetime", "msg-blocking", "msg", "sem", "shm", "signals"];
 
 const PID_REUSE: &str = "a_reused_pid_is_not_taken_for_the_holder";
-const NO_ROBUST_LIST: &str = "no robust futex list";
 
-/// Runs the cases, and returns how many passed and how many were refused for want of a robust list.
-fn passed_and_refused(
-    except: &[&str],
-    launch: impl Fn(&Namespace, &Path) -> Command,
-) -> (usize, usize) {
-    let (mut passed, mut refused, mut failures) = (0, 0, Vec::new());
+fn assert_cases_pass(except: &[&str], launch: impl Fn(&Namespace, &Path) -> Command) {
+    let (mut passed, mut failures) = (0, Vec::new());
     for program in PROGRAMS.map(CProgram::new) {
         let cases = program.cases().into_iter().step_by(effort(6, 1));
         for case in cases.filter(|case| !except.contains(&&**case)) {
             let namespace = Namespace::new();
             let running = launch(&namespace, program.path()).arg(&case).start();
-            // What a case does after a refusal is of no interest, and may be to wait for ever.
-            let is_refused = || running.stderr().contains(NO_ROBUST_LIST);
-            shim_tests::wait_until(&case, || running.has_ended() || is_refused());
-            if is_refused() {
-                refused += 1;
-                continue;
-            }
             let outcome = running.finish_within(PATIENCE);
             if outcome.status.success() && outcome.stdout.ends_with(" checks\n") {
                 passed += 1;
@@ -41,30 +29,32 @@ fn passed_and_refused(
             }
         }
     }
-    report(&format!("{passed} cases passed, {refused} refused, {} failed", failures.len()));
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
-    (passed, refused)
+    report(&format!("{passed} cases passed, {} failed", failures.len()));
+    assert!(passed > 0 && failures.is_empty(), "{}", failures.join("\n"));
 }
 
-fn without(call: i64) -> impl Fn(&Namespace, &Path) -> Command {
+fn without(calls: &[i64]) -> impl Fn(&Namespace, &Path) -> Command {
     move |namespace, program| {
         let mut command = namespace.preload(program);
-        command.filter_calls(&[call], SeccompAction::Errno(libc::ENOSYS as u32));
+        command.filter_calls(calls, SeccompAction::Errno(libc::ENOSYS as u32));
         command
     }
 }
 
 #[test]
-fn without_set_robust_list_everything_is_refused() {
-    let (passed, refused) = passed_and_refused(&[], without(libc::SYS_set_robust_list));
-    assert!(passed == 0 && refused > 0);
+fn without_set_robust_list_all_works() {
+    assert_cases_pass(&[], without(&[libc::SYS_set_robust_list]));
+}
+
+#[test]
+fn without_futex_waitv_all_works() {
+    assert_cases_pass(&[], without(&[libc::SYS_futex_waitv]));
 }
 
 /// Only its start time then tells a process from a namesake, and that is counted in ticks of 10 ms.
 #[test]
 fn without_pidfd_open_all_works_but_reusing_a_pid_within_a_tick() {
-    let (passed, refused) = passed_and_refused(&[PID_REUSE], without(libc::SYS_pidfd_open));
-    assert!(passed > 0 && refused == 0);
+    assert_cases_pass(&[PID_REUSE], without(&[libc::SYS_pidfd_open]));
 }
 
 fn starts(mut command: Command) -> bool {
@@ -72,7 +62,7 @@ fn starts(mut command: Command) -> bool {
 }
 
 #[test]
-fn under_qemu_user_everything_is_refused() {
+fn under_qemu_user_all_works() {
     needs!("qemu-x86_64");
     let qemu = |namespace: &Namespace, program: &Path| {
         let mut command = namespace.preload("qemu-x86_64");
@@ -81,8 +71,7 @@ fn under_qemu_user_everything_is_refused() {
         command
     };
     skip_unless!(starts(qemu(&Namespace::new(), Path::new("/bin/true"))), "qemu does not start");
-    let (passed, refused) = passed_and_refused(&[], qemu);
-    assert!(passed == 0 && refused > 0);
+    assert_cases_pass(&[], qemu);
 }
 
 /// gVisor has System V calls of its own, which no filter out here sees. So a case counts only if it
@@ -103,6 +92,5 @@ fn under_gvisor_all_works_but_counting_resident_pages() {
     probe.args(["--network=none", "--rootless", "do", "test", "-r"]).arg(shim_tests::library());
     skip_unless!(starts(probe), "runsc does not start, or cannot see the checkout");
     let except = [PID_REUSE, "an_8_gib_segment_takes_memory_only_where_touched"];
-    let (passed, refused) = passed_and_refused(&except, gvisor);
-    assert!(passed > 0 && refused == 0);
+    assert_cases_pass(&except, gvisor);
 }

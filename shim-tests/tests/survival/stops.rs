@@ -7,7 +7,9 @@ use rustix::process::Signal;
 use shim_tests::Namespace;
 
 use crate::rig::Step::*;
-use crate::rig::{Cast, Look, Stage, Step, Sweep, Verdict, effort, on_many_stages, report, spread};
+use crate::rig::{
+    Cast, Habitat, Look, Stage, Step, Sweep, Verdict, effort, on_many_stages, report, spread,
+};
 
 /// More than twice the longest that anybody sleeps before looking for the dead.
 const LONG_STOP: Duration = Duration::from_millis(2500);
@@ -34,7 +36,7 @@ fn a_stop_harms_nobody(steps: &[Step], needy: &str) {
     let holding: Vec<_> = delays.iter().filter(|delay| delay.1).map(|delay| delay.0).collect();
     assert!(!holding.is_empty(), "{needy} never had to wait for the victim");
     let long: Vec<_> = spread(holding.len(), effort(8, 32)).iter().map(|&at| holding[at]).collect();
-    on_many_stages(&sweep.namespace, long.len(), &long, |stage, &point| {
+    on_many_stages(&sweep.namespace, sweep.habitat, long.len(), &long, |stage, &point| {
         stop_at(&sweep, stage, point, needy, LONG_STOP, Ending::Continues)
     });
     let (stops, holding, long) = (points.len(), holding.len(), long.len());
@@ -116,7 +118,10 @@ fn in_a_creation() {
 #[test]
 fn a_stopped_sleeper_is_passed_over_as_on_linux() {
     let namespace = Namespace::new();
-    for mut stage in [Stage::on_kernel(), Stage::new(&namespace)] {
+    let on_shim = |habitat| Stage::in_habitat(&namespace, &namespace.path(), habitat);
+    for mut stage in [Stage::on_kernel(Habitat::Host)].into_iter().chain(Habitat::ALL.map(on_shim))
+    {
+        stage.clear();
         let mut giver = stage.actor();
         giver.run("msgget 1 IPC_CREAT");
         giver.run("semget 1 1 IPC_CREAT");

@@ -79,7 +79,7 @@ fn what_a_stranger_plants_at_a_path_is_never_used() {
         let mut stage = Stage::at(&namespace, &commons.join(name));
         assert_eq!(stage.user(OWNER, OWNER).ask("msgget 1 IPC_CREAT"), "EACCES", "{name}");
         stage.assert_explained("another user could control it", "a directory of your own");
-        assert_eq!(contents(&commons), before, "{name}");
+        assert!(contents(&commons) == before, "{name} was changed");
     }
 }
 

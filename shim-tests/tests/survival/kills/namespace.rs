@@ -4,7 +4,7 @@ use shim_tests::Namespace;
 
 use super::whole_or_not_at_all;
 use crate::rig::Step::*;
-use crate::rig::{Stage, state_file};
+use crate::rig::{Stage, extent};
 
 #[test]
 fn creating_the_namespace() {
@@ -63,7 +63,7 @@ fn growing_the_file() {
     let mut actor = stage.actor();
     let mut size_after = |command| {
         actor.run(command);
-        state_file(&namespace.path()).metadata().unwrap().len()
+        extent(&namespace.path())
     };
     let size = size_after("semget 0 4000");
     let fitting = std::iter::repeat_with(|| size_after(CREATION)).take_while(|&now| now == size);

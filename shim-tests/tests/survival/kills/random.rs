@@ -2,7 +2,7 @@
 
 use shim_tests::{Namespace, Supervise, on_kernel};
 
-use crate::rig::{LONG_RUN, assert_sound, effort, figure, files_under, report, victim};
+use crate::rig::{LONG_RUN, assert_sound, effort, figure, leftovers, report, victim};
 
 #[test]
 fn the_kernel_passes_the_same_accounts() {
@@ -20,7 +20,7 @@ fn every_acknowledged_message_arrives_once_whole_and_in_order() {
         assert!(figure(&output, work) > kills / 10, "the workers hardly ran:\n{output}");
     }
     assert_sound(&namespace.path());
-    let files = files_under(&namespace.path());
-    assert_eq!(files.iter().filter(|path| path.is_file()).count(), 2, "{files:?}");
+    let files = leftovers(&namespace.path());
+    assert!(files.len() <= 1, "one segment is left, but there are {files:?}");
     report(&output.trim().replace('\n', ", "));
 }

@@ -16,8 +16,9 @@ use shim_tests::wait_until;
 /// Only a hang makes one call take this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-const SLEEPING_CALLS: [i64; 6] = [
+const SLEEPING_CALLS: [i64; 7] = [
     libc::SYS_futex,
+    libc::SYS_futex_waitv,
     libc::SYS_clock_nanosleep,
     libc::SYS_msgsnd,
     libc::SYS_msgrcv,

@@ -1,11 +1,50 @@
 //! A namespace seen from outside, as files.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{SeekFrom, seek};
 use sysvshim_core::admin::{Options, check};
+
+/// The contents of a sparse file. A state file is as long as its file system, so it must never be
+/// read whole.
+#[derive(Clone, PartialEq)]
+pub struct Image {
+    /// Up to the last page that is not all zeroes.
+    pub bytes: Vec<u8>,
+    pub length: u64,
+}
+
+impl Image {
+    pub fn of(path: &Path) -> Self {
+        const PAGE: usize = 4096;
+        let (file, mut end) = (File::open(path).unwrap(), 0);
+        while let Ok(data) = seek(&file, SeekFrom::Data(end)) {
+            end = seek(&file, SeekFrom::Hole(data)).unwrap();
+        }
+        let mut bytes = vec![0; end as usize];
+        file.read_exact_at(&mut bytes, 0).unwrap();
+        let last = bytes.chunks(PAGE).rposition(|page| page != &[0; PAGE][..page.len()]);
+        bytes.truncate(last.map_or(0, |last| (last + 1) * PAGE));
+        Self { bytes, length: file.metadata().unwrap().len() }
+    }
+
+    pub fn write_to(&self, path: &Path) {
+        let file = File::create(path).unwrap();
+        file.write_all_at(&self.bytes, 0).unwrap();
+        file.set_len(self.length).unwrap();
+    }
+}
+
+/// How many bytes of the state file are in use.
+pub fn extent(namespace: &Path) -> u64 {
+    const GRANULE: u64 = 128;
+    let mut granules = [0; 4];
+    File::open(state_file(namespace)).unwrap().read_exact_at(&mut granules, GRANULE).unwrap();
+    u64::from(u32::from_ne_bytes(granules)) * GRANULE
+}
 
 /// Everything below a directory, in order.
 pub fn files_under(directory: &Path) -> Vec<PathBuf> {
@@ -25,16 +64,26 @@ pub fn state_file(namespace: &Path) -> PathBuf {
     state.unwrap_or_else(|| panic!("{} has no state file", namespace.display()))
 }
 
+/// The files that a namespace with no objects should not have.
+pub fn leftovers(namespace: &Path) -> Vec<PathBuf> {
+    // There is one of these for each setting that was opened, and for each slot that was used.
+    let is_kept =
+        |file: &Path| ["draft", "lease"].iter().any(|it| file.file_stem().unwrap() == *it);
+    let (state, mut files) = (state_file(namespace), files_under(namespace));
+    files.retain(|file| !state.starts_with(file) && !is_kept(file));
+    files
+}
+
 /// The bytes of storage in use.
 pub fn footprint(namespace: &Path) -> u64 {
     files_under(namespace).iter().map(|path| path.metadata().unwrap().blocks() * 512).sum()
 }
 
 /// The name, mode and bytes of everything below a directory.
-pub fn contents(directory: &Path) -> BTreeMap<PathBuf, (u32, Option<Vec<u8>>)> {
+pub fn contents(directory: &Path) -> BTreeMap<PathBuf, (u32, Option<Image>)> {
     let read = |path: PathBuf| {
         let metadata = path.symlink_metadata().unwrap();
-        let bytes = metadata.is_file().then(|| fs::read(&path).unwrap());
+        let bytes = metadata.is_file().then(|| Image::of(&path));
         (path, (metadata.mode(), bytes))
     };
     files_under(directory).into_iter().map(read).collect()

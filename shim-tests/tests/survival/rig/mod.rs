@@ -2,6 +2,7 @@
 
 mod actor;
 mod files;
+mod habitat;
 mod scene;
 mod stage;
 mod sweep;
@@ -13,7 +14,11 @@ use std::time::Duration;
 use std::{env, thread};
 
 pub use actor::{Actor, PATIENCE};
-pub use files::{assert_sound, broken_invariants, contents, files_under, footprint, state_file};
+pub use files::{
+    Image, assert_sound, broken_invariants, contents, extent, files_under, footprint, leftovers,
+    state_file,
+};
+pub use habitat::Habitat;
 pub use scene::{Aftermath, Cast, Look, Step};
 pub use stage::{Stage, on_many_stages, unshared, with_tmpfs};
 pub use sweep::{Sweep, Verdict};

@@ -1,7 +1,7 @@
 //! Sets a scene around a victim's call, and describes what its death leaves behind.
 
 use super::actor::PATIENCE;
-use super::{Actor, Stage, Trace, Tracee, assert_sound, files_under, state_file};
+use super::{Actor, Stage, Trace, Tracee, assert_sound, extent, leftovers};
 
 /// One line of a script. The text is a command of `victims/actor.c`. A scene starts in an empty
 /// namespace, so the IDs of each kind count from 0.
@@ -82,15 +82,19 @@ impl Cast {
             let mut new = || stage.actor();
             match step {
                 Step::Given(command) => _ = survivor.run(command),
-                Step::Holder(command) => _ = holder.get_or_insert_with(new).run(command),
+                Step::Holder(command) => {
+                    _ = holder.get_or_insert_with(|| stage.victim()).run(command)
+                }
                 Step::HolderDies => holder = None,
-                Step::Victim(command) => _ = understudy.get_or_insert_with(new).run(command),
-                Step::DeadSleeper(command) => doomed.push(put_to_sleep(new(), command)),
+                Step::Victim(command) => {
+                    _ = understudy.get_or_insert_with(|| stage.victim()).run(command)
+                }
+                Step::DeadSleeper(command) => doomed.push(put_to_sleep(stage.victim(), command)),
                 Step::Sleeper(command) => sleepers.push(put_to_sleep(new(), command)),
                 Step::Woken(command) => woken.push(put_to_sleep(new(), command)),
                 Step::Freed(command) => freed.push(put_to_sleep(new(), command)),
                 Step::Call(command) | Step::FallsAsleep(command) | Step::Asleep(command) => {
-                    let actor = understudy.take().unwrap_or_else(new);
+                    let actor = understudy.take().unwrap_or_else(|| stage.victim());
                     first_victim.get_or_insert(actor.pid);
                     let tracee = victim.insert(Tracee::before(actor, command));
                     tracee.ends_at_sleep = matches!(step, Step::FallsAsleep(_));
@@ -149,7 +153,7 @@ impl Cast {
         }
         if let Some(path) = &stage.path {
             assert_sound(path);
-            aftermath.state_size = state_file(path).metadata().unwrap().len();
+            aftermath.state_size = extent(path);
         }
 
         self.holder = None;
@@ -179,10 +183,7 @@ impl Cast {
         }
         if let Some(path) = &stage.path {
             assert_sound(path);
-            let state = state_file(path);
-            let mut strays = files_under(path);
-            // Each setting that was ever opened keeps one draft file.
-            strays.retain(|file| !state.starts_with(file) && file.file_stem().unwrap() != "draft");
+            let strays = leftovers(path);
             assert!(strays.is_empty(), "leaked {strays:?}");
             assert_eq!(stage.complaints(), "");
         }

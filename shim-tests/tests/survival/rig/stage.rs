@@ -12,9 +12,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use shim_tests::{Namespace, Running, Supervise, is_root, on_kernel, public_directory};
+use shim_tests::{Confine, Namespace, Running, Supervise, is_root, on_kernel, public_directory};
 use tempfile::TempDir;
 
+use super::Habitat;
 use super::actor::{Actor, PATIENCE, is_readable_within};
 
 static ACTOR: LazyLock<PathBuf> = LazyLock::new(|| super::victim("actor"));
@@ -24,6 +25,11 @@ static ACTOR: LazyLock<PathBuf> = LazyLock::new(|| super::victim("actor"));
 pub struct Stage {
     /// The namespace's directory, unless the actors use the kernel.
     pub path: Option<PathBuf>,
+    habitat: Habitat,
+    /// How many actors there have been since the stage was cleared.
+    entrances: usize,
+    /// The first process of each container, which is kept for later scenes.
+    containers: Vec<Actor>,
     parent: Actor,
     door: UnixListener,
     running: Running,
@@ -37,15 +43,27 @@ impl Stage {
 
     /// With the library of `namespace`, but another directory.
     pub fn at(namespace: &Namespace, path: &Path) -> Self {
-        Self::launch(Some(path), |actor| {
-            let mut command = namespace.preload(actor);
-            command.env("SYSVSHIM_NAMESPACE", path);
-            command
-        })
+        Self::in_habitat(namespace, path, Habitat::Host)
     }
 
-    pub fn on_kernel() -> Self {
-        Self::launch(None, |actor| on_kernel(actor))
+    pub fn in_habitat(namespace: &Namespace, path: &Path, habitat: Habitat) -> Self {
+        let mut stage = Self::launch(Some(path), |actor| {
+            let mut command = namespace.preload(actor);
+            command.env("SYSVSHIM_NAMESPACE", path);
+            if habitat.has_containers() {
+                // That also makes it root, who may create PID namespaces.
+                command.fresh_ipc_namespace();
+            }
+            command
+        });
+        stage.habitat = habitat;
+        stage
+    }
+
+    pub fn on_kernel(habitat: Habitat) -> Self {
+        let mut stage = Self::launch(None, |actor| on_kernel(actor));
+        stage.habitat = habitat;
+        stage
     }
 
     /// `command` makes the command line that runs the program that it is given.
@@ -56,18 +74,52 @@ impl Stage {
         fs::set_permissions(&socket, Permissions::from_mode(0o777)).unwrap();
         let running = command(&ACTOR).arg(socket).start();
         let parent = admit(&door, &running);
-        Self { path: path.map(Path::to_owned), parent, door, running, _lobby: lobby }
+        Self {
+            path: path.map(Path::to_owned),
+            habitat: Habitat::Host,
+            entrances: 0,
+            containers: Vec::new(),
+            parent,
+            door,
+            running,
+            _lobby: lobby,
+        }
     }
 
     pub fn actor(&mut self) -> Actor {
-        self.parent.begin("fork");
+        if self.entrances % 2 == 1 { self.victim() } else { self.unfiltered() }
+    }
+
+    /// An actor that is as hard to see as the habitat makes any.
+    pub fn victim(&mut self) -> Actor {
+        let mut actor = self.unfiltered();
+        actor.run_all(self.habitat.filters());
+        actor
+    }
+
+    fn unfiltered(&mut self) -> Actor {
+        let number = self.entrances;
+        self.entrances += 1;
+        if !self.habitat.has_containers() {
+            return self.spawn("fork");
+        }
+        if number == self.containers.len() {
+            let container = self.spawn("contain");
+            self.containers.push(container);
+        }
+        self.containers[number].begin("namesake");
+        admit(&self.door, &self.running)
+    }
+
+    /// The actor that `command` makes, outside every container and filter.
+    pub fn spawn(&mut self, command: &str) -> Actor {
+        self.parent.begin(command);
         admit(&self.door, &self.running)
     }
 
     /// An actor that starts life as `uid`, and is also a member of `group`.
     pub fn user(&mut self, uid: u32, group: u32) -> Actor {
-        self.parent.begin(&format!("login {uid} {group}"));
-        admit(&self.door, &self.running)
+        self.spawn(&format!("login {uid} {group}"))
     }
 
     /// All that the actors have written to standard error.
@@ -91,7 +143,8 @@ impl Stage {
     }
 
     /// Deletes the namespace, so that the next actor makes a new one.
-    pub fn clear(&self) {
+    pub fn clear(&mut self) {
+        self.entrances = 0;
         if let Some(path) = self.path.as_ref().filter(|path| path.exists()) {
             fs::remove_dir_all(path).unwrap();
         }
@@ -130,6 +183,7 @@ fn admit(door: &UnixListener, running: &Running) -> Actor {
 /// particular order. Code has the same addresses on every stage.
 pub fn on_many_stages<Job: Sync, Output: Send>(
     namespace: &Namespace,
+    habitat: Habitat,
     stages: usize,
     jobs: &[Job],
     work: impl Fn(&mut Stage, &Job) -> Output + Sync,
@@ -139,8 +193,8 @@ pub fn on_many_stages<Job: Sync, Output: Send>(
         keep_to_one_processor();
         // SAFETY: it takes no pointer, and affects only programs that this thread starts.
         assert_ne!(unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as _) }, -1);
-        let mut stage =
-            Stage::at(namespace, &namespace.path().with_file_name(format!("{number:03}")));
+        let path = namespace.path().with_file_name(format!("{number:03}"));
+        let mut stage = Stage::in_habitat(namespace, &path, habitat);
         let _abandon = AbandonOnPanic(&next, jobs.len());
         let mine = std::iter::from_fn(|| jobs.get(next.fetch_add(1, Relaxed)));
         mine.map(|job| work(&mut stage, job)).collect::<Vec<_>>()

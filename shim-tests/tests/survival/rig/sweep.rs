@@ -8,7 +8,9 @@ use std::thread;
 
 use shim_tests::Namespace;
 
-use super::{Aftermath, Cast, Look, Stage, Step, Trace, effort, on_many_stages, report, spread};
+use super::{
+    Aftermath, Cast, Habitat, Look, Stage, Step, Trace, effort, on_many_stages, report, spread,
+};
 
 const SAMPLED_POINTS: usize = 80;
 /// A sleeper whose waker died may wait out a second, so many such trials run at once.
@@ -22,6 +24,7 @@ pub enum Verdict {
 
 pub struct Sweep<'a> {
     pub namespace: Namespace,
+    pub habitat: Habitat,
     pub script: &'a [Step<'a>],
     pub trace: Trace,
     pub undone: Aftermath,
@@ -32,8 +35,12 @@ pub struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     pub fn learn(script: &'a [Step<'a>]) -> Self {
+        Self::learn_in(Habitat::Host, script)
+    }
+
+    pub fn learn_in(habitat: Habitat, script: &'a [Step<'a>]) -> Self {
         let namespace = Namespace::new();
-        let learnt = on_many_stages(&namespace, 1, &[()], |stage, ()| {
+        let learnt = on_many_stages(&namespace, habitat, 1, &[()], |stage, ()| {
             let undone = Cast::assemble(stage, script).aftermath(stage, Look::WakingNobody);
             // Stepping is slow enough to send a call on a detour that leaps would never repeat.
             let runs = (0..effort(1, 5)).map(|_| {
@@ -45,7 +52,7 @@ impl<'a> Sweep<'a> {
         });
         let (undone, trace, done) = learnt.into_iter().next().unwrap();
         assert!(!done.waited_in_vain, "the whole call does not wake its sleepers");
-        Self { namespace, script, trace, undone, done, halfway: None }
+        Self { namespace, habitat, script, trace, undone, done, halfway: None }
     }
 
     pub fn has_an_effect(&self) -> bool {
@@ -57,12 +64,12 @@ impl<'a> Sweep<'a> {
         if self.has(|step| matches!(step, Step::Asleep(_))) {
             return;
         }
-        let mut stage = Stage::on_kernel();
+        let mut stage = Stage::on_kernel(self.habitat);
         let undone =
             Cast::assemble(&mut stage, self.script).aftermath(&mut stage, Look::WakingNobody);
         assert_same(&self.undone.sequel, &undone.sequel, "the kernel, before the call");
         if self.has(|step| matches!(step, Step::Call(_))) {
-            let mut stage = Stage::on_kernel();
+            let mut stage = Stage::on_kernel(self.habitat);
             let mut cast = Cast::assemble(&mut stage, self.script);
             cast.victim.run_to_end();
             let done = cast.aftermath(&mut stage, Look::AfterSleepers);
@@ -118,7 +125,7 @@ impl<'a> Sweep<'a> {
                 self.judge(&cast.aftermath(stage, self.look_at_once())) == Verdict::Undone
             })
         };
-        on_many_stages(&self.namespace, 1, &[()], search)[0]
+        on_many_stages(&self.namespace, self.habitat, 1, &[()], search)[0]
     }
 
     pub fn at_each<T: Send>(
@@ -129,7 +136,7 @@ impl<'a> Sweep<'a> {
         let idles = self.has(|step| matches!(step, Step::Woken(_) | Step::Freed(_)));
         let busy_stages = thread::available_parallelism().unwrap().get();
         let stages = if idles { IDLE_STAGES } else { busy_stages };
-        on_many_stages(&self.namespace, stages, points, |stage, &point| {
+        on_many_stages(&self.namespace, self.habitat, stages, points, |stage, &point| {
             let _context = Context(&self.trace, point);
             trial(stage, point)
         })

@@ -192,8 +192,12 @@ impl Tracee {
 
     fn is_futex_wait(&self, call_register: usize) -> bool {
         let operation = || self.read(register!(rsi)) as c_int & libc::FUTEX_CMD_MASK;
-        self.read(call_register) == libc::SYS_futex as u64
-            && matches!(operation(), libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET)
+        match self.read(call_register) as i64 {
+            libc::SYS_futex => matches!(operation(), libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET),
+            // With no words, it only asks whether the kernel has the call.
+            libc::SYS_futex_waitv => self.read(register!(rsi)) != 0,
+            _ => false,
+        }
     }
 
     fn read(&self, register: usize) -> u64 {

@@ -8,11 +8,11 @@
  *     traced COMMAND    stops with SIGSTOP just before the call and just after it
  *     repeat N COMMAND  runs it N times, or until it fails, with the argument # counting from 1
  */
+#include "habitat.h"
 #include "survey.h"
 
 #include <grp.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -181,6 +181,32 @@ static long do_fork(void)
     return child;
 }
 
+/* Like fork, in a container. The new actor gets pid 2. */
+static long do_namesake(void)
+{
+    rewind_pids();
+    return do_fork();
+}
+
+/* Like fork. The new actor is the first process of a container. */
+static long do_contain(void)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        contain();
+        connect_to_test();
+    }
+    return child;
+}
+
+/* ACTION CALL... */
+static long do_deny(void)
+{
+    for (int at = 1; at < arguments; at++)
+        deny(argument[at], argument[0]);
+    return 0;
+}
+
 /* Makes a child that says that it lives, and then does so until the test hangs up. */
 static long do_beget(void)
 {
@@ -240,7 +266,7 @@ static const struct command {
     COMMAND(shmget), COMMAND(shmat),   COMMAND(shmdt),   COMMAND(munmap),     COMMAND(peek),
     COMMAND(poke),   COMMAND(shmlock), COMMAND(shmset),  COMMAND(shmrm),      COMMAND(sysctl),
     COMMAND(fork),   COMMAND(beget),   COMMAND(rlimit),  COMMAND(login),      COMMAND(survey),
-    COMMAND(windup),
+    COMMAND(windup), COMMAND(contain), COMMAND(deny),    COMMAND(namesake),
 };
 
 #define CONSTANT(name) {#name, name}
@@ -249,7 +275,9 @@ static const struct {
     long value;
 } constants[] = {
     CONSTANT(IPC_CREAT), CONSTANT(IPC_NOWAIT), CONSTANT(MSG_EXCEPT), CONSTANT(MSG_NOERROR),
-    CONSTANT(SEM_UNDO),  CONSTANT(RLIMIT_AS),  CONSTANT(RLIMIT_FSIZE),
+    CONSTANT(SEM_UNDO),  CONSTANT(RLIMIT_AS),  CONSTANT(RLIMIT_FSIZE), CONSTANT(FAIL),
+    CONSTANT(TRAP),      CONSTANT(SYS_futex_waitv), CONSTANT(SYS_get_robust_list),
+    CONSTANT(SYS_set_robust_list),
 };
 
 static long value_of(const char *text, long round)
@@ -273,6 +301,12 @@ static long run(const struct command *command, long round)
     for (arguments = 0; word[arguments]; arguments++)
         argument[arguments] = value_of(word[arguments], round);
     return command->run();
+}
+
+static bool makes_an_actor(const struct command *command)
+{
+    return command->run == do_fork || command->run == do_namesake || command->run == do_contain ||
+           command->run == do_login;
 }
 
 static void obey(char *line)
@@ -300,7 +334,7 @@ static void obey(char *line)
         printf("%s", outcome(result));
     else if (command->run == do_msgrcv)
         describe_message(result);
-    else if (command->run == do_fork || command->run == do_login)
+    else if (makes_an_actor(command))
         return;
     else
         printf("%ld", result);

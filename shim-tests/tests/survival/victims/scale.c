@@ -53,7 +53,7 @@ static void await_sleep(pid_t pid)
 {
     long call;
     while ((call = read_about(pid, "syscall", "")) != SYS_futex && call != SYS_msgrcv &&
-           call != SYS_semop && call != SYS_semtimedop)
+           call != SYS_futex_waitv && call != SYS_semop && call != SYS_semtimedop)
         usleep(100);
 }
 
