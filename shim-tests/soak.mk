@@ -6,4 +6,4 @@ SOAK_NEEDS = cc:gcc spin:spin qemu-x86_64:qemu-user runsc:runsc
 soak:
 	$(call require,$(SOAK_NEEDS))
 	$(MAKE) all
-	SOAK=1 $(CARGO) test --locked --package shim-tests --test survival
+	SOAK=1 $(CARGO) test --locked --package shim-tests --test survival --test supervisor

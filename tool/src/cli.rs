@@ -137,6 +137,10 @@ Examples:
     #[command(hide = true)]
     Probe { library: PathBuf },
 
+    /// Trace a supervised program
+    #[command(hide = true)]
+    Tracer,
+
     /// Be one side of a comparison
     #[command(hide = true, subcommand)]
     Play(compare::Role),

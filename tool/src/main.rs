@@ -13,7 +13,9 @@ mod namespace;
 mod output;
 mod private;
 mod run;
+mod seccomp;
 mod status;
+mod supervisor;
 mod unshared;
 mod visit;
 
@@ -30,7 +32,7 @@ use library::Library;
 fn main() -> ExitCode {
     let Cli { store, command } = Cli::parse();
     store.apply();
-    if !matches!(command, Command::Probe { .. } | Command::Play(_)) {
+    if !matches!(command, Command::Probe { .. } | Command::Play(_) | Command::Tracer) {
         private::sweep();
     }
     let failure = match command {
@@ -63,6 +65,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Completions { shell } => output::print(manual::completions(shell))?,
         Command::Man => output::print(manual::page()?)?,
         Command::Probe { library } => library::expect_loaded(&library)?,
+        Command::Tracer => supervisor::run_tracer()?,
         Command::Play(role) => compare::play(&role)?,
     }
     Ok(ExitCode::SUCCESS)

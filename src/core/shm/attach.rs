@@ -38,6 +38,36 @@ pub struct Rearrangement {
     pub copied: Option<(usize, Range<usize>)>,
 }
 
+/// Where and how `shmat` is asked to map a segment.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub start: Option<usize>,
+    pub protection: ProtFlags,
+    pub may_replace: bool,
+}
+
+impl Placement {
+    pub(super) fn new(address: usize, flags: i32) -> Attempt<Self> {
+        let (start, has) = (address & !(page_size() - 1), |flag| flags & flag != 0);
+        if (start != address && !has(libc::SHM_RND)) || (start == 0 && has(libc::SHM_REMAP)) {
+            return refuse(Errno::INVAL);
+        }
+        let mut protection = ProtFlags::READ;
+        protection.set(ProtFlags::WRITE, !has(libc::SHM_RDONLY));
+        protection.set(ProtFlags::EXEC, has(libc::SHM_EXEC));
+        Ok(Self {
+            start: (address != 0).then_some(start),
+            protection,
+            may_replace: has(libc::SHM_REMAP),
+        })
+    }
+
+    pub(super) fn wraps(&self, segment: &Segment) -> bool {
+        self.start.unwrap_or(0).checked_add(segment.size.get() as usize).is_none()
+            && !self.may_replace
+    }
+}
+
 impl OwnSpace {
     pub const fn new() -> Self {
         Self { space: AtomicU32::new(0), pid: AtomicI32::new(0) }
@@ -53,7 +83,11 @@ impl OwnSpace {
         self.space.store(0, Release);
     }
 
-    fn get<'n>(&self, call: &Call<'n>) -> Attempt<Option<&'n Space>> {
+    pub(super) fn number(&self) -> u32 {
+        self.space.load(Acquire)
+    }
+
+    pub(super) fn get<'n>(&self, call: &Call<'n>) -> Attempt<Option<&'n Space>> {
         let (view, pid) = (call.view, call.identity.pid);
         let offset =
             Offset::new(self.space.load(Acquire)).filter(|_| self.pid.load(Acquire) == pid.number);
@@ -89,48 +123,16 @@ impl OwnSpace {
         address: usize,
         flags: i32,
     ) -> Attempt<Done<usize>> {
-        let (id, has) = (id.checked()?, |flag| flags & flag != 0);
-        let start = address & !(page_size() - 1);
-        if (start != address && !has(libc::SHM_RND)) || (start == 0 && has(libc::SHM_REMAP)) {
-            return refuse(Errno::INVAL);
-        }
-        let (mut access, mut protection, mut mode) =
-            (Access::READ, ProtFlags::READ, OFlags::RDONLY);
-        if !has(libc::SHM_RDONLY) {
-            (access, protection, mode) =
-                (access | Access::WRITE, protection | ProtFlags::WRITE, OFlags::RDWR);
-        }
-        if has(libc::SHM_EXEC) {
-            (access, protection) = (access | Access::EXECUTE, protection | ProtFlags::EXEC);
-        }
-
+        let (id, placement) = (id.checked()?, Placement::new(address, flags)?);
         let table = Table::lock(call)?;
-        let segment: &Segment = Segment::registry(call.view).find(call, id)?;
-        segment.header.check(call, access)?;
-        if segment.is_abandoned.get() {
-            return refuse(Errno::IDRM);
-        }
+        let (space, segment, file) = self.admit(call, &table, id, &placement)?;
         let length = segment.weight() as usize * page_size();
-        let space = match self.get(call)? {
-            Some(space) => space,
-            None => self.create(call, &table)?,
-        };
-        let file = segment.open(call, table.held(), mode)?;
         // Recorded first, since a mapping that has replaced another cannot be taken back.
         let mut tx = call.begin(table.held());
         let attachment = table.attach(&mut tx, space, segment, 0..0, 0)?;
-        let wraps =
-            start.checked_add(segment.size.get() as usize).is_none() && !has(libc::SHM_REMAP);
-        let map = || {
-            space::map(
-                file,
-                (address != 0).then_some(start),
-                length,
-                protection,
-                has(libc::SHM_REMAP),
-            )
-        };
-        match if wraps { Err(Errno::INVAL) } else { map() } {
+        let Placement { start, protection, may_replace } = placement;
+        let map = || space::map(file, start, length, protection, may_replace);
+        match if placement.wraps(segment) { Err(Errno::INVAL) } else { map() } {
             Ok(start) => {
                 attachment.place(&tx, start..start + length, start as u64);
                 Ok(tx
@@ -148,13 +150,49 @@ impl OwnSpace {
         }
     }
 
-    fn create<'n>(&self, call: &mut Call<'n>, table: &Table<'n>) -> Attempt<&'n Space> {
+    /// Checks that the caller may attach the segment, and opens its file.
+    pub(super) fn admit<'n>(
+        &self,
+        call: &mut Call<'n>,
+        table: &Table<'n>,
+        id: Id,
+        placement: &Placement,
+    ) -> Attempt<(&'n Space, &'n Segment, File)> {
+        let (mut access, mut mode) = (Access::READ, OFlags::RDONLY);
+        if placement.protection.contains(ProtFlags::WRITE) {
+            (access, mode) = (access | Access::WRITE, OFlags::RDWR);
+        }
+        if placement.protection.contains(ProtFlags::EXEC) {
+            access = access | Access::EXECUTE;
+        }
+        let segment: &Segment = Segment::registry(call.view).find(call, id)?;
+        segment.header.check(call, access)?;
+        if segment.is_abandoned.get() {
+            return refuse(Errno::IDRM);
+        }
+        let space = match self.get(call)? {
+            Some(space) => space,
+            None => self.create(call, table)?,
+        };
+        Ok((space, segment, segment.open(call, table.held(), mode)?))
+    }
+
+    pub(super) fn create<'n>(&self, call: &mut Call<'n>, table: &Table<'n>) -> Attempt<&'n Space> {
         let space = table.add_space(call)?;
         self.adopt(call, space, space.take_token(call.view)?).map(|()| space)
     }
 
     /// Detaches every piece of the attachment that was made at `address`.
     pub fn detach(&self, call: &mut Call, address: usize) -> Attempt<Done<()>> {
+        self.detach_with(call, address, space::unmap)
+    }
+
+    pub(super) fn detach_with(
+        &self,
+        call: &mut Call,
+        address: usize,
+        mut unmap: impl FnMut(Range<usize>),
+    ) -> Attempt<Done<()>> {
         let (table, view) = (Table::lock(call)?, call.view);
         let space = self.get(call)?.ok_or(Errno::INVAL)?;
         let pieces = || {
@@ -166,7 +204,7 @@ impl OwnSpace {
         let mut pieces = pieces().filter(|piece| piece.segment.get() == segment);
         let mut detach = |piece: &Attachment| {
             let range = piece.range();
-            table.detach(call, space, piece).inspect(|_| space::unmap(range))
+            table.detach(call, space, piece).inspect(|_| unmap(range))
         };
         let done = detach(pieces.next().ok_or(Damaged)?)?;
         Ok(done.then(|| pieces.try_for_each(|piece| detach(piece).map(drop))))

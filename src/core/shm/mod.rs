@@ -9,13 +9,15 @@
 
 mod attach;
 mod control;
+mod foreign;
 mod restore;
 mod segment;
 mod space;
 mod table;
 
-pub use attach::{Legacy, OwnSpace, Rearrangement};
+pub use attach::{Legacy, OwnSpace, Placement, Rearrangement};
 pub use control::{control, get};
+pub use foreign::ForeignSpace;
 pub(crate) use restore::{SavedSegment, restore};
 pub(crate) use segment::Segment;
 pub(crate) use space::{Attachment, Space};

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use object::read::elf::{ElfFile64, ProgramHeader};
+use object::read::elf::{ElfFile32, ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, FileKind, Object, ReadCache};
 use rustix::fs::{Mode, StatVfsMountFlags, getxattr, stat, statvfs};
 use rustix::process::{getgid, getuid};
@@ -19,26 +19,38 @@ enum Obstacle {
     Static,
     Go,
     Privileged(&'static str),
+    /// Built for 32-bit x86, on a processor that runs that.
+    I386,
     OtherArchitecture,
 }
 
-/// Says why the program's System V calls will go to the kernel, if they will.
-pub fn warning(program: &OsStr) -> Option<String> {
+/// Why a program's System V calls would go to the kernel.
+pub struct Unreachable {
+    pub warning: String,
+    /// Whether supervision would serve it, and take nothing from it.
+    pub suits_supervision: bool,
+}
+
+pub fn unreachable(program: &OsStr) -> Option<Unreachable> {
     let program = which::which(program).ok()?;
     let mut binary = program.clone();
     for _ in 0..SHEBANG_DEPTH {
         let Some(interpreter) = interpreter(&binary) else { break };
         binary = which::which(interpreter).ok()?;
     }
-    let (fact, remedy) = obstacle(&binary)?.explanation();
+    let obstacle = obstacle(&binary)?;
+    let (fact, remedy) = obstacle.explanation();
     let subject = if binary == program {
         program.display().to_string()
     } else {
         format!("{}, the interpreter of {},", binary.display(), program.display())
     };
-    Some(format!(
-        "{subject} {fact}, so its System V calls go to the kernel, not the shim; {remedy}"
-    ))
+    Some(Unreachable {
+        warning: format!(
+            "{subject} {fact}, so its System V calls go to the kernel, not the shim; {remedy}"
+        ),
+        suits_supervision: matches!(obstacle, Obstacle::Static | Obstacle::Go | Obstacle::I386),
+    })
 }
 
 impl Obstacle {
@@ -47,7 +59,9 @@ impl Obstacle {
             Self::Static => ("is statically linked", "use a dynamically linked build"),
             Self::Go => ("is a Go program", "only calls that it makes through cgo can be caught"),
             Self::Privileged(how) => (how, "run it as its owner, or run a plain copy of it"),
-            Self::OtherArchitecture => ("is for another architecture", "use a native build"),
+            Self::I386 | Self::OtherArchitecture => {
+                ("is for another architecture", "use a native build")
+            }
         }
     }
 }
@@ -90,7 +104,9 @@ fn privilege(binary: &Path) -> Option<&'static str> {
 fn linkage(binary: &Path) -> Option<Obstacle> {
     let contents = ReadCache::new(File::open(binary).ok()?);
     if FileKind::parse(&contents).ok()? == FileKind::Elf32 {
-        return Some(Obstacle::OtherArchitecture);
+        let its = ElfFile32::<Endianness, _>::parse(&contents).map(|elf| elf.architecture());
+        let is_i386 = cfg!(target_arch = "x86_64") && its == Ok(Architecture::I386);
+        return Some(if is_i386 { Obstacle::I386 } else { Obstacle::OtherArchitecture });
     }
     let elf = ElfFile64::<Endianness, _>::parse(&contents).ok()?;
     if own_architecture().is_some_and(|own| own != elf.architecture()) {

@@ -1,10 +1,12 @@
 //! `sysvshim run`.
 //!
 //! The launcher becomes the program, pid and all, unless it has work left when that ends: to remove
-//! a private namespace, or to explain a death by `--strict`. Then it stays as the parent.
+//! a private namespace, or to explain a death by `--strict`. Then it stays as the parent. It also
+//! stays if it has adopted the tracer, since the program might wait for all its children to end.
 
 mod inspect;
 mod parent;
+mod reach;
 mod signals;
 mod strict;
 
@@ -23,6 +25,7 @@ use crate::library::Library;
 use crate::namespace::{Namespace, Sharing};
 use crate::output;
 use crate::private::{self, Private};
+use reach::Reach;
 
 // The statuses of env(1) and timeout(1).
 pub const LAUNCH_FAILED: u8 = 125;
@@ -62,6 +65,8 @@ pub struct Arguments {
     /// End with SIGSYS any process whose System V call would still reach the kernel
     #[arg(long)]
     strict: bool,
+    #[command(flatten)]
+    reach: Reach,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     program: Vec<OsString>,
@@ -87,19 +92,19 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let settings: Vec<_> = arguments.settings.iter().map(|(n, v)| (&**n, &**v)).collect();
     library.preload(&mut command, &arguments.namespace(private.as_ref())?, &settings)?;
 
-    if let Some(warning) = inspect::warning(program) {
-        output::complain(format_args!("warning: {warning}"));
-    }
+    let is_supervised = arguments.reach.extend_to(&mut command)?;
     signals::pass_on_ignored(&mut command);
-    if arguments.strict {
+    // Under supervision no call reaches the kernel, and a kill would outrank the tracer.
+    let is_strict = arguments.strict && !is_supervised;
+    if is_strict {
         strict::apply(&served)?;
     }
-    let stays = arguments.private || arguments.strict;
+    let stays = arguments.private || is_strict || (is_supervised && parent::adopts_orphans());
     let outcome = if stays { parent::run(command) } else { Err(command.exec()) };
     drop(private);
     // The program may have unshared.
     private::sweep();
-    if arguments.strict && outcome.as_ref().is_ok_and(|it| it.signal() == Some(libc::SIGSYS)) {
+    if is_strict && outcome.as_ref().is_ok_and(|it| it.signal() == Some(libc::SIGSYS)) {
         output::complain(format_args!("{} {}", program.display(), strict::EXPLANATION));
     }
     Ok(outcome.map_or_else(|error| not_started(program, &error), parent::end_likewise))

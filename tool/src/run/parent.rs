@@ -50,6 +50,11 @@ pub fn run(mut command: Command) -> io::Result<ExitStatus> {
     }
 }
 
+/// Whether this is a container's first process, or acts as one.
+pub fn adopts_orphans() -> bool {
+    process::getpid().is_init() || process::child_subreaper().is_ok_and(|it| it.is_some())
+}
+
 /// Dies of the program's signal, if it did: a shell leaves a loop only for a real SIGINT.
 pub fn end_likewise(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else {

@@ -14,7 +14,7 @@ use crate::support::{ACTOR, install};
 /// With no seccomp filter, which would kill these programs, and disarm setuid.
 fn launch(program: &Path) -> Command {
     let mut command = on_kernel(tool());
-    command.args(["run", "--private"]).arg(program).arg("create");
+    command.args(["run", "--private", "--no-supervise"]).arg(program).arg("create");
     command
 }
 

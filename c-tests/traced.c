@@ -1,0 +1,190 @@
+/* What a tracer could get wrong. These cases are meant for a supervised program. */
+#include "check.h"
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+
+static atomic_long handled;
+static void count(int signal) { (void)signal; handled++; }
+
+/* A system call that no preload sees. */
+static long by_instruction(long number, long a, long b, long c) {
+#if defined __x86_64__
+    __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c) : "rcx", "r11", "memory");
+    return number;
+#elif defined __aarch64__
+    register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
+    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2) : "memory");
+    return x0;
+#endif
+}
+
+TEST(an_ignored_signal_neither_ends_a_wait_nor_costs_its_place) {
+    int set = new_set(1), signals[] = {SIGCHLD, SIGWINCH, SIGUSR1};
+    signal(SIGUSR1, SIG_IGN);
+    pid_t first = BLOCK(OK(change(set, 0, -1, 0))), second = BLOCK(OK(change(set, 0, -1, 0)));
+    EACH(ignored, signals) {
+        OK(kill(first, *ignored));
+        UNTIL(strstr(read_file(text("/proc/%d/status", first)), "ShdPnd:\t0000000000000000"));
+        asleep(first);
+    }
+    OK(change(set, 0, 1, 0));
+    REAP(first);
+    OK(change(set, 0, 1, 0));
+    REAP(second);
+}
+
+TEST(a_stop_ends_semop_but_not_msgrcv) {
+    int set = new_set(1), queue = new_queue(), status;
+    pid_t children[] = {BLOCK(FAILS(change(set, 0, -1, 0), EINTR)), BLOCK(RECEIVES(queue, 0, 0, "late"))};
+    EACH(child, children) {
+        OK(kill(*child, SIGSTOP));
+        CHECK(waitpid(*child, &status, WUNTRACED) == *child && WIFSTOPPED(status) && WSTOPSIG(status) == SIGSTOP);
+    }
+    OK(send_text(queue, 1, "late", 0));
+    EQUAL(queue_status(queue).msg_qnum, 1);
+    EACH(child, children) {
+        OK(kill(*child, SIGCONT));
+        REAP(*child);
+    }
+}
+
+/* Each call is one of a counted series, so a lost or repeated one shows. */
+TEST(no_call_is_lost_or_made_twice_in_a_storm_of_signals) {
+    enum { ROUNDS = 150 };
+    int there = new_queue(), back = new_queue(), set = new_set(1), segment = new_segment(PAGE);
+    handle(SIGUSR1, count, 0);
+    pid_t victim = SPAWN(REPEAT(round, ROUNDS) {
+        struct message message;
+        while (msgrcv(there, &message, 0, 0, 0) < 0) ASSERT(errno == EINTR);
+        ASSERT(message.type == round + 1 && change(set, 0, 1, 0) == 0);
+        long *shared = shmat(segment, NULL, 0);
+        ASSERT(shared != (void *)-1 && attachments(segment) == 1 && (*shared)++ == round && shmdt(shared) == 0);
+        ASSERT(msgsnd(back, &message, 0, IPC_NOWAIT) == 0);
+    } linger());
+    pid_t storm = SPAWN(for (unsigned turn = 0;; turn++) {
+        kill(victim, (int[]){SIGUSR1, SIGSTOP, SIGUSR1, SIGCONT, SIGWINCH, SIGUSR1, SIGUSR1}[turn % 7]);
+        usleep(turn % 200);
+    });
+    REPEAT(round, ROUNDS) {
+        /* Some rounds find the victim asleep. */
+        usleep(round % 4 * 700);
+        OK(send_text(there, round + 1, "", 0));
+        OK(receive(back, round + 1, 0));
+    }
+    KILL(storm);
+    KILL(victim);
+    EQUAL(value_of(set, 0), ROUNDS);
+    EQUAL(queue_status(there).msg_qnum + queue_status(back).msg_qnum, 0);
+}
+
+static atomic_int waiter;
+
+static void *wait_for_a_message(void *queue) {
+    waiter = gettid();
+    receive((long)queue, 0, 0);
+    return NULL;
+}
+
+static void *exec_once_the_leader_waits(void *unused) {
+    UNTIL(waiter);
+    asleep(waiter);
+    exec_sleep();
+    return unused;
+}
+
+TEST(a_thread_that_execs_ends_the_waits_of_the_others) {
+    long queue = new_queue(), set = new_set(1);
+    pid_t child = running_sleep(SPAWN(
+        OK(change(set, 0, 1, SEM_UNDO));
+        start_thread(exec_once_the_leader_waits, NULL);
+        wait_for_a_message((void *)queue)));
+    OK(send_text(queue, 1, "kept", 0));
+    RECEIVES(queue, 0, IPC_NOWAIT, "kept");
+    EQUAL(value_of(set, 0), 1);
+    KILL(child);
+    EQUAL(value_of(set, 0), 0);
+}
+
+TEST(calls_by_instruction_and_through_libc_are_one_processs) {
+    int set = new_set(1);
+    pid_t child = LINGER(
+        OK(change(set, 0, 30000, SEM_UNDO));
+        OK(change(set, 0, -30000, 0));
+        /* An adjustment of its own would have room for this. */
+        EQUAL(by_instruction(SYS_semop, set, (long)&(struct sembuf){0, 30000, SEM_UNDO}, 1), -ERANGE);
+        EQUAL(by_instruction(SYS_semop, set, (long)&(struct sembuf){0, 5, SEM_UNDO}, 1), 0);
+        EQUAL(semctl(set, 0, GETPID), getpid());
+        OK(change(set, 0, 30002, 0)));
+    KILL(child);
+    EQUAL(value_of(set, 0), 2);
+}
+
+TEST(a_child_does_not_inherit_what_is_kept_from_forks) {
+    int segment = new_segment(PAGE);
+    char *memory = attach(segment);
+    OK(madvise(memory, PAGE, MADV_DONTFORK));
+    IN_CHILD(EQUAL(attachments(segment), 1); FAILS(shmdt(memory), EINVAL));
+}
+
+TEST(a_buffer_may_end_at_the_last_byte_that_is_mapped) {
+    enum { COUNT = 20000 };
+    size_t size = (COUNT * sizeof(short) / PAGE + 1) * PAGE;
+    char *end = (char *)map(size + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE) + size;
+    unsigned short *values = (unsigned short *)end - COUNT;
+    int set = new_set(COUNT), queue = new_queue();
+    OK(mprotect(end, PAGE, PROT_NONE));
+    REPEAT(i, COUNT) values[i] = i;
+    FAILS(semctl(set, 0, SETALL, values + 1), EFAULT);
+    OK(semctl(set, 0, SETALL, values));
+    FAILS(semctl(set, 0, GETALL, values + 1), EFAULT);
+    OK(semctl(set, 0, GETALL, values));
+    REPEAT(i, COUNT) ASSERT(values[i] == i);
+    struct message *message = (struct message *)end - 1;
+    message->type = 1;
+    OK(msgsnd(queue, message, sizeof message->text, 0));
+    FAILS(msgsnd(queue, message, sizeof message->text + 1, 0), EFAULT);
+    FAILS(msgsnd(queue, message, 1L << 40, 0), EINVAL);
+    EQUAL(msgrcv(queue, message, LONG_MAX, 0, 0), sizeof message->text);
+}
+
+static void filter(int call, unsigned verdict) {
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, call, 0, 1),
+        BPF_STMT(BPF_RET, verdict), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+    };
+    ASSERT(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    ASSERT(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){LENGTH(code), code}));
+}
+
+TEST(a_programs_own_filter_works_as_it_would_untraced) {
+    handle(SIGSYS, count, 0);
+    filter(SYS_getpgid, SECCOMP_RET_TRAP);
+    filter(SYS_getsid, SECCOMP_RET_TRACE);
+    getpgid(0);
+    EQUAL(handled, 1);
+    FAILS(getsid(0), ENOSYS);
+    use_every_mechanism();
+}
+
+/* Waits in msgrcv, with a segment attached and an adjustment held, once it has printed a line. */
+ROLE(hold_and_wait) {
+    OK(change(new_set(1), 0, 1, SEM_UNDO));
+    attach(new_segment(PAGE));
+    int queue = new_queue();
+    printf("%d\n", getpid());
+    receive(queue, 0, 0);
+}
+
+/* Leaves a daemon behind, which makes its first call when its input ends. */
+ROLE(leave_a_daemon) {
+    SPAWN(setsid(); close(STDERR_FILENO); getchar(); use_every_mechanism(); printf("%ld failures\n", (long)tally->failures));
+}
+
+/* Starts again under a filter that traps set_robust_list, as Android's does. */
+ROLE(start_without_robust_lists) {
+    filter(SYS_set_robust_list, SECCOMP_RET_TRAP);
+    exec_role("use_everything", 0, 0);
+}
+
+ROLE(use_everything) { use_every_mechanism(); }

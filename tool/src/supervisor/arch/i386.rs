@@ -1,0 +1,259 @@
+//! 32-bit x86, as an x86-64 kernel serves it.
+
+use std::mem::offset_of;
+
+use libc::{ipc_perm, msqid_ds, semid_ds, shmid_ds};
+use nix::Result;
+use nix::errno::Errno;
+use syscalls::x86::Sysno;
+
+use super::Abi;
+use crate::supervisor::call::Syscall::*;
+use crate::supervisor::call::{Call, Kind, Kind::*};
+use crate::supervisor::layout::Field::{self, *};
+use crate::supervisor::layout::{Dialect, Layout, Structure};
+use crate::supervisor::memory::Memory;
+
+/// Set in a command that comes through `ipc()`, to ask for today's structures.
+const IPC_64: u64 = 0x100;
+
+pub static ABI: Abi = Abi {
+    audit: 0x4000_0003,
+    numbers: &[&[
+        (Sysno::ipc as i64, Multiplexer),
+        (Sysno::msgget as i64, Ipc(Msgget)),
+        (Sysno::msgsnd as i64, Ipc(Msgsnd)),
+        (Sysno::msgrcv as i64, Ipc(Msgrcv)),
+        (Sysno::msgctl as i64, Ipc(Msgctl)),
+        (Sysno::semget as i64, Ipc(Semget)),
+        (Sysno::semtimedop_time64 as i64, Ipc(Semtimedop)),
+        (Sysno::semctl as i64, Ipc(Semctl)),
+        (Sysno::shmget as i64, Ipc(Shmget)),
+        (Sysno::shmat as i64, Ipc(Shmat)),
+        (Sysno::shmdt as i64, Ipc(Shmdt)),
+        (Sysno::shmctl as i64, Ipc(Shmctl)),
+        (Sysno::mmap2 as i64, Mmap),
+        (Sysno::mmap as i64, IndirectMmap),
+        (Sysno::munmap as i64, Munmap),
+        (Sysno::mremap as i64, Mremap),
+        (Sysno::clone as i64, Clone),
+        (Sysno::clone3 as i64, Clone3),
+        (Sysno::fork as i64, Fork),
+        (Sysno::vfork as i64, Vfork),
+        (Sysno::setuid as i64, SetCredentials),
+        (Sysno::setuid32 as i64, SetCredentials),
+        (Sysno::setgid as i64, SetCredentials),
+        (Sysno::setgid32 as i64, SetCredentials),
+        (Sysno::setreuid as i64, SetCredentials),
+        (Sysno::setreuid32 as i64, SetCredentials),
+        (Sysno::setregid as i64, SetCredentials),
+        (Sysno::setregid32 as i64, SetCredentials),
+        (Sysno::setresuid as i64, SetCredentials),
+        (Sysno::setresuid32 as i64, SetCredentials),
+        (Sysno::setresgid as i64, SetCredentials),
+        (Sysno::setresgid32 as i64, SetCredentials),
+        (Sysno::setfsgid as i64, SetCredentials),
+        (Sysno::setfsgid32 as i64, SetCredentials),
+        (Sysno::setgroups as i64, SetCredentials),
+        (Sysno::setgroups32 as i64, SetCredentials),
+        (Sysno::capset as i64, SetCredentials),
+        (Sysno::unshare as i64, SetCredentials),
+        (Sysno::setns as i64, SetCredentials),
+        (Sysno::set_robust_list as i64, Dispensable),
+        (Sysno::get_robust_list as i64, Dispensable),
+        (Sysno::rseq as i64, Dispensable),
+        (Sysno::openat as i64, Openat),
+        (Sysno::close as i64, Close),
+        (Sysno::ppoll as i64, Ppoll),
+        (Sysno::getppid as i64, Getppid),
+    ]],
+    multiplexed: &[
+        (1, Semop),
+        (2, Semget),
+        (3, Semctl),
+        (4, Semtimedop),
+        (11, Msgsnd),
+        (12, Msgrcv),
+        (13, Msgget),
+        (14, Msgctl),
+        (21, Shmat),
+        (22, Shmdt),
+        (23, Shmget),
+        (24, Shmctl),
+    ],
+    word: u32::MAX as u64,
+    decode,
+};
+
+fn decode(kind: Kind, is_multiplexed: bool, registers: [u64; 6], memory: Memory) -> Result<Call> {
+    let [arguments @ .., _] = registers;
+    let mut call = if is_multiplexed {
+        demultiplex(kind, registers, memory)?
+    } else {
+        Call { kind, arguments, dialect: DIRECT, result_at: None }
+    };
+    let signed = match kind {
+        Msgsnd => 2..3,
+        Msgrcv => 2..4,
+        _ => 0..0,
+    };
+    call.arguments[signed].iter_mut().for_each(|it| *it = *it as i32 as u64);
+    Ok(call)
+}
+
+fn demultiplex(kind: Kind, registers: [u64; 6], memory: Memory) -> Result<Call> {
+    let [choice, first, second, third, pointer, fifth] = registers;
+    let version = choice >> 16;
+    let word = |at| match pointer {
+        0 => Err(Errno::EINVAL),
+        _ => memory.read_array(pointer + at).map(|it| u32::from_le_bytes(it).into()),
+    };
+    let arguments = match kind {
+        Msgget | Semget | Shmget => [first, second, third, 0, 0],
+        Msgsnd | Shmat => [first, pointer, second, third, 0],
+        Msgrcv if (first as i32) < 0 || (second as i32) < 0 => return Err(Errno::EINVAL),
+        Msgrcv if version == 0 => [first, word(0)?, second, word(4)?, third],
+        Msgrcv => [first, pointer, second, fifth, third],
+        Semop | Semtimedop => [first, pointer, second, fifth, 0],
+        Semctl => [first, second, third & !IPC_64, word(0)?, 0],
+        Msgctl | Shmctl => [first, second & !IPC_64, pointer, 0, 0],
+        Shmdt => [pointer, 0, 0, 0, 0],
+    };
+    if kind == Shmat && version == 1 {
+        return Err(Errno::EINVAL);
+    }
+    let command = if kind == Semctl { third } else { second };
+    let is_current = matches!(kind, Msgctl | Semctl | Shmctl) && command & IPC_64 != 0;
+    let dialect = if is_current { DIRECT } else { OLD };
+    Ok(Call { kind, arguments, dialect, result_at: (kind == Shmat).then_some(third) })
+}
+
+/// The structures of the direct calls, and of commands with `IPC_64`.
+const DIRECT: Dialect = |structure| match structure {
+    // The upper half of the nanoseconds is padding.
+    Structure::Timeout => Some(&[&[Low(0, 8), Low(8, 4), Gap(4)]]),
+    Structure::MessageType => Some(&[&[Signed(0)]]),
+    Structure::Queue => Some(QUEUE),
+    Structure::Set => Some(SET),
+    Structure::Segment => Some(SEGMENT),
+    Structure::SegmentLimits => Some(&[SEGMENT_LIMITS, &[Gap(16)]]),
+    Structure::SegmentUsage => {
+        Some(&[&[Low(0, 4), Low(8, 4), Low(16, 4), Low(24, 4), Low(32, 4), Low(40, 4)]])
+    }
+    Structure::QueueInfo | Structure::SetInfo => None,
+};
+
+/// The structures from before 32-bit uids and 64-bit times.
+const OLD: Dialect = |structure| match structure {
+    Structure::Timeout => Some(&[&[Signed(0), Signed(8)]]),
+    Structure::Queue => Some(OLD_QUEUE),
+    Structure::Set => Some(OLD_SET),
+    Structure::Segment => Some(OLD_SEGMENT),
+    Structure::SegmentLimits => Some(&[SEGMENT_LIMITS]),
+    _ => DIRECT(structure),
+};
+
+const SEGMENT_LIMITS: &[Field] = &[Clamped(0), Low(8, 4), Low(16, 4), Low(24, 4), Low(32, 4)];
+
+const PERMISSIONS: &[Field] = &[
+    Low(offset_of!(ipc_perm, __key), 4),
+    Low(offset_of!(ipc_perm, uid), 4),
+    Low(offset_of!(ipc_perm, gid), 4),
+    Low(offset_of!(ipc_perm, cuid), 4),
+    Low(offset_of!(ipc_perm, cgid), 4),
+    Low(offset_of!(ipc_perm, mode), 2),
+    Gap(2),
+    Low(offset_of!(ipc_perm, __seq), 2),
+    Gap(10),
+];
+
+const QUEUE: Layout = &[
+    PERMISSIONS,
+    &[
+        Low(offset_of!(msqid_ds, msg_stime), 8),
+        Low(offset_of!(msqid_ds, msg_rtime), 8),
+        Low(offset_of!(msqid_ds, msg_ctime), 8),
+        Low(offset_of!(msqid_ds, __msg_cbytes), 4),
+        Low(offset_of!(msqid_ds, msg_qnum), 4),
+        Low(offset_of!(msqid_ds, msg_qbytes), 4),
+        Low(offset_of!(msqid_ds, msg_lspid), 4),
+        Low(offset_of!(msqid_ds, msg_lrpid), 4),
+        Gap(8),
+    ],
+];
+
+const SET: Layout = &[
+    PERMISSIONS,
+    &[
+        Low(offset_of!(semid_ds, sem_otime), 8),
+        Low(offset_of!(semid_ds, sem_ctime), 8),
+        Low(offset_of!(semid_ds, sem_nsems), 4),
+        Gap(8),
+    ],
+];
+
+const SEGMENT: Layout = &[
+    PERMISSIONS,
+    &[
+        Low(offset_of!(shmid_ds, shm_segsz), 4),
+        Low(offset_of!(shmid_ds, shm_atime), 8),
+        Low(offset_of!(shmid_ds, shm_dtime), 8),
+        Low(offset_of!(shmid_ds, shm_ctime), 8),
+        Low(offset_of!(shmid_ds, shm_cpid), 4),
+        Low(offset_of!(shmid_ds, shm_lpid), 4),
+        Low(offset_of!(shmid_ds, shm_nattch), 4),
+        Gap(8),
+    ],
+];
+
+const OLD_PERMISSIONS: &[Field] = &[
+    Low(offset_of!(ipc_perm, __key), 4),
+    ShortId(offset_of!(ipc_perm, uid)),
+    ShortId(offset_of!(ipc_perm, gid)),
+    ShortId(offset_of!(ipc_perm, cuid)),
+    ShortId(offset_of!(ipc_perm, cgid)),
+    Low(offset_of!(ipc_perm, mode), 2),
+    Low(offset_of!(ipc_perm, __seq), 2),
+];
+
+const OLD_QUEUE: Layout = &[
+    OLD_PERMISSIONS,
+    &[
+        Gap(8),
+        Low(offset_of!(msqid_ds, msg_stime), 4),
+        Low(offset_of!(msqid_ds, msg_rtime), 4),
+        Low(offset_of!(msqid_ds, msg_ctime), 4),
+        Gap(8),
+        Low(offset_of!(msqid_ds, __msg_cbytes), 2),
+        Low(offset_of!(msqid_ds, msg_qnum), 2),
+        Low(offset_of!(msqid_ds, msg_qbytes), 2),
+        Low(offset_of!(msqid_ds, msg_lspid), 2),
+        Low(offset_of!(msqid_ds, msg_lrpid), 2),
+        Gap(2),
+    ],
+];
+
+const OLD_SET: Layout = &[
+    OLD_PERMISSIONS,
+    &[
+        Low(offset_of!(semid_ds, sem_otime), 4),
+        Low(offset_of!(semid_ds, sem_ctime), 4),
+        Gap(16),
+        Low(offset_of!(semid_ds, sem_nsems), 2),
+        Gap(2),
+    ],
+];
+
+const OLD_SEGMENT: Layout = &[
+    OLD_PERMISSIONS,
+    &[
+        Low(offset_of!(shmid_ds, shm_segsz), 4),
+        Low(offset_of!(shmid_ds, shm_atime), 4),
+        Low(offset_of!(shmid_ds, shm_dtime), 4),
+        Low(offset_of!(shmid_ds, shm_ctime), 4),
+        Low(offset_of!(shmid_ds, shm_cpid), 2),
+        Low(offset_of!(shmid_ds, shm_lpid), 2),
+        Low(offset_of!(shmid_ds, shm_nattch), 2),
+        Gap(10),
+    ],
+];

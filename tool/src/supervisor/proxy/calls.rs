@@ -1,0 +1,145 @@
+//! Making the calls that the tracer asks for.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::{fs, io};
+
+use sysvshim_core::shm::{self, ForeignSpace};
+use sysvshim_core::sys::user::User;
+use sysvshim_core::{Attempt, Call, Done, Errno, Gate, Id, Key, Result, msg, sem};
+
+use super::log;
+use super::namespace::{Member, OpenNamespace, refusal};
+use super::protocol::{Action, Mapping, NativeCall, Rearrangement, Reply, Request};
+use super::window::Window;
+use crate::supervisor::call::Kind;
+use crate::supervisor::status::Identity;
+
+const USUAL_ROOM: usize = 1 << 16;
+
+pub struct StandIn {
+    pub member: Member,
+    window: Window,
+    space: ForeignSpace,
+}
+
+impl StandIn {
+    pub fn new(namespace: OpenNamespace, gate: &'static Gate) -> io::Result<Self> {
+        let (member, window) = (Member::new(namespace, gate), Window::new(USUAL_ROOM)?);
+        Ok(Self { member, window, space: ForeignSpace::default() })
+    }
+
+    pub fn answer(&mut self, Request { identity, action }: &Request) -> Reply {
+        let Self { member, space, .. } = self;
+        let recorded = |()| Reply::Recorded(space.number());
+        let reply = match *action {
+            Action::Call(ref call) => return self.make(identity, call),
+            Action::BeginAttach(id, address, flags) => {
+                log::begin(identity, Kind::Shmat, [id as u64, address, flags as u64, 0, 0]);
+                self.begin_attach(identity, Id(id), address as usize, flags)
+            }
+            Action::FinishAttach(outcome) => {
+                log::end(outcome.map(u64::cast_signed).map_err(Errno::from_raw_os_error));
+                let start = outcome.ok().map(|start| start as usize);
+                member.run(identity, |call| space.finish_attach(call, start)).map(recorded)
+            }
+            Action::Detach(address) => {
+                log::begin(identity, Kind::Shmdt, [address, 0, 0, 0, 0]);
+                let mut pieces = Vec::new();
+                let mut note =
+                    |piece: Range<usize>| pieces.push(piece.start as u64..piece.end as u64);
+                let result =
+                    member.run(identity, |call| space.detach(call, address as usize, &mut note));
+                result.map(|()| Reply::Unmap(pieces))
+            }
+            Action::Record(ref change) => {
+                member.run(identity, |call| space.record(call, convert(change))).map(recorded)
+            }
+            Action::Inherit(parent) => {
+                member.run(identity, |call| space.inherit(call, parent)).map(recorded)
+            }
+        };
+        let reply = reply.unwrap_or_else(refusal);
+        log::end_with(&reply);
+        reply
+    }
+
+    pub fn make(&mut self, identity: &Identity, call: &NativeCall) -> Reply {
+        let mut large;
+        let window = if self.window.fits(&call.buffer) {
+            &mut self.window
+        } else {
+            large = Window::new(call.buffer.room);
+            let Ok(window) = &mut large else { return refusal(Errno::NOMEM) };
+            window
+        };
+        let buffer = window.fill(&call.buffer);
+        let timeout = call.timeout.as_ref().map_or(0, |timeout| timeout.as_ptr() as usize);
+        // SAFETY: both outlive the call.
+        unsafe { log::begin_with(identity, call, buffer, timeout) };
+        // SAFETY: the window is the call's to use, up to its guard, and the time-out is only read.
+        let pointers = unsafe { [User::new(buffer), User::new(timeout)] };
+        let result = self.member.run(identity, |attempt| dispatch(attempt, call, pointers));
+        let reply = match result {
+            Ok(result) => Reply::Done(result, window.output(&call.buffer, result)),
+            Err(Errno::FAULT) if call.buffer.is_cut_short => Reply::FetchMore,
+            Err(errno) => refusal(errno),
+        };
+        log::end_with(&reply);
+        reply
+    }
+
+    fn begin_attach(
+        &mut self,
+        identity: &Identity,
+        id: Id,
+        address: usize,
+        flags: i32,
+    ) -> Result<Reply> {
+        let (file, placement, length) =
+            self.member.run(identity, |call| self.space.begin_attach(call, id, address, flags))?;
+        // An empty path fails to open, which the tracer then reports like any other failure.
+        let path = fs::read_link(format!("/proc/self/fd/{}", file.raw())).unwrap_or_default();
+        Ok(Reply::Map(Mapping {
+            path: path.into_os_string().into_vec(),
+            length: length as u64,
+            protection: placement.protection.bits() as i32,
+            address: placement.start.map(|start| start as u64),
+            may_replace: placement.may_replace,
+        }))
+    }
+}
+
+fn dispatch(
+    call: &mut Call,
+    native: &NativeCall,
+    [buffer, timeout]: [User; 2],
+) -> Attempt<Done<i64>> {
+    let [_, wide_second, wide_third, wide_fourth, _] = native.arguments;
+    let [first, second, third, fourth, fifth] = native.arguments.map(|it| it as i32);
+    let (id, key, size) = (Id(first), Key(first), wide_third as usize);
+    let number = |Id(id)| i64::from(id);
+    Ok(match native.kind {
+        Kind::Msgget => msg::get(call, key, second)?.map(number),
+        Kind::Msgsnd => msg::send(call, id, buffer, size, fourth)?.map(|()| 0),
+        Kind::Msgrcv => {
+            msg::receive(call, id, buffer, size, wide_fourth as i64, fifth)?.map(|size| size as i64)
+        }
+        Kind::Msgctl => msg::control(call, id, second, buffer)?.map(i64::from),
+        Kind::Semget => sem::get(call, key, second, third)?.map(number),
+        Kind::Semop | Kind::Semtimedop => {
+            sem::operate(call, id, buffer, third as u32, timeout)?.map(|()| 0)
+        }
+        Kind::Semctl => sem::control(call, id, second, third, fourth, buffer)?.map(i64::from),
+        Kind::Shmget => shm::get(call, key, wide_second, third)?.map(number),
+        Kind::Shmctl => shm::control(call, id, second, buffer)?.map(i64::from),
+        Kind::Shmat | Kind::Shmdt => unreachable!("they have actions of their own"),
+    })
+}
+
+fn convert(change: &Rearrangement) -> shm::Rearrangement {
+    let narrow = |range: &Range<u64>| range.start as usize..range.end as usize;
+    let copied = change.copied.as_ref().map(|(from, to)| (*from as usize, narrow(to)));
+    shm::Rearrangement { vacated: narrow(&change.vacated), copied }
+}

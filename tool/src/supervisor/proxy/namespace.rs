@@ -1,0 +1,139 @@
+//! Opening and joining the namespace, and telling the core whose calls these are.
+
+use std::env;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Mutex;
+
+use nix::unistd::Pid as OuterPid;
+use sysvshim_core::store::{Absence, Cause, Request};
+use sysvshim_core::sys::identity::{self as core_identity, Capability, Credentials, Details};
+use sysvshim_core::sys::process::{Birth, Pid, PidSpace};
+use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Failure, Gate, Result};
+use sysvshim_core::{LAYOUT, Membership, Namespace, Thread};
+
+use super::protocol::Reply;
+use crate::supervisor::status::{self, Identity};
+
+/// The namespace, which proxies inherit from the tracer.
+#[derive(Clone, Copy)]
+pub struct OpenNamespace(&'static Namespace);
+
+/// This process's place in the namespace.
+pub struct Member {
+    namespace: &'static Namespace,
+    gate: &'static Gate,
+    caller: Option<Caller<'static>>,
+    details: &'static Latest,
+}
+
+/// Whose call is being made.
+#[derive(Default)]
+struct Latest(Mutex<Identity>);
+
+/// What `give_way` ends a call with. No System V call has this errno.
+const GAVE_WAY: Errno = Errno::RESTART;
+
+impl OpenNamespace {
+    pub fn from_environment() -> nix::Result<Self> {
+        let (variables, mut request) = (Vec::from_iter(env::vars_os()), Request::new());
+        let opened = request
+            .read(|name| Some(variables.iter().find(|it| it.0 == name)?.1.as_bytes()))
+            .and_then(|()| Namespace::open(&request, LAYOUT, Absence::Refuse));
+        let report =
+            |cause: Cause| nix::Error::from_raw(cause.report(&request.name).raw_os_error());
+        Ok(Self(Box::leak(Box::new(opened.map_err(report)?))))
+    }
+}
+
+impl Member {
+    pub fn new(OpenNamespace(namespace): OpenNamespace, gate: &'static Gate) -> Self {
+        Self { namespace, gate, caller: None, details: Box::leak(Box::default()) }
+    }
+
+    /// Joins, if it has not yet. From then on this process's life is a sign of `identity`'s.
+    pub fn join_as(&mut self, identity: &Identity) -> Result<()> {
+        let identity = self.convert(identity);
+        while self.caller.is_none() {
+            match self.namespace.join(&Membership::new(), self.gate, Pid::own().space, &identity) {
+                Ok(caller) => self.caller = Some(caller),
+                Err(Failure::Restart | Failure::Busy) if !self.gate.is_signalled() => {}
+                Err(Failure::Restart | Failure::Busy) => return Err(GAVE_WAY),
+                Err(Failure::Refused(errno)) => return Err(errno),
+                Err(Failure::NoRoom) => return Err(Errno::NOMEM),
+                Err(Failure::Damaged) => return Err(self.report_damage()),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_joined(&self) -> bool {
+        self.caller.is_some()
+    }
+
+    /// Makes a call on behalf of `identity`.
+    pub fn run<R>(
+        &mut self,
+        identity: &Identity,
+        body: impl FnMut(&mut Call) -> Attempt<Done<R>>,
+    ) -> Result<R> {
+        if !self.is_joined() {
+            self.join_as(identity)?;
+        }
+        let identity = self.convert(identity);
+        self.caller.iter_mut().for_each(|caller| caller.identity = identity);
+        sysvshim_core::run(&*self, body)
+    }
+
+    fn convert(&self, it: &Identity) -> core_identity::Identity {
+        self.details.with(|latest| latest.clone_from(it));
+        let capabilities = Capability::from_bits_retain(it.capabilities);
+        core_identity::Identity {
+            pid: Pid { number: it.own_pid, space: PidSpace(it.pid_space) },
+            credentials: Credentials::new(it.uid, it.gid, it.fsgid, capabilities, &it.groups),
+            details: self.details,
+        }
+    }
+}
+
+impl<'n> Thread<'n> for &'n Member {
+    fn caller(self) -> Attempt<&'n Caller<'n>> {
+        self.caller.as_ref().ok_or(Failure::Damaged)
+    }
+
+    fn give_way(self) -> Result<()> {
+        if self.gate.is_signalled() { Err(GAVE_WAY) } else { Ok(()) }
+    }
+
+    fn report_damage(self) -> Errno {
+        self.namespace.files().report(Cause::INCONSISTENT)
+    }
+}
+
+impl Latest {
+    fn with<R>(&self, action: impl FnOnce(&mut Identity) -> R) -> R {
+        action(&mut self.0.lock().expect("a panic aborts"))
+    }
+}
+
+impl Details for Latest {
+    fn birth(&self) -> Birth {
+        self.with(|it| Birth::of(it.process))
+    }
+
+    fn real_uid(&self) -> u32 {
+        self.with(|it| it.real_uid)
+    }
+
+    fn memlock_limit(&self) -> Option<u64> {
+        self.with(|it| status::memory_lock_limit(OuterPid::from_raw(it.process)).unwrap_or(Some(0)))
+    }
+
+    fn has_group(&self, gid: u32) -> bool {
+        self.with(|it| it.groups.contains(&gid))
+    }
+}
+
+/// What to tell the tracer of a call that failed.
+pub fn refusal(errno: Errno) -> Reply {
+    if errno == GAVE_WAY { Reply::Repeat } else { Reply::Failed(errno.raw_os_error()) }
+}

@@ -1,0 +1,114 @@
+//! What the tracer and a proxy say to each other: one reply for each request.
+
+use std::io::{self, Read, Write};
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::supervisor::call::Kind;
+use crate::supervisor::status::Identity;
+
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub identity: Identity,
+    pub action: Action,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Action {
+    /// Any call but `shmat` and `shmdt`.
+    Call(NativeCall),
+    /// The arguments of `shmat`. The reply is [`Reply::Map`].
+    BeginAttach(i32, u64, i32),
+    /// Where the segment has been mapped, or the errno of the attempt.
+    FinishAttach(Result<u64, i32>),
+    /// The argument of `shmdt`. The reply is [`Reply::Unmap`].
+    Detach(u64),
+    Record(Rearrangement),
+    /// Copies the attachments in a parent's record.
+    Inherit(u64),
+}
+
+/// A call whose memory has been fetched, and converted to native layouts.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct NativeCall {
+    pub kind: Kind,
+    pub arguments: [u64; 5],
+    pub buffer: Buffer,
+    pub timeout: Option<[u8; size_of::<libc::timespec>()]>,
+}
+
+/// What a call's pointer leads to. Touching anything past `room` gives `EFAULT`.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Buffer {
+    #[serde(with = "serde_bytes")]
+    pub start: Vec<u8>,
+    pub room: usize,
+    pub output: Output,
+    /// Whether the program's memory may go on past `room`.
+    pub is_cut_short: bool,
+}
+
+/// How much of its buffer a successful call has written.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Output {
+    #[default]
+    Nothing,
+    All,
+    /// A type, and as many bytes as the result says.
+    Message,
+    /// One value for each semaphore of a set.
+    Values,
+}
+
+/// What a call like `munmap` or `mremap` did.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Rearrangement {
+    /// Addresses that no longer show what they did.
+    pub vacated: Range<u64>,
+    /// The address whose contents now also start this range, replacing what was there.
+    pub copied: Option<(u64, Range<u64>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    /// A call's result and output.
+    Done(i64, #[serde(with = "serde_bytes")] Vec<u8>),
+    Failed(i32),
+    /// It was interrupted before it did anything, in a way that Linux would not report.
+    Repeat,
+    /// It did nothing, since it ran past the end of a buffer that was cut short.
+    FetchMore,
+    Map(Mapping),
+    Unmap(Vec<Range<u64>>),
+    /// The attachments are up to date, in the record of this number.
+    Recorded(u64),
+}
+
+/// The `mmap` that attaches a segment.
+#[derive(Serialize, Deserialize)]
+pub struct Mapping {
+    pub path: Vec<u8>,
+    pub length: u64,
+    pub protection: i32,
+    pub address: Option<u64>,
+    pub may_replace: bool,
+}
+
+pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut frame = postcard::to_extend(message, vec![0; HEADER]).map_err(io::Error::other)?;
+    let length = frame.len() - HEADER;
+    frame[..HEADER].copy_from_slice(&length.to_ne_bytes());
+    to.write_all(&frame)
+}
+
+pub fn receive<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
+    let mut length = [0; HEADER];
+    from.read_exact(&mut length)?;
+    let mut body = vec![0; usize::from_ne_bytes(length)];
+    from.read_exact(&mut body)?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
+}
+
+const HEADER: usize = size_of::<usize>();

@@ -1,0 +1,99 @@
+//! Finding the fastest way in that works here, by trying each on a child.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::io::{self, Read, Write};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
+use nix::unistd::{ForkResult, Pid, fork};
+
+use super::arch::ABIS;
+use super::call::Syscall;
+use super::events::Events;
+use super::filter::{Interception, Way};
+use super::held::{Ending, Held, Known};
+use super::memory::Memory;
+use super::tracee::{self, Stop, Tracee};
+
+/// What the trial's calls return. None would from the kernel.
+const ANSWER: i64 = 0x7a11;
+
+pub fn choose(events: &'static Events, only: &str) -> Result<Interception> {
+    for way in [Way::Trace, Way::Trap, Way::EveryCall] {
+        let interception = Interception { way, only: only.to_owned() };
+        if works(events, &interception)? {
+            return Ok(interception);
+        }
+    }
+    bail!("ptrace cannot intercept system calls here (it takes Linux 5.3)")
+}
+
+fn works(events: &'static Events, interception: &Interception) -> Result<bool> {
+    let calls = calls(interception);
+    let (mut is_traced, mut announce) = io::pipe()?;
+    // SAFETY: the tracer has one thread, so its child may do anything.
+    let ForkResult::Parent { child } = unsafe { fork() }.context("cannot fork")? else {
+        drop(announce);
+        if is_traced.read_exact(&mut [0]).is_ok() {
+            let _ = make_calls(interception, &calls);
+        }
+        std::process::exit(0)
+    };
+    take_hold(child, interception.way).inspect_err(|_| {
+        let _ = kill(child, Signal::SIGKILL);
+        let _ = waitpid(child, None);
+    })?;
+    announce.write_all(&[0])?;
+    let answered = Rc::new(Cell::new(0));
+    let count = answered.clone();
+    events.follow(child, interception.way, |tracee| async move {
+        tracee.follow(answer(&tracee, &count)).await;
+        let _ = tracee.resume(Stop::Other);
+    });
+    events.run(|_| {})?;
+    waitpid(child, None)?;
+    Ok(answered.get() == calls.len())
+}
+
+fn take_hold(child: Pid, way: Way) -> Result<()> {
+    tracee::seize(child, way).context("ptrace is refused, by Yama or by a sandbox")?;
+    let mut byte = [0];
+    let address = byte.as_ptr() as u64;
+    Memory(child).read_into(address, &mut byte).context("process_vm_readv is refused")?;
+    Ok(())
+}
+
+/// Each System V call that is served, since an outer filter may treat them differently. Then one
+/// that is watched, which the child makes only if it has liked every answer.
+fn calls(interception: &Interception) -> Vec<i64> {
+    let is_served = |syscall| matches!(syscall, Syscall::Ipc(kind) if interception.serves(kind));
+    let served = ABIS[0].syscalls().filter(|it| is_served(it.1)).map(|it| it.0);
+    served.chain([libc::SYS_munmap]).collect()
+}
+
+fn make_calls(interception: &Interception, calls: &[i64]) -> Result<()> {
+    // An outer filter may kill it, which should leave no core file.
+    prctl::set_dumpable(false)?;
+    interception.install_filter()?;
+    // SAFETY: if one reaches the kernel after all, it names nothing and creates nothing.
+    calls.iter().all(|&call| unsafe { libc::syscall(call, -1i64, 0, 0, 0, 0) } == ANSWER);
+    Ok(())
+}
+
+async fn answer(tracee: &Tracee, count: &Cell<usize>) -> nix::Result<Infallible> {
+    loop {
+        let mut stop = tracee.next_stop().await?;
+        if let Some(known) = Known::at(tracee, stop)?
+            && known.arguments[0] == u64::MAX
+        {
+            stop = Held::new(tracee, stop, known)?.end(Ending::Result(ANSWER)).await?;
+            count.set(count.get() + 1);
+        }
+        tracee.resume(stop)?;
+    }
+}
