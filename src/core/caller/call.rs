@@ -87,11 +87,12 @@ impl<'n> Call<'n> {
     #[inline(always)]
     pub(crate) fn wake_now(&self) {
         #[cold]
-        fn wake(sleeper: &Cell<Option<&WaitSlot>>) {
-            sleeper.take().map(WaitSlot::wake);
+        fn wake(caller: &Caller, sleeper: &WaitSlot) {
+            caller.pace.has_woken.set(sleeper.wake());
         }
-        if self.to_wake.get().is_some() {
-            wake(&self.to_wake);
+        if let Some(sleeper) = self.to_wake.get() {
+            self.to_wake.set(None);
+            wake(self.caller, sleeper);
         }
     }
 

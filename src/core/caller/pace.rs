@@ -13,8 +13,12 @@ use core::cell::Cell;
 const SPINNING: Nanoseconds = 4 * MICROSECOND;
 /// About what a sleep and its wake-up cost across CPUs.
 const LINGERING: Nanoseconds = 50 * MICROSECOND;
-/// This many yields cost less CPU than a sleep, however long other threads' turns take.
-const LEAST_YIELDS: u32 = 16;
+/// This many yields cost less CPU than a sleep, however long other threads' turns take. More would
+/// let a crowd of waiters keep each other yielding.
+const LEAST_YIELDS: u32 = 3;
+/// A thread that has just woken another stays on its CPU this long, even if lingering has not paid.
+/// The woken one often wakes a third, and an idle CPU would take longer than that to start it.
+const RELAYING: Nanoseconds = 8 * MICROSECOND;
 const MOST_RENEWALS: u32 = 16;
 /// A turn on the CPU longer than this was a busy program's time slice, not a partner's reply.
 const LONG_TURN: Nanoseconds = 500 * MICROSECOND;
@@ -80,6 +84,7 @@ pub struct Pace {
     pub receiving: Batching,
     lingering: Backoff,
     spinning: Backoff,
+    pub(super) has_woken: Cell<bool>,
     /// Yielding to a busy program loses a whole time slice, where a sleeper would preempt it.
     no_yields_until: Cell<Nanoseconds>,
     long_turns: Cell<u32>,
@@ -109,68 +114,85 @@ impl Pace {
 /// The lingering of one call, which may span several attempts.
 #[derive(Default)]
 pub struct Linger {
+    /// The latest reading of the clock, which costs as much as a whole call.
+    now: Nanoseconds,
     /// When to stop, once the first attempt has failed. Zero says that it has stopped.
     end: Option<Nanoseconds>,
+    /// Whether it lingers in the hope of proceeding, and so learns from the result.
+    is_hopeful: bool,
     has_spun_in_vain: bool,
     yields: u32,
     renewals: u32,
 }
 
 impl Linger {
-    fn end(&mut self, call: &Call, now: Nanoseconds) -> Attempt<Nanoseconds> {
-        let left = call.time_left(now)?;
-        let begin =
-            || if call.pace.lingering.is_worth_trying() { now + LINGERING.min(left) } else { 0 };
-        Ok(*self.end.get_or_insert_with(begin))
+    /// Follows each attempt that was blocked. Returns the time.
+    pub fn resume(&mut self, call: &Call) -> Attempt<Nanoseconds> {
+        self.now = time::now();
+        let left = call.time_left(self.now)?;
+        if self.end.is_none() {
+            self.is_hopeful = call.pace.lingering.is_worth_trying();
+            self.end = Some(match (self.is_hopeful, call.pace.has_woken.take()) {
+                (true, _) => self.now + LINGERING.min(left),
+                (false, true) => self.now + RELAYING.min(left),
+                (false, false) => 0,
+            });
+        }
+        Ok(self.now)
+    }
+
+    pub fn now(&self) -> Nanoseconds {
+        self.now
+    }
+
+    fn has_time(&self) -> bool {
+        self.end.is_some_and(|end| self.now < end)
     }
 
     /// Whether [`Linger::spin`] should come next.
-    pub fn wants_to_spin(&mut self, call: &Call, now: Nanoseconds) -> Attempt<bool> {
-        Ok(now < self.end(call, now)?
+    pub fn wants_to_spin(&self, call: &Call) -> bool {
+        self.is_hopeful
+            && self.has_time()
             && !self.has_spun_in_vain
-            && call.pace.spinning.is_worth_trying())
+            && call.pace.spinning.is_worth_trying()
     }
 
     /// Spins until `has_changed` says that another attempt is worthwhile, looking every `stride`
     /// pauses. Returns false if it never did.
-    pub fn spin(
-        &mut self,
-        call: &Call,
-        now: Nanoseconds,
-        stride: u32,
-        has_changed: impl Fn() -> bool,
-    ) -> bool {
+    pub fn spin(&mut self, call: &Call, stride: u32, has_changed: impl Fn() -> bool) -> bool {
         call.wake_now();
         let pace = &call.pace;
-        let longest = if now >= pace.no_yields_until.get() { SPINNING } else { LINGERING };
-        let has_paid = spin(self.end.unwrap_or(0).min(now + longest), stride, has_changed);
+        let longest = if self.now >= pace.no_yields_until.get() { SPINNING } else { LINGERING };
+        let end = self.end.unwrap_or(0).min(self.now + longest);
+        let has_paid = spin(end, stride, has_changed);
         pace.spinning.record(has_paid);
         if has_paid {
             pace.lingering.record(true);
+        } else {
+            self.now = time::now();
         }
         self.has_spun_in_vain = !has_paid;
         has_paid
     }
 
     /// Whether [`Linger::yield_until`] would yield at all.
-    pub fn may_yield(&self, call: &Call, now: Nanoseconds) -> bool {
-        self.end.is_some_and(|end| end != 0 && (now < end || self.yields < LEAST_YIELDS))
-            && now >= call.pace.no_yields_until.get()
+    pub fn may_yield(&self, call: &Call) -> bool {
+        (self.has_time() || (self.is_hopeful && self.yields < LEAST_YIELDS))
+            && self.now >= call.pace.no_yields_until.get()
     }
 
     /// Yields until `has_changed`. Returns false when it is time to sleep instead. Others may run for
     /// long meanwhile, so a caller whose turn matters has queued first.
     pub fn yield_until(&mut self, call: &Call, has_changed: impl Fn() -> bool) -> Attempt<bool> {
         call.wake_now();
-        let mut now = time::now();
-        while self.may_yield(call, now) {
-            now = call.yield_cpu(now);
+        while self.may_yield(call) {
+            self.now = call.yield_cpu(self.now);
             self.yields += 1;
             if has_changed() {
                 call.pace.lingering.record(true);
                 return Ok(true);
             }
-            call.time_left(now)?;
+            call.time_left(self.now)?;
         }
         self.stop(call);
         Ok(false)
@@ -178,7 +200,8 @@ impl Linger {
 
     /// Records that lingering did not pay.
     pub fn stop(&mut self, call: &Call) {
-        if self.end.replace(0) != Some(0) {
+        self.end = Some(0);
+        if core::mem::take(&mut self.is_hopeful) {
             call.pace.lingering.record(false);
         }
     }

@@ -7,7 +7,7 @@ use crate::caller::{Call, Linger, WaitLimit};
 use crate::journal::Field;
 use crate::members::{Attention, Outcome};
 use crate::registry::{Access, Id, Limit, Object, Totals};
-use crate::sys::time::{self, timestamp};
+use crate::sys::time::timestamp;
 use crate::sys::user::{Bytes, User};
 use crate::transaction::{Guard, Transaction};
 use crate::{Attempt, Done, Errno, Failure, Result, refuse};
@@ -167,8 +167,8 @@ impl Queue {
     ) -> Attempt<Done<usize>> {
         let mut linger = Linger::default();
         loop {
-            let (has_changed, now) = (|| self.end.get() != end, time::now());
-            if !(linger.wants_to_spin(call, now)? && linger.spin(call, now, STRIDE, has_changed))
+            linger.resume(call)?;
+            if !(linger.wants_to_spin(call) && linger.spin(call, STRIDE, || self.end.get() != end))
                 && let Some(done) =
                     self.wait_for_sender(call, id, incoming, request, &mut linger)?
             {
@@ -206,7 +206,7 @@ impl Queue {
             0,
         )?;
         let (words, text) = (entry.words(view)?, entry.text(view)?);
-        call.begin_wait(entry, Attention::Regular, time::now(), 0);
+        call.begin_wait(entry, Attention::Regular, linger.now(), 0);
         drop(locked);
         let outcome = match call.linger_queued(linger, || false) {
             Ok(true) => call.end_wait(Failure::Restart),

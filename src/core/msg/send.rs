@@ -161,8 +161,9 @@ impl Queue {
             (Outgoing { kind, text: Text::Program(text), size }, Linger::default());
         message.probe()?;
         let mut send = || loop {
-            let (has_changed, now) = (|| self.progress.received.get() != received, time::now());
-            if !(linger.wants_to_spin(call, now)? && linger.spin(call, now, STRIDE, has_changed)) {
+            let has_changed = || self.progress.received.get() != received;
+            linger.resume(call)?;
+            if !(linger.wants_to_spin(call) && linger.spin(call, STRIDE, has_changed)) {
                 if let Text::Program(text) = message.text {
                     let kept = call.scratch(size)?;
                     text.read_bytes(kept)?;

@@ -13,7 +13,7 @@ use crate::caller::{Call, Linger};
 use crate::members::{Attention, Outcome, Tick};
 use crate::memory::Word;
 use crate::registry::Id;
-use crate::sys::time::{self, MICROSECOND, Nanoseconds};
+use crate::sys::time::{MICROSECOND, Nanoseconds};
 use crate::transaction::provide;
 use crate::waiting::Holders;
 use crate::{Attempt, Done, Failure};
@@ -35,15 +35,14 @@ impl Set {
                 (_, Try::Performed(done)) => return Ok(done),
                 (set, Try::Blocked(obstacle)) => (set, obstacle),
             };
-            let (semaphore, now) = (set.semaphore(obstacle.number)?, time::now());
+            let (semaphore, now) = (set.semaphore(obstacle.number)?, linger.resume(call)?);
             let (due, user) = (*start.get_or_insert(now) + GRACE, semaphore.pid.get());
             let has_changed = || semaphore.value.get() != obstacle.value;
-            if now < due && linger.wants_to_spin(call, now)? {
+            if now < due && linger.wants_to_spin(call) {
                 drop(set);
-                linger.spin(call, now, STRIDE, has_changed);
+                linger.spin(call, STRIDE, has_changed);
             } else {
-                call.time_left(now)?;
-                let is_yielding = now < due && linger.may_yield(call, now);
+                let is_yielding = now < due && linger.may_yield(call);
                 let attention = set.join_sleepers(
                     call,
                     operations.clone(),
@@ -55,7 +54,7 @@ impl Set {
                 // Where others are taking turns, ours may be near.
                 let is_promising = match is_yielding {
                     true => call.linger_queued(&mut linger, has_changed).map(|has_paid| {
-                        time::now() < due
+                        linger.now() < due
                             && (has_paid || (semaphore.pid.get() != user && linger.renew(call)))
                     }),
                     false => Ok(false),

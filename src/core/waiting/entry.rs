@@ -60,6 +60,12 @@ impl Entry {
         size_of::<Self>() + self.room.get() as usize
     }
 
+    /// Whether it has `room`. All that it has is mapped on the way.
+    pub(super) fn has_room(&self, view: View, room: usize) -> Attempt<bool> {
+        let payload: &Bytes = view.after(self, self.room.get())?;
+        Ok(payload.len() >= room)
+    }
+
     pub fn words<'n>(&self, view: View<'n>) -> Attempt<&'n [Field<u64>]> {
         view.after(self, self.word_count.get())
     }

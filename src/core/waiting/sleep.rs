@@ -92,7 +92,7 @@ impl<'n> Call<'n> {
         has_changed: impl Fn() -> bool,
     ) -> Attempt<bool> {
         let wait = &self.slot().wait;
-        wait.awake_until.store(time::now() + HORIZON);
+        wait.awake_until.store(linger.now() + HORIZON);
         linger.yield_until(self, || wait.is_served() || has_changed())
     }
 

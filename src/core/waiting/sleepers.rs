@@ -54,14 +54,13 @@ impl Sleepers {
     ) -> Attempt<&'n Entry> {
         let (view, own, count) = (call.view, call.slot(), words.len());
         own.wait.leave_receipt(view, call.id().number())?;
-        if self.spare.get().is_none() {
-            self.visit(call, held, |_, _| Ok(Step::<()>::Continue))?;
-        }
         let needed = count * size_of::<u64>();
-        let entry = match self.provide_spare(call, held, needed + text, needed) {
-            Err(Failure::NoRoom) if text > 0 => self.provide_spare(call, held, needed, needed),
-            entry => entry,
-        }?;
+        let entry = match self.stale_last(call, needed + text)? {
+            Some(last) => last,
+            None => self.append(call, held, needed, text)?,
+        };
+        call.free_kept_entry(call.id(), own)?;
+        // The entry stays stale until the wait begins, so nothing here needs taking back.
         let tx = call.begin(held);
         tx.initialise(&entry.word_count, count as u32);
         entry.back(view, 0)?;
@@ -69,8 +68,39 @@ impl Sleepers {
         tx.initialise(&entry.thread, tx.caller().id());
         tx.initialise(&entry.number, own.wait.next_number());
         tx.initialise(&entry.arrival, arrival);
-        let is_alone = self.is_empty() || self.member.load() == own.member();
+        let is_alone = self.first.get() == self.last.get() || self.member.load() == own.member();
         self.member.store(if is_alone { own.member() } else { SEVERAL_MEMBERS });
+        tx.commit();
+        Ok(entry)
+    }
+
+    /// The last entry, if it is stale and has `room`. Most waits that end soon leave one.
+    fn stale_last<'n>(&self, call: &Call<'n>, room: usize) -> Attempt<Option<&'n Entry>> {
+        match call.view.follow(&self.last)? {
+            Some(last) if last.has_room(call.view, room)? => {
+                Ok(Waiter::of(last, call.observer)?.is_none().then_some(last))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Adds a stale entry at the end.
+    fn append<'n>(
+        &self,
+        call: &mut Call<'n>,
+        held: Held,
+        needed: usize,
+        text: usize,
+    ) -> Attempt<&'n Entry> {
+        if self.spare.get().is_none() {
+            self.visit(call, held, |_, _| Ok(Step::<()>::Continue))?;
+        }
+        let entry = match self.provide_spare(call, held, needed + text, needed) {
+            Err(Failure::NoRoom) if text > 0 => self.provide_spare(call, held, needed, needed),
+            entry => entry,
+        }?;
+        let (view, tx) = (call.view, call.begin(held));
+        tx.initialise(&entry.thread, ThreadId::NOBODY);
         tx.set(&self.spare, entry.next.get())?;
         tx.set(&entry.next, None)?;
         tx.set(view.follow(&self.last)?.map_or(&self.first, Entry::next), view.link(entry))?;
@@ -79,8 +109,7 @@ impl Sleepers {
         Ok(entry)
     }
 
-    /// Makes the first spare entry one with `room`, all of it mapped, and leaves the caller's slot
-    /// without an entry of its own.
+    /// Makes the first spare entry one with `room`, all of it mapped.
     fn provide_spare<'n>(
         &self,
         call: &mut Call<'n>,
@@ -108,8 +137,7 @@ impl Sleepers {
                 fresh
             }
         };
-        call.free_kept_entry(call.id(), own)?;
-        view.after::<_, core::sync::atomic::AtomicU8>(entry, entry.room.get()).map(|_| entry)
+        entry.has_room(view, room).map(|_| entry)
     }
 
     fn link_after<'a>(&'a self, previous: Option<&'a Entry>) -> &'a Link<Entry> {
