@@ -103,23 +103,28 @@ impl Owner {
         log.initialise(&self.era, view.members().era.load().wrapping_sub((!saved.may_live).into()));
     }
 
-    /// A thread whose robust word will tell of this process's death.
+    /// Whether a few loads show that the process lives.
     #[inline(always)]
+    pub fn is_vouched_for(&self, view: View, now: Tick) -> Attempt<bool> {
+        let witness = self.witness.load();
+        let slot = view.slot(witness.number())?;
+        Ok(slot.is_watching(witness) && slot.confirmed.load() == now)
+    }
+
+    /// A thread whose robust word will tell of this process's death.
     pub fn witness(&self, observer: Observer, now: Tick) -> Attempt<Option<ThreadId>> {
         let witness = self.witness.load();
-        let slot = observer.presumed_running(witness)?.filter(|slot| slot.is_watched());
-        let Some(slot) = slot else { return Ok(None) };
-        Ok((slot.confirmed.load() == now || observer.confirm(slot)?).then_some(witness))
+        let is_watched = observer.view.slot(witness.number())?.is_watching(witness);
+        Ok((is_watched && observer.running(witness, now)?.is_some()).then_some(witness))
     }
 
     /// Needs the lock that guards the owner, because it may choose a new witness.
-    #[inline(always)]
-    pub fn is_alive(&self, observer: Observer, now: Tick) -> Attempt<bool> {
-        Ok(self.witness(observer, now)?.is_some() || self.replace_witness(observer, now)?)
-    }
-
     #[cold]
     #[inline(never)]
+    pub fn is_alive(&self, observer: &Observer, now: Tick) -> Attempt<bool> {
+        Ok(self.witness(*observer, now)?.is_some() || self.replace_witness(*observer, now)?)
+    }
+
     fn replace_witness(&self, observer: Observer, now: Tick) -> Attempt<bool> {
         if !self.is_known_to_kernel(observer, now)? {
             return Ok(false);

@@ -152,6 +152,16 @@ impl Slot {
         self.tenant.load().occupancy == Occupancy::Watched
     }
 
+    /// Whether `thread`, which has made a call, has a robust word here that is not flagged. The
+    /// tenant is read last, since the word may already be the next one's.
+    #[inline(always)]
+    pub(super) fn is_watching(&self, thread: ThreadId) -> bool {
+        !self.robust.is_flagged() && {
+            let tenant = self.tenant.load();
+            tenant.occupancy == Occupancy::Watched && tenant.generation == thread.generation()
+        }
+    }
+
     /// See [`RobustWord::watch`].
     pub fn watch(&self) -> Option<(&core::sync::atomic::AtomicU32, u32)> {
         self.robust.watch()

@@ -5,7 +5,7 @@
 //! *idle*, and free for any process to reuse.
 
 use super::set::{LockedSet, SEMVMX, Semaphore, Set};
-use crate::caller::Call;
+use crate::caller::{Call, Caller};
 use crate::journal::{Field, Link, Next};
 use crate::members::{Attention, MemberId, Owner, ThreadId, Tick};
 use crate::memory::{View, shared};
@@ -59,6 +59,33 @@ impl Semaphore {
     }
 }
 
+enum Survey<'n> {
+    AllAlive { idle: usize },
+    Dead(&'n Owner),
+}
+
+/// Looks through a list of adjustments for one whose owner is dead.
+#[inline(always)]
+fn survey<'n>(
+    caller: &Caller<'n>,
+    first: &Link<Adjustment>,
+    next: Next<Adjustment>,
+) -> Attempt<Survey<'n>> {
+    let (view, now, mut idle) = (caller.view, Tick::now(), 0);
+    for adjustment in view.walk(first, next) {
+        let Adjustment { amount, owner, .. } = adjustment?;
+        if amount.get() == 0 {
+            idle += 1;
+        } else if !owner.is_vouched_for(view, now)?
+            && !owner.was_assigned_to(caller.member())
+            && !owner.is_alive(&caller.observer, now)?
+        {
+            return Ok(Survey::Dead(owner));
+        }
+    }
+    Ok(Survey::AllAlive { idle })
+}
+
 impl LockedSet<'_> {
     /// Gives the process of `thread` an adjustment, of zero, on a semaphore where it has none.
     #[inline(never)]
@@ -91,20 +118,18 @@ impl LockedSet<'_> {
     /// Undoes for every dead process that has an adjustment on the semaphore, or on any.
     #[inline(never)]
     pub fn undo_for_the_dead(&self, call: &mut Call, on: Option<&Semaphore>) -> Attempt<()> {
-        let ((first, next), own, mut idle, mut now) =
-            (self.adjustments(on), call.member(), 0, None);
-        let mut adjustments = call.view.walk(first, next);
-        while let Some(adjustment) = adjustments.next().transpose()? {
-            if adjustment.amount.get() == 0 {
-                idle += 1;
-            } else if !adjustment.owner.was_assigned_to(own)
-                && !adjustment.owner.is_alive(call.observer, *now.get_or_insert_with(Tick::now))?
-            {
-                self.undo(call, &adjustment.owner)?;
-                // A sleeper that was served may now own an adjustment that we have passed.
-                (adjustments, idle) = (call.view.walk(first, next), 0);
+        let idle = loop {
+            // Each list gets a loop of its own, since this is all that a crowd of holders costs.
+            let survey = match on {
+                Some(semaphore) => survey(call, &semaphore.adjustments, Adjustment::next),
+                None => survey(call, &self.body.adjustments, Adjustment::next_in_set),
+            };
+            match survey? {
+                Survey::AllAlive { idle } => break idle,
+                // A sleeper that this serves may come to own an adjustment that we have passed.
+                Survey::Dead(owner) => self.undo(call, owner)?,
             }
-        }
+        };
         // The dead process whose undo was interrupted may have had nothing left.
         if on.is_none() && call.view.follow(&self.body.waits)?.is_some_and(|it| it.is_undoing.get())
         {

@@ -59,7 +59,7 @@ impl<'n> Table<'n> {
             for found in Segment::registry(self.view).iter(self.view) {
                 let (segment, _) = found?;
                 if segment.attachments.get() == 0
-                    && !segment.creator.is_alive(call.observer, Tick::now())?
+                    && !segment.creator.is_alive(&call.observer, Tick::now())?
                 {
                     let _ = self.commit_or_remove(call.begin(self.held()), segment)?;
                     self.segments.finish_removal(call)?;
