@@ -1,7 +1,7 @@
 //! The way from offsets to references. Every offset is checked, so damage gives an error.
 //!
-//! The state file is sparse, and as long from the start as its file system is large. So it grows
-//! through its mapping, with no path and no descriptor. Only the part below its extent is in use.
+//! The state file is sparse, and far longer than the part that is in use, its extent. So that part
+//! grows through the mapping, with no path and no descriptor.
 #![allow(unsafe_code)]
 
 use super::windows::Windows;
@@ -21,6 +21,9 @@ use rustix::process::{Resource, getrlimit};
 
 /// Offsets have 31 bits.
 const LARGEST_FILE: usize = (1 << 31) * GRANULE - FIXED_SIZE;
+
+/// A new file's length. Any longer, and it would burden the tools that copy its holes as zeroes.
+const FIRST_LENGTH: usize = 256 << 20;
 
 /// How many granules are in use. One that damage had raised would turn errors into `SIGBUS`, so it
 /// is stored with its complement, and reads as zero if they disagree.
@@ -53,11 +56,16 @@ pub fn file_identity(status: &Stat) -> u64 {
 
 /// Gives a new state file its length.
 pub fn size_new_file(state: &File) -> Result<()> {
+    let length = possible_length(state, FIRST_LENGTH) as u64;
+    file::resize(state, length).or_else(|_| file::resize(state, FIXED_SIZE as u64))
+}
+
+/// As much of `wanted` as the file system could hold, and this process may ask for.
+fn possible_length(state: &File, wanted: usize) -> usize {
     let store = fs::fstatfs(state).map_or(0, |it| it.f_blocks.saturating_mul(it.f_bsize as u64));
     let allowed = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
     let length = if store == 0 { allowed } else { store.min(allowed) };
-    let length = (length as usize).clamp(FIXED_SIZE, LARGEST_FILE) / FIXED_SIZE * FIXED_SIZE;
-    file::resize(state, length as u64).or_else(|_| file::resize(state, FIXED_SIZE as u64))
+    (length as usize).min(wanted).clamp(FIXED_SIZE, LARGEST_FILE) / FIXED_SIZE * FIXED_SIZE
 }
 
 impl Mapping {
@@ -126,6 +134,17 @@ impl Mapping {
         let status = fs::fstat(&state).ok().filter(|it| file_identity(it) == self.identity)?;
         self.file_length.fetch_max(status.st_size as usize, AcqRel);
         Some(state)
+    }
+
+    /// Makes the file `wanted` bytes long if it may be, and at least `needed`.
+    fn lengthen(&self, needed: usize, wanted: usize) -> Option<()> {
+        let state = self.reopen()?;
+        let length = possible_length(&state, wanted).max(needed);
+        if length > self.file_length.load(Acquire) {
+            file::resize(state, length as u64).ok()?;
+            self.file_length.fetch_max(length, AcqRel);
+        }
+        Some(())
     }
 
     /// The file is lengthened before the extent is, so a second look settles a race with growth.
@@ -242,13 +261,20 @@ impl<'n> View<'n> {
 
     /// Takes the first `extent` bytes into use. The caller holds the heap's lock.
     pub(crate) fn extend(self, extent: usize) -> Attempt<()> {
-        // Only a limit on its creator, or a file system that has since grown, makes it too short.
-        let lengthen = || file::resize(self.mapping.reopen()?, extent as u64).ok();
-        if extent > LARGEST_FILE || !(self.mapping.is_as_long_as(extent) || lengthen().is_some()) {
+        let has_room_for = |length| length <= self.mapping.file_length.load(Acquire);
+        if extent <= LARGEST_FILE && !has_room_for(2 * extent) {
+            self.mapping.lengthen(extent, 8 * extent);
+        }
+        if extent > LARGEST_FILE || !has_room_for(extent) {
             return Err(NoRoom);
         }
         self.root::<Atomic<Extent>>().store(Extent((extent.max(self.extent()) / GRANULE) as u32));
         Ok(())
+    }
+
+    /// Makes the file as long as it could ever need to be. The caller holds the heap's lock.
+    pub(crate) fn lengthen_fully(self) {
+        self.mapping.lengthen(0, LARGEST_FILE);
     }
 
     /// Gives storage to the pages that hold `range`, or fails where touching them would fault.

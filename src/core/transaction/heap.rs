@@ -9,13 +9,13 @@
 //! hole on a full file system raises `SIGBUS`. Once enough of it lies idle, all of that goes back.
 
 use super::{Held, Lock, Transaction};
-use crate::Attempt;
 use crate::Failure::{Damaged, NoRoom};
 use crate::caller::{Call, Caller};
 use crate::journal::{Field, Link, Log};
 use crate::memory::{Area, Atomic, FIXED_SIZE, GRANULE, Offset, Root, Shared, View, shared};
 use crate::sys::arch::SMALLEST_PAGE;
 use crate::sys::user::zero_bytes;
+use crate::{Attempt, Done};
 use core::sync::atomic::AtomicU8;
 
 /// A block's tag lies in the bytes just before it, so that its contents start on a granule.
@@ -372,6 +372,14 @@ impl<'n> Transaction<'_, 'n> {
 }
 
 impl Call<'_> {
+    /// Lets the namespace grow to any size without its files, which the caller is about to lose.
+    pub fn prepare_to_lose_files(&mut self) -> Attempt<Done<()>> {
+        let mut tx = self.begin(Held::OWN_SLOT);
+        tx.lock_heap()?;
+        tx.view().lengthen_fully();
+        Ok(tx.finish(()))
+    }
+
     /// Returns the storage of all free blocks to the file system.
     pub(crate) fn trim_heap(&mut self) -> Attempt<()> {
         let mut tx = self.begin(Held::OWN_SLOT);

@@ -13,6 +13,7 @@ table! {
     pub mod fork;
     mod memory;
     mod proc;
+    mod root;
     mod sanitizer;
     mod sigaction;
     mod unshare;
