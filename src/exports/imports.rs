@@ -13,12 +13,14 @@ core::arch::global_asm!(
     ".weak _Unwind_GetDataRelBase, _Unwind_GetTextRelBase, _Unwind_GetRegionStart",
     ".weak _Unwind_GetIP, _Unwind_GetIPInfo, _Unwind_GetLanguageSpecificData",
     ".weak _Unwind_SetGR, _Unwind_SetIP, _Unwind_Resume",
-    // The exception is a panic's backtrace, which is empty instead.
-    ".globl _Unwind_Backtrace",
+    // The exception is defined below, and stays ours alone.
     ".hidden _Unwind_Backtrace",
-    ".type _Unwind_Backtrace, @function",
-    ".pushsection .text.sysvshim_no_backtrace, \"ax\", @progbits",
-    ".balign 4",
-    "_Unwind_Backtrace: ret",
-    ".popsection",
 );
+
+/// A panic's backtrace is empty. Seeing that, the optimiser drops the code that would print one,
+/// which is a third of the library and has most of its relocations.
+#[unsafe(no_mangle)]
+extern "C" fn _Unwind_Backtrace(_step: *const (), _state: *mut ()) -> libc::c_int {
+    const END_OF_STACK: libc::c_int = 5;
+    END_OF_STACK
+}

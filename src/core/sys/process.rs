@@ -1,11 +1,13 @@
 //! Asking the kernel about processes. Unsure means alive.
 
+use super::arch::system_call;
 use super::file::{self, File};
 use super::text::{Text, parse};
-use super::trap::surviving_traps;
+use super::trap::{is_filtered, surviving_traps};
 use crate::Errno;
 use core::ffi::CStr;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fd::{FromRawFd, OwnedFd};
 use rustix::process::{self as raw, PidfdFlags, getpid, pidfd_open, test_kill_process};
 
 /// A process's number in its own PID namespace, and that namespace.
@@ -21,7 +23,10 @@ pub struct PidSpace(pub u32);
 
 impl Pid {
     pub fn own() -> Self {
-        Self { number: getpid().as_raw_pid(), space: PidSpace::behind(c"/proc/self/ns/pid") }
+        // A pidfd is quicker than /proc, but a filter might kill for it.
+        let (pid, through_proc) = (getpid(), || PidSpace::behind(c"/proc/self/ns/pid"));
+        let space = (!is_filtered()).then(|| PidSpace::through_pidfd(pid)).flatten();
+        Self { number: pid.as_raw_pid(), space: space.unwrap_or_else(through_proc) }
     }
 
     /// The same in a forked descendant of `self`, which may have lost sight of /proc. A child in
@@ -47,6 +52,20 @@ impl PidSpace {
     pub fn numbered(inode: u64) -> Self {
         const LEAST_REAL: u64 = 0xE000_0000;
         if inode >= LEAST_REAL { Self(inode as u32) } else { Self::UNKNOWN }
+    }
+
+    /// Needs Linux 6.11.
+    #[allow(unsafe_code)]
+    fn through_pidfd(pid: raw::Pid) -> Option<Self> {
+        const PIDFD_GET_PID_NAMESPACE: usize = 0xff05;
+        let pidfd = File::from(pidfd_open(pid, PidfdFlags::empty()).ok()?);
+        let arguments = [pidfd.raw() as usize, PIDFD_GET_PID_NAMESPACE, 0, 0, 0, 0];
+        // SAFETY: the request touches no memory, and returns a descriptor that is ours alone.
+        let namespace = unsafe {
+            let descriptor = system_call(libc::SYS_ioctl, arguments) as i32;
+            (descriptor >= 0).then(|| File::from(OwnedFd::from_raw_fd(descriptor)))?
+        };
+        Some(Self(rustix::fs::fstat(&namespace).ok()?.st_ino as u32))
     }
 
     /// Whether pids surely mean the same in both.

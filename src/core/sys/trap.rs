@@ -12,11 +12,15 @@ static PROBER: AtomicI32 = AtomicI32::new(0);
 /// The program's own handler, for other threads that are trapped meanwhile.
 static DISPLACED: AtomicUsize = AtomicUsize::new(0);
 
+/// Whether a seccomp filter may be watching the calling thread.
+pub fn is_filtered() -> bool {
+    // SAFETY: the question takes no argument and changes nothing.
+    unsafe { system_call(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize, 0, 0, 0, 0, 0]) != 0 }
+}
+
 /// Runs `probe`, in which a trapped system call fails with `ENOSYS`. It must not block.
 pub fn surviving_traps<R>(probe: impl FnOnce() -> R) -> R {
-    // SAFETY: the question takes no argument and changes nothing.
-    if unsafe { system_call(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize, 0, 0, 0, 0, 0]) } == 0
-    {
+    if !is_filtered() {
         return probe();
     }
     let mask = set_mask(!(1 << (libc::SIGSYS - 1)));

@@ -43,6 +43,11 @@ impl Epoch {
     }
 }
 
+/// Writes to the wiped page before it is read, so that it takes one page fault rather than two.
+pub fn expect_calls() {
+    credentials_changed();
+}
+
 pub fn credentials_changed() {
     WIPED.epoch.fetch_add(1, AcqRel);
 }

@@ -159,6 +159,7 @@ impl Local {
         let (gate, habits) = (&self.interruptions.gate, HABITS.load(Acquire));
         if habits & HAS_CALLED == 0 {
             signals::expect_calls();
+            process::expect_calls();
             HABITS.fetch_or(HAS_CALLED, SeqCst);
         }
         let is_postponed = habits & CANCELS_ASYNCHRONOUSLY != 0 && Postponement::prepare(gate);
