@@ -31,6 +31,7 @@ programs! {
     undo_follows_the_process: "sem-undo", preloaded;
     shared_memory_is_linuxs: "shm", preloaded;
     attachments_follow_the_mappings: "shm-lifetime", preloaded;
+    attachments_follow_every_fork: "shm-fork", preloaded;
     signals_interrupt_calls_as_on_linux: "signals", preloaded;
     handlers_are_installed_as_before: "signal-functions", preloaded;
     threads_are_cancelled_as_on_linux: "cancellation", preloaded;

@@ -75,7 +75,7 @@ fn persist<'n, R>(
 #[cold]
 fn reclaim<'n>(caller: &'n Caller<'n>) {
     caller.attempt(|call| {
-        let _ = call.briefly(shm::reap_dead);
+        let _ = call.briefly(shm::sweep);
         let _ = call.briefly(msg::release_idle_rings);
         let _ = call.briefly(clear_vacant_slots);
         let _ = call.briefly(Call::trim_heap);

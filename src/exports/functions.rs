@@ -5,7 +5,7 @@
 //! manual says. Pointers to nothing are fine, and give `EFAULT`.
 #![allow(unsafe_code)]
 
-use crate::attachments::{rearranging, space};
+use crate::attachments::space;
 use crate::call::{Cancellation, call};
 use crate::clib::{Next, Symbols, for_c};
 use crate::{config, trace};
@@ -161,10 +161,14 @@ exports! {
         = SYS_shmget, NoPoint, |call| shm::get(call, Key(key), size as u64, flags);
     fn shmat(segment: c_int, address: Address, flags: c_int) -> Address
         = SYS_shmat, NoPoint, |call| {
-            rearranging(|| space().attach(call, Id(segment), address, flags))
+            // SAFETY: with `SHM_REMAP` the program gives up what is at the address.
+            unsafe { space().attach(call, Id(segment), address, flags) }
         };
     fn shmdt(address: Address) -> c_int
-        = SYS_shmdt, NoPoint, |call| rearranging(|| space().detach(call, address));
+        = SYS_shmdt, NoPoint, |call| {
+            // SAFETY: the program gives the attachment up.
+            unsafe { space().detach(call, address) }
+        };
     fn shmctl(segment: c_int, command: c_int, buffer: Address) -> c_int
         = SYS_shmctl, NoPoint, |call| {
             shm::control(call, Id(segment), command, user(buffer))

@@ -58,6 +58,7 @@ fn with_all_locks(call: &mut Call, f: impl FnOnce(Observer)) -> Attempt<()> {
     let _queues =
         each(view, |queue: &msg::Queue| Ok((queue.tail.lock(call)?, queue.head.lock(call)?)))?;
     let _sets = each(view, |set: &sem::Set| set.body.lock(call))?;
+    let _segments = each(view, |segment: &shm::Segment| segment.freeze(call))?;
     let _heap = Heap::of(view).lock(call)?;
     f(call.observer);
     Ok(())

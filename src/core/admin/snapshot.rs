@@ -10,7 +10,6 @@ use crate::namespace::{FORMAT, Label, Namespace, find};
 use crate::proc::Drafts;
 use crate::registry::{self, Id, Object as _};
 use crate::store::Absence;
-use crate::sys::abi::SHM_DEST;
 use crate::sys::pid_translation::translate;
 use crate::sys::process::{self, Pid};
 use crate::transaction::{Heap, RawLock};
@@ -110,7 +109,6 @@ pub fn snapshot(directory: &Path, options: &Options) -> Result<Snapshot> {
         let view = namespace.view();
         let observer = Observer { view, space: Pid::own().space };
         let reader = Reader { view, observer, numbers: RefCell::default() };
-        let attachments = reader.attachments();
         let take = || {
             Ok(Snapshot {
                 format: FORMAT,
@@ -119,7 +117,7 @@ pub fn snapshot(directory: &Path, options: &Options) -> Result<Snapshot> {
                     .map_or(view.extent() as u64, |status| status.st_blocks as u64 * 512),
                 queues: reader.all(|it, object| reader.queue(it, object))?,
                 sets: reader.all(|it, object| reader.set(it, object))?,
-                segments: reader.all(|it, object| reader.segment(it, object, &attachments))?,
+                segments: reader.all(|it, object| reader.segment(it, object))?,
                 locks: reader.locks()?,
             })
         };
@@ -218,39 +216,12 @@ impl Reader<'_> {
         Set { object, values, sleepers: self.describe(waiters, wish), adjustments }
     }
 
-    /// The segment's position and the pid of every attachment of a living address space, sorted.
-    fn attachments(&self) -> Vec<(usize, i32)> {
-        let view = self.view;
-        let spaces = view.walk(&view.root::<shm::Common>().spaces, shm::Space::next);
-        let mut all = Vec::new();
-        for space in spaces.map_while(Attempt::ok).filter(|space| space.seems_alive(self.observer))
-        {
-            let attachments =
-                view.walk(&space.attachments, shm::Attachment::next).map_while(Attempt::ok);
-            let pid = self.number_of(space.pid.load());
-            all.extend(attachments.filter_map(|it| Some((it.segment.get()?.bytes(), pid))));
-        }
-        all.sort_unstable();
-        all
-    }
-
-    fn segment(
-        &self,
-        segment: &shm::Segment,
-        object: Object,
-        attachments: &[(usize, i32)],
-    ) -> Segment {
-        let position = self.view.position(segment);
-        let own = attachments[attachments.partition_point(|&(at, _)| at < position)..]
-            .iter()
-            .take_while(|&&(at, _)| at == position);
-        Segment {
-            object,
-            size: segment.size.get(),
-            resident: segment.resident(self.view),
-            removed: segment.header.mode.get() & SHM_DEST != 0,
-            attached: own.map(|&(_, pid)| pid).collect(),
-        }
+    fn segment(&self, segment: &shm::Segment, object: Object) -> Segment {
+        let mut attached: Vec<_> =
+            segment.attachers(self.observer).map(|it| self.number_of(it)).collect();
+        attached.sort_unstable();
+        let (size, resident) = (segment.size.get(), segment.resident(self.view));
+        Segment { object, size, resident, removed: segment.is_removed(), attached }
     }
 
     fn locks(&self) -> Attempt<Vec<HeldLock>> {
@@ -273,7 +244,7 @@ impl Reader<'_> {
         look(&Drafts::of(view).raw, format_args!("the settings"));
         look(queues.raw_lock(), format_args!("the table of queues"));
         look(sets.raw_lock(), format_args!("the table of sets"));
-        look(shm::Segment::registry(view).raw_lock(), format_args!("all segments"));
+        look(shm::Segment::registry(view).raw_lock(), format_args!("the table of segments"));
         for found in queues.iter(view) {
             let (queue, Id(id)) = found?;
             look(&queue.tail.raw, format_args!("sending on queue {id}"));
@@ -282,6 +253,10 @@ impl Reader<'_> {
         for found in sets.iter(view) {
             let (set, Id(id)) = found?;
             look(&set.body.raw, format_args!("set {id}"));
+        }
+        for found in shm::Segment::registry(view).iter(view) {
+            let (segment, Id(id)) = found?;
+            look(segment.raw_lock(), format_args!("segment {id}"));
         }
         Ok(held)
     }

@@ -6,7 +6,7 @@
 use super::Snapshot;
 use crate::caller::Call;
 use crate::registry::{Access, Id, Object};
-use crate::shm::{Segment, Table};
+use crate::shm;
 use crate::sys::abi::IpcPerm;
 use crate::sys::file::File;
 use crate::{Attempt, Errno};
@@ -93,16 +93,12 @@ impl Page {
     }
 
     fn segments(&mut self, call: &mut Call) -> Attempt<()> {
-        let _table = Table::lock(call)?;
-        for found in Segment::registry(call.view).iter(call.view) {
-            let (segment, id) = found?;
-            let it = segment.status(call);
+        shm::each_status(call, |id, it, resident| {
             self.begin(id, &it.perm).number(it.segsz, 21).number(it.cpid, 5).number(it.lpid, 5);
             self.gap().number(it.nattch, 5).owners(&it.perm);
             self.number(it.atime, 10).number(it.dtime, 10).number(it.ctime, 10);
-            self.number(segment.resident(call.view), 21).number(0, 21).end()?;
-        }
-        Ok(())
+            self.number(resident, 21).number(0, 21).end()
+        })
     }
 
     /// Right-aligns `digits` in a column of at least `width`, and leaves a space after it.

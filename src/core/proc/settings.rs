@@ -5,7 +5,7 @@ use super::{Drafts, Snapshot};
 use crate::caller::Call;
 use crate::journal::Field;
 use crate::registry::{Id, Limit, Numbering, Object};
-use crate::shm::{Segment, Table};
+use crate::shm::{self, Segment};
 use crate::sys::arch::SMALLEST_PAGE;
 use crate::sys::file::File;
 use crate::sys::text::Text;
@@ -165,7 +165,9 @@ impl Setting {
             return Ok(done.map(|()| rest.len()));
         }
         // Deaths so far must be judged by the old rule, and orphans go at once under the new one.
-        let segments = (self == Self::ShmRmidForced).then(|| Table::lock(call)).transpose()?;
+        let sweep =
+            |call: &mut _| if self == Self::ShmRmidForced { shm::sweep(call) } else { Ok(()) };
+        sweep(call)?;
         let done = settings.changing(|| {
             let tx = call.begin(settings.held());
             let mut changes = self.limits().iter().zip(&values[..count]);
@@ -173,7 +175,7 @@ impl Setting {
                 .try_for_each(|(limit, &value)| limit.set(&tx, value))
                 .map(|()| tx.finish(rest.len()))
         })?;
-        Ok(done.then(|| segments.map_or(Ok(()), |segments| segments.reap_dead(call))))
+        Ok(done.then(|| sweep(call)))
     }
 
     fn check(self, call: &Call, magnitude: u64, is_negative: bool) -> Attempt<i64> {

@@ -1,62 +1,108 @@
 //! `shmget` and `shmctl`.
 
+use super::bequest::Care;
+use super::lifetime::{Open, is_removal_forced, patrol, survey, sweep, try_later};
+use super::room;
 use super::segment::Segment;
-use super::table::Table;
+use super::stock::Stock;
 use crate::caller::{Call, Caller};
 use crate::memory::View;
 use crate::registry::{Access, Id, Key, Limit, Lookup, Object};
-use crate::sys::abi::{
-    SHM_DEST, SHM_INFO, SHM_LOCKED, SHM_STAT, SHM_STAT_ANY, ShmLimits, ShmUsage, ShmidDs,
-};
+use crate::sys::abi::{SHM_INFO, SHM_LOCKED, SHM_STAT, SHM_STAT_ANY, ShmLimits, ShmUsage, ShmidDs};
 use crate::sys::arch::{HUGE_PAGE_SHIFTS, page_size};
 use crate::sys::file;
 use crate::sys::identity::Capability;
-use crate::sys::process::Pid;
-use crate::sys::time::timestamp;
 use crate::sys::user::User;
-use crate::{Attempt, Done, Errno, refuse};
+use crate::{Attempt, Done, Errno, Failure, refuse};
+
+/// A removed segment that should be gone takes up an index, and so can change the next ID. This many
+/// are looked at before each creation.
+const CHECKED_FOR_AN_ID: usize = 32;
 
 pub fn get(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>> {
-    let table = Table::lock(call)?;
-    let fits = |segment: &Segment| size <= segment.size.get();
-    table.segments.get(call, key, flags, fits, |call, _| table.create(call, key, size, flags))
+    match is_removal_forced(call.view) {
+        true => sweep(call)?,
+        false => patrol(call, 1, Care::Quick)?,
+    }
+    if key != Key::PRIVATE {
+        // Finding room takes system calls, so the registry's lock is first given back.
+        let (fits, mut is_missing) = (|it: &Segment| size <= it.size.get(), false);
+        let found = Segment::registry(call.view).get(call, key, flags, fits, |_, _| {
+            is_missing = true;
+            refuse(Errno::NOENT)
+        });
+        if !is_missing {
+            return found;
+        }
+    }
+    patrol(call, CHECKED_FOR_AN_ID, Care::Exact)?;
+    let created = match create(call, key, size, flags) {
+        Ok(None) | Err(Failure::Refused(Errno::NOSPC)) => {
+            let removed = Segment::registry(call.view).census(call)?.live;
+            patrol(call, removed as usize, Care::Exact)?;
+            create(call, key, size, flags)
+        }
+        created => created,
+    };
+    created?.ok_or_else(|| call.view.files().report_full(size).into())
 }
 
-pub fn control(call: &mut Call, id: Id, command: i32, buffer: User) -> Attempt<Done<i32>> {
-    let (id, table, view, caller) = (id.checked()?, Table::lock(call)?, call.view, call.caller());
-    let find = || Segment::registry(view).find(caller, id);
-    let stat = |lookup| {
-        let (segment, id) = Segment::registry(view).look_up(view, lookup)?;
-        segment.header.check(caller, lookup.access())?;
-        buffer.write(&segment.status(caller))?;
-        Ok(Done::with(lookup.result(id)))
+/// `None` means that no file system has room.
+fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Option<Done<Id>>> {
+    let (view, limits) = (call.view, limits(call.view));
+    let (segments, stock) = (Segment::registry(view), Stock::of(view));
+    if !(limits.min..=limits.max).contains(&size) {
+        return refuse(Errno::INVAL);
+    }
+    let length = size.checked_next_multiple_of(page_size() as u64).ok_or(Errno::NOSPC)?;
+    check_total(view, segments.census(call)?.weight, length)?;
+    let is_huge = flags & libc::SHM_HUGETLB != 0;
+    if is_huge {
+        check_huge(call, flags)?;
+    } else if size > i64::MAX as u64 {
+        return refuse(Errno::INVAL);
+    }
+    let length = length.min(i64::MAX as u64);
+    file::may_reach(length).or(Err(Errno::NOMEM))?;
+    let Some(plan) = room::plan(view, length, flags & libc::SHM_NORESERVE == 0)? else {
+        return Ok(None);
     };
-    let highest = || Ok(Done::with(table.segments.census(view)?.highest));
-    match command {
-        libc::IPC_STAT => stat(Lookup::Id(id)),
-        SHM_STAT => stat(Lookup::Index(id, Access::READ)),
-        SHM_STAT_ANY => stat(Lookup::Index(id, Access::NONE)),
-        libc::IPC_INFO => buffer.write(&limits(view)).map(|()| highest())?,
-        SHM_INFO => buffer.write(&table.usage()?).map(|()| highest())?,
-        libc::IPC_SET => {
-            let (new, header) = (buffer.read::<ShmidDs>()?, &find()?.header);
-            header.check_control(caller)?;
-            let tx = call.begin(table.held());
-            header.update(&tx, &new.perm)?;
-            Ok(tx.finish(0))
+    if is_removal_forced(view) {
+        call.identify()?;
+    }
+    let fits = |segment: &Segment| size <= segment.size.get();
+    let created = segments.lock(call)?.get(call, key, flags, fits, |call, locked| {
+        check_total(view, locked.weight(), length)?;
+        if !plan.holds(stock) {
+            return Err(Failure::Restart);
         }
-        libc::IPC_RMID => Ok(table.remove(call, find()?)?.map(|()| 0)),
-        libc::SHM_LOCK | libc::SHM_UNLOCK => {
-            table.set_locked(call, find()?, command == libc::SHM_LOCK)
-        }
-        _ => refuse(Errno::INVAL),
+        locked.create(call, key, flags, limits.mni as i64, |tx, segment| {
+            tx.set(&stock.last_serial, stock.last_serial.get() + 1)?;
+            segment.initialise(tx, size, stock.last_serial.get(), is_huge);
+            stock.supply(tx, segment, plan.site)?;
+            tx.assign(&segment.creator, tx.caller().id())
+        })
+    });
+    created.map(Some)
+}
+
+/// Checks `shmall`. The registry's `weight` is never less than the pages in use, which are counted
+/// only where it is too much.
+fn check_total(view: View, weight: u64, length: u64) -> Attempt<()> {
+    let is_allowed = |pages: u64| {
+        let total = pages.checked_add(length.div_ceil(page_size() as u64));
+        total.is_some_and(|total| total <= Limit::ShmAll.get(view) as u64)
+    };
+    if is_allowed(weight) || is_allowed(sum(view, Segment::pages)?) {
+        Ok(())
+    } else {
+        refuse(Errno::NOSPC)
     }
 }
 
-fn limits(view: View) -> ShmLimits {
-    let [max, all, mni] =
-        [Limit::ShmMax, Limit::ShmAll, Limit::ShmMni].map(|limit| limit.get(view) as u64);
-    ShmLimits { max, min: 1, mni, seg: mni, all, ..ShmLimits::default() }
+fn sum(view: View, amount: impl Fn(&Segment) -> u64) -> Attempt<u64> {
+    let mut all = Segment::registry(view).iter(view);
+    all.try_fold(0u64, |sum, found| Ok(sum.saturating_add(amount(found?.0))))
 }
 
 /// What Linux answers to `SHM_HUGETLB` when no huge pages are set aside.
@@ -74,119 +120,124 @@ fn check_huge(call: &Caller, flags: i32) -> Attempt<()> {
     }
 }
 
-/// The most that a segment could ever have touched. Linux refuses more than RAM and swap. Our store
-/// may be far smaller, and finding that out by touching would raise `SIGBUS`.
-fn measure_room(view: View) -> u64 {
-    let system = rustix::system::sysinfo();
-    let memory = (system.totalram + system.totalswap) * u64::from(system.mem_unit);
-    match view.files().space() {
-        Ok(store) if store.f_blocks != 0 => {
-            memory.min(store.f_bavail.saturating_mul(store.f_frsize))
+pub fn control(call: &mut Call, id: Id, command: i32, buffer: User) -> Attempt<Done<i32>> {
+    let id = id.checked()?;
+    patrol(call, 1, Care::Quick)?;
+    match command {
+        libc::IPC_STAT => stat(call, Lookup::Id(id), buffer),
+        SHM_STAT => stat(call, Lookup::Index(id, Access::READ), buffer),
+        SHM_STAT_ANY => stat(call, Lookup::Index(id, Access::NONE), buffer),
+        libc::IPC_INFO | SHM_INFO => inform(call, command == SHM_INFO, buffer),
+        libc::IPC_SET => set(call, id, buffer),
+        libc::IPC_RMID => {
+            let open = enter(call, id)?;
+            open.segment.header.check_control(call)?;
+            Ok(open.remove(call)?.then(|| open.settle(call).map(drop)).map(|()| 0))
         }
-        _ => memory,
+        libc::SHM_LOCK | libc::SHM_UNLOCK => set_locked(call, id, command == libc::SHM_LOCK),
+        _ => refuse(Errno::INVAL),
     }
 }
 
-impl Table<'_> {
-    /// A measurement from this very second serves again if it leaves plenty to spare.
-    fn has_room_for(&self, length: u64) -> bool {
-        const PLENTY: u64 = 1 << 30;
-        let (room, measured_at, now) = (&self.common.room, &self.common.measured_at, timestamp());
-        if measured_at.load() != now || room.load().saturating_sub(length) < PLENTY {
-            room.store(measure_room(self.view));
-            measured_at.store(now);
-        }
-        length <= room.load()
-    }
+pub(super) fn enter<'n>(call: &mut Call<'n>, id: Id) -> Attempt<Open<'n>> {
+    let segment = Segment::registry(call.view).find(call, id)?;
+    Open::enter(call, segment, id)
+}
 
-    fn create(&self, call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>> {
-        let limits = limits(self.view);
-        if !(limits.min..=limits.max).contains(&size) {
-            return refuse(Errno::INVAL);
-        }
-        let length = size.checked_next_multiple_of(page_size() as u64).ok_or(Errno::NOSPC)?;
-        if self
-            .segments
-            .weight()
-            .checked_add(length / page_size() as u64)
-            .is_none_or(|pages| pages > limits.all)
-        {
-            return refuse(Errno::NOSPC);
-        }
-        let is_huge = flags & libc::SHM_HUGETLB != 0;
-        if is_huge {
-            check_huge(call, flags)?;
-        } else if size > i64::MAX as u64 {
-            return refuse(Errno::INVAL);
-        } else if flags & libc::SHM_NORESERVE == 0 && !self.has_room_for(length) {
-            return refuse(Errno::NOMEM);
-        }
-        file::may_reach(length).or(Err(Errno::NOMEM))?;
-        if self.is_removal_forced() {
-            call.identify()?;
-        }
-        self.segments.create(call, key, flags, limits.mni as i64, |tx, segment| {
-            tx.set(&self.common.last_serial, self.common.last_serial.get() + 1)?;
-            tx.initialise(&segment.serial, self.common.last_serial.get());
-            tx.initialise(&segment.has_file, false);
-            tx.initialise(&segment.size, size);
-            tx.initialise(&segment.is_huge, is_huge);
-            tx.initialise(&segment.is_abandoned, false);
-            tx.initialise(&segment.attachments, 0);
-            tx.initialise(&segment.attached_at, 0);
-            tx.initialise(&segment.detached_at, 0);
-            tx.initialise(&segment.last_pid, Pid::default());
-            tx.assign(&segment.creator, tx.caller().id())
-        })
+#[inline]
+fn stat(call: &mut Call, lookup: Lookup, buffer: User) -> Attempt<Done<i32>> {
+    let segments = Segment::registry(call.view);
+    let (segment, id) = match lookup {
+        Lookup::Id(id) => (segments.find(call, id)?, id),
+        Lookup::Index(..) => segments.look_up(call.view, lookup)?,
+    };
+    let open = Open::enter(call, segment, id)?;
+    segment.header.check(call, lookup.access())?;
+    let census = open.census(call, Care::Exact)?;
+    let status = segment.status(call, census.attachments);
+    drop(open);
+    if census.is_unsure {
+        return try_later();
     }
+    buffer.write(&status)?;
+    Ok(Done::with(lookup.result(id)))
+}
 
-    fn remove(&self, call: &mut Call, segment: &Segment) -> Attempt<Done<()>> {
-        segment.header.check_control(call)?;
-        let tx = call.begin(self.held());
-        tx.set(&segment.header.mode, segment.header.mode.get() | SHM_DEST)?;
-        self.segments.make_private(&tx, segment)?;
-        Ok(self.commit_or_remove(tx, segment)?.then(|| self.segments.finish_removal(call)))
-    }
+/// Tells `visit` each segment's status, and how many of its bytes have been touched.
+pub fn each_status(
+    call: &mut Call,
+    mut visit: impl FnMut(Id, &ShmidDs, u64) -> Attempt<()>,
+) -> Attempt<()> {
+    let is_whole = survey(call, |call, segment, id, attachments| {
+        let (status, resident) = (segment.status(call, attachments), segment.resident(call.view));
+        if segment.header.id.get() == Some(id) { visit(id, &status, resident) } else { Ok(()) }
+    })?;
+    if is_whole { Ok(()) } else { try_later() }
+}
 
-    fn sum(&self, amount: impl Fn(&Segment) -> u64) -> Attempt<u64> {
-        Segment::registry(self.view).iter(self.view).map(|found| Ok(amount(found?.0))).sum()
-    }
+fn limits(view: View) -> ShmLimits {
+    let [max, all, mni] =
+        [Limit::ShmMax, Limit::ShmAll, Limit::ShmMni].map(|limit| limit.get(view) as u64);
+    ShmLimits { max, min: 1, mni, seg: mni, all, ..ShmLimits::default() }
+}
 
-    fn usage(&self) -> Attempt<ShmUsage> {
-        let census = self.segments.census(self.view)?;
-        let rss = self.sum(|segment| segment.resident(self.view) / page_size() as u64)?;
-        Ok(ShmUsage {
-            used_ids: census.live as i32,
-            tot: census.weight,
-            rss,
-            ..ShmUsage::default()
-        })
+#[inline(never)]
+fn inform(call: &mut Call, wants_usage: bool, buffer: User) -> Attempt<Done<i32>> {
+    let mut usage = ShmUsage::default();
+    let is_whole = survey(call, |call, segment, _, _| {
+        if wants_usage {
+            usage.used_ids += 1;
+            usage.tot = usage.tot.wrapping_add(segment.pages());
+            usage.rss += segment.resident(call.view) / page_size() as u64;
+        }
+        Ok(())
+    })?;
+    if !is_whole {
+        return try_later();
     }
+    if wants_usage { buffer.write(&usage) } else { buffer.write(&limits(call.view)) }?;
+    Ok(Done::with(Segment::registry(call.view).census(call)?.highest))
+}
 
-    /// Checks and records the lock. No process is there to keep the pages pinned.
-    fn set_locked(&self, call: &mut Call, segment: &Segment, locked: bool) -> Attempt<Done<i32>> {
-        let mode = &segment.header.mode;
-        let is_exempt = call.identity.credentials.has(Capability::IPC_LOCK);
-        let limit = call.identity.details.memlock_limit().filter(|_| locked && !is_exempt);
-        if !(is_exempt || segment.header.is_owned_by(call)) || limit == Some(0) {
-            return refuse(Errno::PERM);
-        }
-        let is_locked = |segment: &Segment| segment.header.mode.get() & SHM_LOCKED != 0;
-        if segment.is_huge.get() || is_locked(segment) == locked {
-            return Ok(Done::with(0));
-        }
-        let uid = call.identity.details.real_uid();
-        let charge = |other: &Segment| {
-            if is_locked(other) && other.locked_by.get() == uid { other.weight() } else { 0 }
-        };
-        if let Some(limit) = limit
-            && self.sum(charge)? + segment.weight() > limit / page_size() as u64
-        {
-            return refuse(Errno::NOMEM);
-        }
-        let tx = call.begin(self.held());
-        tx.set(&segment.locked_by, uid)?;
-        tx.set(mode, mode.get() ^ SHM_LOCKED)?;
-        Ok(tx.finish(0))
+#[inline(never)]
+fn set(call: &mut Call, id: Id, buffer: User) -> Attempt<Done<i32>> {
+    let (new, open) = (buffer.read::<ShmidDs>()?, enter(call, id)?);
+    open.segment.header.check_control(call)?;
+    // A look-up by key reads the permissions under the registry's version.
+    let registry = Segment::registry(call.view).lock(call)?;
+    let tx = call.begin(registry.held());
+    open.segment.header.update(&tx, &new.perm)?;
+    Ok(tx.finish(0))
+}
+
+/// Checks and records the lock. No process is there to keep the pages pinned.
+#[inline(never)]
+fn set_locked(call: &mut Call, id: Id, locked: bool) -> Attempt<Done<i32>> {
+    let is_exempt = call.identity.credentials.has(Capability::IPC_LOCK);
+    let limit = call.identity.details.memlock_limit().filter(|_| locked && !is_exempt);
+    if limit.is_some() {
+        patrol(call, CHECKED_FOR_AN_ID, Care::Exact)?;
     }
+    let (uid, open) = (call.identity.details.real_uid(), enter(call, id)?);
+    let (segment, mode) = (open.segment, &open.segment.header.mode);
+    if !(is_exempt || segment.header.is_owned_by(call)) || limit == Some(0) {
+        return refuse(Errno::PERM);
+    }
+    let is_locked = |segment: &Segment| segment.header.mode.get() & SHM_LOCKED != 0;
+    if segment.is_huge.get() || is_locked(segment) == locked {
+        return Ok(Done::with(0));
+    }
+    let charge = |other: &Segment| {
+        if is_locked(other) && other.locked_by.get() == uid { other.pages() } else { 0 }
+    };
+    let registry = Segment::registry(call.view).lock(call)?;
+    if let Some(limit) = limit
+        && sum(call.view, charge)?.saturating_add(segment.pages()) > limit / page_size() as u64
+    {
+        return refuse(Errno::NOMEM);
+    }
+    let tx = call.begin(registry.held());
+    tx.set(&segment.locked_by, uid)?;
+    tx.set(mode, mode.get() ^ SHM_LOCKED)?;
+    Ok(tx.finish(0))
 }

@@ -1,87 +1,72 @@
 //! Shared memory segments.
 //!
-//! A segment's bytes are a sparse file of its own, made at the first `shmat`. Its attach count is
-//! the number of attachment records that name it, and each record belongs to one address space.
-//! Every call first reaps the spaces that have ended, so counts are exact without any process
-//! having to say goodbye.
+//! A segment's bytes are a sparse file of its own. Each member that has it attached has a *holding*
+//! on it, with a count. So `shm_nattch` is the sum over the holdings of the living, and is right
+//! without any process having to say goodbye. Where the attachments lie is the business of their
+//! process alone, which keeps them in a private table.
 //!
-//! These calls are rare and make system calls anyway, so the registry's lock guards everything.
+//! | Lock | Guards | Held over |
+//! |---|---|---|
+//! | A segment's | Its header, its file and its list of holdings | System calls about that segment |
+//! | The registry's | The [`Stock`](stock::Stock) | No system call of this module |
+//! | A process's turn | Its private table | `mmap` and `munmap`, but no wait for anyone |
+//!
+//! They are taken in that order. Detaching needs only the last: a holding's count is one word, which
+//! only its member changes. What is left to do then, such as destroying a removed segment, is done
+//! by whoever looks next.
+//!
+//! Each module uses only those before it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `backing` | A segment's file |
+//! | `bequest` | Standing in for a child that has been forked but has not run yet |
+//! | `holding` | One member's share of the attach count, and whether it still counts |
+//! | `segment` | A segment's record |
+//! | `stock` | What all segments share: accounts, spare files, the list of the removed |
+//! | `lifetime` | Locking a segment, clearing up after the dead, and destroying it |
+//! | `room` | Choosing the file system for a new segment |
+//! | `control` | `shmget` and `shmctl` |
+//! | `pieces` | The private table |
+//! | `attachments` | Keeping that table and the counts in step |
+//! | `mapping`, `own`, `foreign` | `shmat`, `shmdt` and `fork`, for this process or for another |
+//! | `restore`, `audit` | Taking over from an older format; checking invariants |
 
-mod attach;
+mod attachments;
+mod audit;
+mod backing;
+mod bequest;
 mod control;
 mod foreign;
+mod holding;
+mod lifetime;
+mod mapping;
+mod own;
+mod pieces;
 mod restore;
+mod room;
 mod segment;
-mod space;
-mod table;
+mod stock;
 
-pub use attach::{Legacy, OwnSpace, Placement, Rearrangement};
+pub use attachments::{Placement, Rearrangement};
+pub(crate) use audit::audit;
+pub use bequest::Legacy;
+pub(crate) use control::each_status;
 pub use control::{control, get};
-pub use foreign::ForeignSpace;
+pub use foreign::{ForeignSpace, Heirloom};
+pub(crate) use lifetime::sweep;
+pub use own::OwnSpace;
 pub(crate) use restore::{SavedSegment, restore};
 pub(crate) use segment::Segment;
-pub(crate) use space::{Attachment, Space};
-pub(crate) use table::{Common, Table};
 
-use crate::Attempt;
-use crate::caller::Call;
-use crate::memory::{Offset, Shared, View, digest};
-use crate::registry::{Audit, Object, Registry};
-use crate::sys::abi::SHM_DEST;
-use std::collections::{BTreeMap, BTreeSet};
+use crate::memory::{Shared, digest};
+use crate::registry::Registry;
 
 pub(crate) const LAYOUT: u64 = digest(&[
     Registry::<Segment>::LAYOUT,
-    Common::LAYOUT,
     Segment::LAYOUT,
-    Space::LAYOUT,
-    Attachment::LAYOUT,
+    stock::Stock::LAYOUT,
+    stock::Leftover::LAYOUT,
+    holding::Holding::LAYOUT,
+    bequest::Bequest::LAYOUT,
 ]);
-
-/// Clears up after the dead.
-pub(crate) fn reap_dead(call: &mut Call) -> Attempt<()> {
-    Table::lock(call).map(drop)
-}
-
-pub(crate) fn audit(view: View, audit: &mut Audit) -> Attempt<()> {
-    let common = view.root::<Common>();
-    let (mut counts, mut files) = (BTreeMap::new(), BTreeSet::new());
-    for space in view.walk(&common.spaces, Space::next) {
-        let space = space?;
-        audit.owns_node(view, space);
-        files.insert(format!("token.{}", space.number(view)));
-        for attachment in view.walk(&space.attachments, Attachment::next) {
-            let attachment = attachment?;
-            audit.owns_node(view, attachment);
-            *counts.entry(attachment.segment.get().map(Offset::granules)).or_insert(0) += 1;
-        }
-    }
-    Segment::registry(view).audit(view, audit, "segment", |audit, segment, name| {
-        files.insert(format!("segment.{}", segment.serial.get()));
-        if segment.header.id.get().is_some() {
-            let count = counts.remove(&view.link(segment).map(Offset::granules)).unwrap_or(0);
-            audit.expect(count == segment.attachments.get(), || {
-                format!("{} has a wrong attach count", name())
-            });
-            let is_overdue = count == 0 && segment.header.mode.get() & SHM_DEST != 0;
-            audit.expect(!is_overdue, || format!("{} has outlived its last attachment", name()));
-            let is_whole = view
-                .files()
-                .status("segment", segment.serial.get())
-                .is_ok_and(|it| it.st_size as u64 == segment.file_length());
-            audit.expect(is_whole || !segment.has_file.get() || segment.is_abandoned.get(), || {
-                format!("the file of {} is missing or has the wrong size", name())
-            });
-        }
-        Ok(())
-    })?;
-    audit.expect(counts.is_empty(), || "an attachment names no segment".into());
-    Ok(view.files().each_name(|name| {
-        let name = name.to_string_lossy();
-        let is_ours = ["segment.", "token."].iter().any(|kind| name.starts_with(kind));
-        audit.expect(!is_ours || files.contains(&*name), || {
-            format!("the file {} belongs to nothing", name.escape_default())
-        });
-        Ok(())
-    })?)
-}

@@ -1,11 +1,13 @@
 //! Making a segment again that an older format stored.
 
-use super::segment::Segment;
-use super::table::Common;
+use super::backing::{Contents, Site};
+use super::segment::{Segment, UNIT};
+use super::stock::Stock;
 use crate::Attempt;
 use crate::caller::Call;
 use crate::members::SavedOwner;
 use crate::registry::{Object, SavedHeader};
+use crate::store::Area;
 use crate::sys::process::Pid;
 
 /// Nothing is attached to it.
@@ -26,18 +28,26 @@ pub struct SavedSegment {
 
 /// Leaves every file as it is, since the older format may yet be used again.
 pub fn restore(call: &mut Call, saved: &SavedSegment) -> Attempt<()> {
-    let last_serial = &call.view.root::<Common>().last_serial;
+    let stock = Stock::of(call.view);
+    let length = saved.size.div_ceil(UNIT).saturating_mul(UNIT).min(i64::MAX as u64);
+    // It was not recorded, but only `SHM_NORESERVE` gives a segment larger than its file system.
+    let is_reserved =
+        call.view.files().space().is_ok_and(|it| length / it.f_frsize.max(1) <= it.f_blocks);
+    let site = Site { area: Area::MAIN, length, is_reserved };
+    let contents = if saved.has_file { Contents::Ready } else { Contents::Absent };
     let restored = Segment::registry(call.view).restore(call, &saved.header, |tx, segment| {
-        tx.initialise(&segment.serial, saved.serial);
-        tx.initialise(&segment.has_file, saved.has_file);
-        tx.initialise(&segment.size, saved.size);
-        tx.initialise(&segment.is_huge, saved.is_huge);
-        tx.initialise(&segment.attached_at, saved.attached_at);
-        tx.initialise(&segment.detached_at, saved.detached_at);
-        tx.initialise(&segment.last_pid, saved.last_pid);
+        segment.initialise(tx, saved.size, saved.serial, saved.is_huge);
+        segment.backing.initialise(tx, site, saved.serial, contents);
+        segment.attached_at.store(saved.attached_at);
+        segment.detached_at.store(saved.detached_at);
+        segment.last_pid.store(saved.last_pid);
         tx.initialise(&segment.locked_by, saved.locked_by);
         tx.restore_owner(&segment.creator, &saved.creator);
-        tx.set(last_serial, last_serial.get().max(saved.serial))
+        if segment.is_removed() {
+            stock.list_removed(tx, segment)?;
+        }
+        stock.account(tx, site, 1)?;
+        tx.set(&stock.last_serial, stock.last_serial.get().max(saved.serial))
     });
     restored.map(drop)
 }

@@ -14,6 +14,7 @@ pub enum Cause {
     /// The namespace that `run` gave this process is not at its path.
     OutOfReach,
     OverflowOutOfReach,
+    NotExecutable,
     Untrusted(&'static str),
     Foreign,
     Damaged(&'static str),
@@ -92,6 +93,10 @@ impl fmt::Display for Cause {
                 "a segment that did not fit there is under /var/tmp or /tmp, and this process \
                  cannot see it; share those directories, or use `sysvshim run --store` with a \
                  larger file system",
+            ),
+            Self::NotExecutable => f.write_str(
+                "its file system is mounted noexec, so a segment cannot be executed; use \
+                 `sysvshim run --store` with a directory on another",
             ),
             Self::Untrusted(why) => write!(
                 f,

@@ -4,9 +4,10 @@ use super::directory::STORE;
 use super::location::STATE;
 use super::{Area, Cause, Directory, Ticket};
 use crate::sys::file::{self, File};
-use crate::sys::text::{Path, Text, with_path};
+use crate::sys::text::{Escaped, Path, Text, warn, with_path};
 use crate::{Errno, Result};
 use core::ffi::CStr;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::fs::{self, AtFlags, CWD, OFlags, Stat, StatVfs};
 
@@ -108,6 +109,32 @@ impl Files {
             Errno::NOENT => self.report(Cause::OverflowOutOfReach),
             _ => self.report(Cause::System("open one of its files", errno)),
         }
+    }
+
+    /// Reports that no area has room for a segment of `size` bytes, and returns Linux's errno.
+    #[cold]
+    #[inline(never)]
+    pub fn report_full(&self, size: u64) -> Errno {
+        static HAS_SPOKEN: AtomicBool = AtomicBool::new(false);
+        if !HAS_SPOKEN.swap(true, Relaxed) {
+            warn(format_args!(
+                "namespace {}: no room for a segment of {size} bytes on the file system at {}, nor \
+                 under /var/tmp or /tmp; enlarge it (Docker has --shm-size), remove segments, or \
+                 use `sysvshim run --store` with a larger one",
+                Escaped(&self.directory),
+                Escaped(self.mount_point()),
+            ));
+        }
+        Errno::NOMEM
+    }
+
+    /// The shortest start of the namespace's path from which on it stays on one device.
+    fn mount_point(&self) -> &[u8] {
+        let device = |path: &[u8]| with_path(&[path], |it| fs::stat(it).map(|it| it.st_dev));
+        let (path, own) = (self.directory(), device(self.directory()));
+        let slashes = (0..path.len()).rev().filter(|&at| path[at] == b'/');
+        let ancestors = slashes.map(|at| &path[..at.max(1)]);
+        ancestors.take_while(|it| own.is_ok() && device(it) == own).last().unwrap_or(path)
     }
 
     /// Calls `f` with the path of `name` in the ticket's directory.

@@ -14,6 +14,7 @@ use core::ptr;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use libc::{c_int, pthread_t};
+use sysvshim_core::shm::Legacy;
 use sysvshim_core::store::Cause;
 use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
 use sysvshim_core::sys::identity::{Credentials, Identity};
@@ -32,6 +33,8 @@ struct Local {
     /// The one that `caller` belongs to.
     namespace: Cell<*const Namespace>,
     scratch: Cell<Scratch>,
+    /// What awaits the child of the fork that this thread is making.
+    legacy: Cell<Option<Legacy>>,
     /// The latest call, if calls are traced.
     traced: Cell<MaybeUninit<Entry>>,
 }
@@ -102,6 +105,10 @@ impl sysvshim_core::Thread<'static> for Calling {
 
 pub fn scratch() -> &'static Cell<Scratch> {
     &Local::own().scratch
+}
+
+pub fn legacy() -> &'static Cell<Option<Legacy>> {
+    &Local::own().legacy
 }
 
 pub fn traced() -> &'static Cell<MaybeUninit<Entry>> {

@@ -33,6 +33,14 @@ pub fn first_environment() -> Option<Strings> {
     Some(unsafe { (*variable).add(**variable + 2).cast() })
 }
 
+/// Has `exit` call `last` once every object's destructors have run. It must be running them now.
+pub fn after_destructors(last: extern "C" fn()) -> Option<c_int> {
+    type Register = extern "C" fn(extern "C" fn(), usize, usize) -> c_int;
+    let address = first_object().and(super::next_definition("__cxa_atexit"))?.get();
+    // SAFETY: that is its signature. The function ignores its argument, and needs no owner.
+    Some(unsafe { transmute::<usize, Register>(address) }(last, 0, 0))
+}
+
 /// glibc links `pthread_atfork` into each program, and exports the function that it calls.
 pub fn at_fork([prepare, parent, child]: [ForkHandler; 3]) -> Option<c_int> {
     type Register = extern "C" fn(ForkHandler, ForkHandler, ForkHandler, usize) -> c_int;

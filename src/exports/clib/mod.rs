@@ -30,6 +30,7 @@ mod glibc;
 mod musl;
 mod redirect;
 
+pub use glibc::after_destructors;
 pub use redirect::{Symbols, redirect};
 
 use core::ffi::CStr;
@@ -42,7 +43,7 @@ use sysvshim_core::Result;
 
 weak_reference!(sysvshim_address_sanitizer: Option<&'static u8> = __asan_init);
 
-type ForkHandler = extern "C" fn();
+pub type ForkHandler = Option<extern "C" fn()>;
 
 /// The loaded objects, in the order in which they are searched.
 fn objects() -> impl Iterator<Item = &'static Object> {
@@ -96,9 +97,13 @@ pub fn has_address_sanitizer() -> bool {
 }
 
 /// `pthread_atfork`.
-pub fn at_fork(prepare: ForkHandler, parent: ForkHandler, child: ForkHandler) {
-    let handlers = [prepare, parent, child];
+pub fn at_fork(handlers: [ForkHandler; 3]) {
     glibc::at_fork(handlers).or_else(|| musl::at_fork(handlers));
+}
+
+/// Does what the `next` definition of `pthread_atfork` would, which glibc hides from look-ups.
+pub fn pass_on_at_fork(handlers: [ForkHandler; 3], next: impl FnOnce() -> c_int) -> c_int {
+    glibc::at_fork(handlers).unwrap_or_else(next)
 }
 
 /// The field that `fileno` reads. Unlike that function, it takes no lock and never sets errno.

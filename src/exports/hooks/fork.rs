@@ -1,81 +1,93 @@
 //! Fork. A child gets its own thread slot at its first call, and no undo adjustments; what needs
 //! doing here is to count its attachments.
+//!
+//! That is done in fork handlers, since `daemon` and `forkpty` fork without passing a hook. Ours are
+//! registered before any other, and so run closest to the system call: whatever the others attach or
+//! detach is counted as it would be without a fork. Nothing is held from one handler to the next.
 
-use crate::attachments::{space, end_turn, take_turn};
-use crate::call::{Cancellation, call};
-use crate::clib::{errno, set_errno};
-use core::cell::Cell;
-use core::mem::ManuallyDrop;
-use libc::pid_t;
-use sysvshim_core::Done;
+use crate::attachments::space;
+use crate::call::{Cancellation, call, legacy, process};
+use crate::clib::{ForkHandler, at_fork, errno, pass_on_at_fork, set_errno};
+use core::mem::transmute;
+use core::sync::atomic::{AtomicBool, Ordering::AcqRel};
+use libc::{c_int, pid_t};
 use sysvshim_core::shm::Legacy;
-
-/// What the forking thread carries across the fork.
-struct Crossing {
-    legacy: Cell<Option<Legacy>>,
-    /// How many forks are under way. A signal handler can start one within another.
-    depth: Cell<u32>,
-}
-
-// SAFETY: only the thread whose turn it is touches it.
-unsafe impl Sync for Crossing {}
-
-static CROSSING: Crossing = Crossing { legacy: Cell::new(None), depth: Cell::new(0) };
+use sysvshim_core::{Done, View};
 
 hooks! {
+    fn fork() -> pid_t = |next| naming_child(next);
     // Unlike `fork`, this runs no fork handlers.
-    fn _Fork() -> pid_t = |next| {
-        prepare();
-        let pid = next();
-        if pid == 0 { in_child() } else { in_parent() }
-        pid
+    fn _Fork() -> pid_t = |next| without_handlers(next);
+    // glibc's `pthread_atfork` calls this. Other objects' constructors may run before ours.
+    fn __register_atfork(prepare: usize, parent: usize, child: usize, owner: usize) -> c_int = |next| {
+        register();
+        next(prepare, parent, child, owner)
+    };
+    fn pthread_atfork(prepare: usize, parent: usize, child: usize) -> c_int = |next| {
+        register();
+        let handlers = transmute::<[usize; 3], [ForkHandler; 3]>([prepare, parent, child]);
+        pass_on_at_fork(handlers, || next(prepare, parent, child))
     };
 }
 
 pub fn register() {
-    crate::clib::at_fork(prepare, in_parent, in_child);
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !IS_REGISTERED.swap(true, AcqRel) {
+        at_fork([Some(prepare), Some(in_parent), Some(in_child)]);
+    }
+}
+
+/// Makes a `fork` that runs no handlers.
+pub fn without_handlers(fork: impl FnOnce() -> pid_t) -> pid_t {
+    naming_child(|| {
+        prepare();
+        let pid = fork();
+        if pid == 0 { in_child() } else { in_parent() }
+        pid
+    })
+}
+
+/// Makes a `fork` that runs the handlers, and tells the namespace what came of it.
+fn naming_child(fork: impl FnOnce() -> pid_t) -> pid_t {
+    // A signal handler can fork within a fork.
+    let outer = legacy().take();
+    let pid = fork();
+    match pid {
+        0 => tell(outer, Legacy::close),
+        1.. => tell(legacy().replace(outer), |legacy, view| legacy.note_birth(view, pid)),
+        _ => tell(legacy().replace(outer), Legacy::close),
+    }
+    pid
+}
+
+fn tell(legacy: Option<Legacy>, news: impl FnOnce(Legacy, View)) {
+    if let Some(legacy) = legacy
+        && let Some(namespace) = process::open_namespace()
+    {
+        news(legacy, namespace.view());
+    }
 }
 
 extern "C" fn prepare() {
-    while take_turn().is_err() {}
-    CROSSING.depth.set(CROSSING.depth.get() + 1);
-    if space().exists() && CROSSING.depth.get() == 1 {
-        let _ = call(Cancellation::NoPoint, |caller| {
-            space().bequeath(caller).map(|legacy| CROSSING.legacy.set(legacy)).map(Done::with)
-        });
-    }
-}
-
-/// Ends the crossing, and returns the legacy if it was this fork's.
-fn arrive() -> Option<Legacy> {
-    CROSSING.depth.set(CROSSING.depth.get() - 1);
-    (CROSSING.depth.get() == 0).then(|| CROSSING.legacy.take()).flatten()
-}
-
-fn leave() {
-    if CROSSING.depth.get() == 0 {
-        end_turn();
-    }
+    let bequeath = || call(Cancellation::NoPoint, |call| space().bequeath(call)).ok()?;
+    let saved = errno();
+    legacy().set(if space().is_empty() { None } else { bequeath() });
+    set_errno(saved);
 }
 
 extern "C" fn in_parent() {
-    drop(arrive());
-    leave();
+    tell(legacy().get(), Legacy::note_fork);
 }
 
 extern "C" fn in_child() {
-    crate::call::process::forked();
+    process::forked();
     crate::call::cancel::forked();
     crate::signals::forked();
     super::exec::handover::forked();
-    crate::call::process::connections().for_each(|it| it.attachments.forget());
-    if let Some(legacy) = arrive() {
-        let (mut legacy, saved) = (ManuallyDrop::new(Some(legacy)), errno());
-        let _ = call(Cancellation::NoPoint, |caller| {
-            legacy.take().map_or(Ok(()), |it| space().inherit(caller, it)).map(Done::with)
-        });
-        drop(legacy.take());
-        set_errno(saved);
+    let (legacy, saved) = (legacy().take(), errno());
+    if legacy.is_some() || !space().is_empty() {
+        space().inherit(legacy);
+        let _ = call(Cancellation::NoPoint, |call| space().take_up(call).map(Done::with));
     }
-    leave();
+    set_errno(saved);
 }

@@ -1,9 +1,9 @@
 //! Following attachments through `munmap`, `mremap` and `mmap` with `MAP_FIXED`.
 //!
-//! A process with no attachment pays one load. One with attachments takes a lock only when it
-//! touches one of them: allocators call these functions with their own locks held.
+//! A process with no attachment pays one load. One with attachments searches its table, and takes a
+//! lock only when it touches one of them: allocators call these functions with their own locks held.
 
-use crate::attachments::{space, is_attached, rearranging};
+use crate::attachments::space;
 use crate::call::{Cancellation, call};
 use crate::clib::{errno, set_errno};
 use core::ops::Range;
@@ -38,7 +38,7 @@ fn pages(start: usize, length: usize) -> Range<usize> {
 
 #[inline]
 fn unmapping(start: usize, length: usize, change: impl Fn() -> usize) -> usize {
-    following(&[pages(start, length)], change, |_| Rearrangement {
+    following(&[pages(start, length)], None, change, |_| Rearrangement {
         vacated: pages(start, length),
         copied: None,
     })
@@ -46,7 +46,14 @@ fn unmapping(start: usize, length: usize, change: impl Fn() -> usize) -> usize {
 
 #[inline]
 fn mapping(start: usize, length: usize, flags: c_int, change: impl Fn() -> usize) -> usize {
-    if flags & libc::MAP_FIXED == 0 { change() } else { unmapping(start, length, change) }
+    if flags & libc::MAP_FIXED != 0 {
+        return unmapping(start, length, change);
+    }
+    // An attachment that is recorded where the kernel finds room was unmapped behind our back.
+    match change() {
+        FAILED => FAILED,
+        start => unmapping(start, length, || start),
+    }
 }
 
 fn remapping(
@@ -55,7 +62,7 @@ fn remapping(
 ) -> usize {
     let has = |flag| flags as c_int & flag != 0;
     let replaced = if has(libc::MREMAP_FIXED) { pages(target, new_length) } else { 0..0 };
-    following(&[pages(start, length.max(1)), replaced], change, |moved_to| {
+    following(&[pages(start, length.max(1)), replaced], Some(start), change, |moved_to| {
         let (old, new) = (pages(start, length), pages(moved_to, new_length));
         let vacated = if has(libc::MREMAP_DONTUNMAP) {
             0..0
@@ -68,28 +75,35 @@ fn remapping(
     })
 }
 
-/// Runs `change`. If it concerns an attachment and succeeds, records its `effect`.
+/// Runs `change`, which may copy what is at `source`. If it concerns an attachment and succeeds,
+/// records its `effect`.
 #[inline]
 fn following(
     concerned: &[Range<usize>],
+    source: Option<usize>,
     change: impl Fn() -> usize,
     effect: impl Fn(usize) -> Rearrangement,
 ) -> usize {
-    if !space().exists()
-        || crate::signals::gate().phase() != Phase::Outside
-        || !concerned.iter().any(is_attached)
-    {
-        return change();
-    }
+    let is_concerned = !space().is_empty()
+        && concerned.iter().any(|range| space().overlaps(range))
+        && crate::signals::gate().phase() == Phase::Outside;
+    if is_concerned { follow(source, &change, &effect) } else { change() }
+}
+
+#[inline(never)]
+fn follow(
+    source: Option<usize>,
+    change: &dyn Fn() -> usize,
+    effect: &dyn Fn(usize) -> Rearrangement,
+) -> usize {
     let mut outcome = None;
-    let _ = call(Cancellation::NoPoint, |caller| {
-        let mut act = || {
-            let (result, _) = *outcome.get_or_insert_with(|| (change(), errno()));
-            if result == FAILED { Rearrangement::default() } else { effect(result) }
-        };
-        rearranging(|| space().follow(caller, &mut act))
+    let _ = call(Cancellation::NoPoint, |call| {
+        space().follow(call, source, || match *outcome.insert((change(), errno())) {
+            (FAILED, _) => Rearrangement::default(),
+            (result, _) => effect(result),
+        })
     });
-    outcome.map_or_else(&change, |(result, errno)| {
+    outcome.map_or_else(change, |(result, errno)| {
         set_errno(errno);
         result
     })

@@ -3,7 +3,7 @@
 //! The thread does the mapping. A proxy of their own, the keeper, has them counted in the
 //! namespace, and is killed when the address space ends.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -24,8 +24,6 @@ pub struct Attachments {
     /// Held from before the mappings change, or are copied, until the keeper knows.
     turn: Arc<Mutex<()>>,
     keeper: OnceCell<Proxy>,
-    /// The number of the keeper's record in the namespace.
-    record: Cell<u64>,
     /// Covers every attachment, so that calls about other memory need not ask the keeper.
     ranges: RefCell<Vec<Range<u64>>>,
 }
@@ -73,11 +71,7 @@ impl Attachments {
                 Err(errno) => return Ok(Reply::Failed(errno as i32)),
             },
         };
-        let reply = keeper.ask(&Request { identity: client.identity.clone(), action }).await?;
-        if let Reply::Recorded(record) = reply {
-            self.record.set(record);
-        }
-        Ok(reply)
+        keeper.ask(&Request { identity: client.identity.clone(), action }).await
     }
 
     fn forget(&self, gone: &Range<u64>) {
@@ -139,7 +133,9 @@ impl Turn {
     pub async fn bequeath(self, child: Client<'_>) -> Result<Rc<Attachments>> {
         let ranges = self.attachments.ranges.clone();
         let heir = Rc::new(Attachments { ranges, ..Attachments::default() });
-        heir.ask(child, Action::Inherit(self.attachments.record.get())).await?;
+        if let Reply::Bequest(heirlooms) = self.attachments.ask(child, Action::Bequeath).await? {
+            heir.ask(child, Action::Inherit(heirlooms)).await?;
+        }
         // `MADV_DONTFORK` keeps pages from a child. The file is closed to us if it is undumpable.
         if let Ok(mapped) = status::mappings(child.process.id) {
             let turn = heir.take_turn().await;

@@ -5,6 +5,8 @@ use crate::rig::Step;
 use crate::rig::Step::*;
 
 const SEGMENT: Step = Victim("shmget 1 4096 IPC_CREAT");
+/// Its file is too large to be kept for another.
+const LARGE: Step = Victim("shmget 1 1000000 IPC_CREAT");
 const ATTACH: Step = Victim("shmat 0");
 
 #[test]
@@ -47,6 +49,30 @@ fn destroying_a_removed_segment_whose_last_user_died() {
 fn forking_with_attachments() {
     let second = [Victim("shmget 2 4096 IPC_CREAT"), Victim("shmat 1")];
     whole_or_not_at_all(&[SEGMENT, ATTACH, second[0], second[1], Call("beget")]);
+}
+
+#[test]
+fn taking_a_spare_file() {
+    let used = [SEGMENT, ATTACH, Victim("poke 7"), Victim("shmdt"), Victim("shmrm 0")];
+    whole_or_not_at_all(&[&used[..], &[Call("shmget 2 4096 IPC_CREAT")]].concat());
+}
+
+#[test]
+fn emptying_a_spare_file() {
+    let used = [SEGMENT, ATTACH, Victim("poke 7"), Victim("shmdt"), Victim("shmrm 0")];
+    whole_or_not_at_all(
+        &[&used[..], &[Victim("shmget 2 4096 IPC_CREAT"), Call("shmat 1")]].concat(),
+    );
+}
+
+#[test]
+fn deleting_a_file_with_its_segment() {
+    whole_or_not_at_all(&[LARGE, ATTACH, Victim("poke 7"), Victim("shmdt"), Call("shmrm 0")]);
+}
+
+#[test]
+fn clearing_up_after_a_dead_holder() {
+    leaves_no_trace(&[LARGE, ATTACH, Holder("shmat 0"), HolderDies, Call("shmat 0")]);
 }
 
 #[test]

@@ -71,6 +71,12 @@ pub fn leftovers(namespace: &Path) -> Vec<PathBuf> {
         |file: &Path| ["draft", "lease"].iter().any(|it| file.file_stem().unwrap() == *it);
     let (state, mut files) = (state_file(namespace), files_under(namespace));
     files.retain(|file| !state.starts_with(file) && !is_kept(file));
+    // A few small segments' files wait for the next. `check` finds any that is not recorded.
+    let is_small = |file: &Path| file.metadata().unwrap().len() <= 128 << 10;
+    let mut spares = 0..4;
+    files.retain(|it| {
+        !(it.file_stem().unwrap() == "segment" && is_small(it) && spares.next().is_some())
+    });
     files
 }
 

@@ -32,7 +32,7 @@ impl StandIn {
 
     pub fn answer(&mut self, Request { identity, action }: &Request) -> Reply {
         let Self { member, space, .. } = self;
-        let recorded = |()| Reply::Recorded(space.number());
+        let recorded = |()| Reply::Recorded;
         let reply = match *action {
             Action::Call(ref call) => return self.make(identity, call),
             Action::BeginAttach(id, address, flags) => {
@@ -56,8 +56,11 @@ impl StandIn {
             Action::Record(ref change) => {
                 member.run(identity, |call| space.record(call, convert(change))).map(recorded)
             }
-            Action::Inherit(parent) => {
-                member.run(identity, |call| space.inherit(call, parent)).map(recorded)
+            Action::Bequeath => {
+                member.run(identity, |call| space.bequeath(call)).map(Reply::Bequest)
+            }
+            Action::Inherit(ref heirlooms) => {
+                member.run(identity, |call| space.inherit(call, heirlooms)).map(recorded)
             }
         };
         let reply = reply.unwrap_or_else(refusal);

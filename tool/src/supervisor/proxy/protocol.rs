@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sysvshim_core::shm::Heirloom;
 
 use crate::supervisor::call::Kind;
 use crate::supervisor::status::Identity;
@@ -26,8 +27,9 @@ pub enum Action {
     /// The argument of `shmdt`. The reply is [`Reply::Unmap`].
     Detach(u64),
     Record(Rearrangement),
-    /// Copies the attachments in a parent's record.
-    Inherit(u64),
+    /// Asks a parent's keeper what a child gets. The reply is [`Reply::Bequest`].
+    Bequeath,
+    Inherit(Vec<Heirloom>),
 }
 
 /// A call whose memory has been fetched, and converted to native layouts.
@@ -82,8 +84,9 @@ pub enum Reply {
     FetchMore,
     Map(Mapping),
     Unmap(Vec<Range<u64>>),
-    /// The attachments are up to date, in the record of this number.
-    Recorded(u64),
+    Bequest(Vec<Heirloom>),
+    /// The attachments are up to date.
+    Recorded,
 }
 
 /// The `mmap` that attaches a segment.

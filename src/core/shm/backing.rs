@@ -1,0 +1,176 @@
+//! The file that holds a segment's bytes. It is made at the first `shmat`.
+//!
+//! Making and deleting a file costs more than all else in a small segment's life, so such files are
+//! used again. That is safe only if nothing still maps them, and a raw `clone` or `mremap` makes
+//! mappings that we never hear of. So the kernel is asked: every mapping of a small file pins a
+//! shared `flock`, and the file's next segment must first get the exclusive one.
+
+use crate::caller::Call;
+use crate::journal::Field;
+use crate::memory::{View, shared, word};
+use crate::store::{Area, Cause, Files};
+use crate::sys::file::{self, File, Hold};
+use crate::transaction::{Held, Transaction};
+use crate::{Attempt, Errno, Failure, Result};
+use rustix::fs::{FallocateFlags, OFlags, fallocate};
+
+pub const FILE: &str = "segment";
+const LARGEST_REUSED: u64 = 128 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contents {
+    /// There is no file.
+    Absent,
+    /// There may be a file, which is of no use.
+    Unfit,
+    /// The file has the right length, and an earlier segment's bytes.
+    Stale,
+    Ready,
+}
+
+word!(Contents as AtomicU32, |it| it as u64, |bits| match bits {
+    0 => Contents::Absent,
+    1 => Contents::Unfit,
+    2 => Contents::Stale,
+    _ => Contents::Ready,
+});
+word!(Area as AtomicU32, |area| area.0.into(), |bits| Area(bits as u32));
+
+/// Where a segment's file goes.
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub area: Area,
+    pub length: u64,
+    /// Whether room is set aside for all of it, as it is unless `SHM_NORESERVE` is given.
+    pub is_reserved: bool,
+}
+
+impl Site {
+    pub fn suits_reuse(self) -> bool {
+        self.area == Area::MAIN && self.length <= LARGEST_REUSED
+    }
+}
+
+shared! {
+    pub struct Backing {
+        /// Names the file.
+        pub number: Field<u64>,
+        length: Field<u64>,
+        area: Field<Area>,
+        is_reserved: Field<bool>,
+        pub contents: Field<Contents>,
+        /// Whether every mapping of the file pins a lock.
+        is_tracked: Field<bool>,
+    }
+}
+
+impl Backing {
+    pub fn initialise(&self, tx: &Transaction, site: Site, number: u64, contents: Contents) {
+        tx.initialise(&self.number, number);
+        tx.initialise(&self.length, site.length);
+        tx.initialise(&self.area, site.area);
+        tx.initialise(&self.is_reserved, site.is_reserved);
+        tx.initialise(&self.contents, contents);
+        tx.initialise(&self.is_tracked, site.suits_reuse() && contents != Contents::Ready);
+    }
+
+    pub fn site(&self) -> Site {
+        let (area, length) = (self.area.get(), self.length.get());
+        Site { area, length, is_reserved: self.is_reserved.get() }
+    }
+
+    pub fn files(&self, view: View) -> Files {
+        view.files().within(self.area.get())
+    }
+
+    pub fn is_reusable(&self) -> bool {
+        self.is_tracked.get() && matches!(self.contents.get(), Contents::Stale | Contents::Ready)
+    }
+
+    /// For a file that will be mapped by way of another descriptor than [`Backing::open`] gives.
+    pub fn stop_tracking(&self, call: &mut Call, held: Held) -> Attempt<()> {
+        call.begin(held).publish([self.is_tracked.change(|_| false)]).map(drop)
+    }
+
+    /// Opens the file for mapping, and first makes it if need be.
+    pub fn open(&self, call: &mut Call, held: Held, mode: OFlags) -> Attempt<File> {
+        let files = self.files(call.view);
+        let made = self.make_ready(call, held, &files)?;
+        let file = match made {
+            Some(file) if mode == OFlags::RDWR => file,
+            writable => {
+                writable.inspect(|file| file::unlock(file));
+                files.open(FILE, self.number.get(), mode).map_err(|it| unusable(&files, it))?
+            }
+        };
+        if self.is_tracked.get() && file::try_lock(&file, Hold::Shared) != Ok(true) {
+            self.stop_tracking(call, held)?;
+        }
+        Ok(file)
+    }
+
+    /// Returns the file if that took opening it.
+    fn make_ready(&self, call: &mut Call, held: Held, files: &Files) -> Attempt<Option<File>> {
+        let mut record = |contents| call.begin(held).publish([self.contents.change(|_| contents)]);
+        let emptied = match self.contents.get() {
+            Contents::Ready => return Ok(None),
+            Contents::Stale => self.empty(files),
+            Contents::Absent | Contents::Unfit => None,
+        };
+        let file = match emptied {
+            Some(file) => file,
+            None => {
+                let _ = record(Contents::Unfit)?;
+                self.create(files).map_err(|errno| unusable(files, errno))?
+            }
+        };
+        record(Contents::Ready).map(|_| Some(file))
+    }
+
+    fn empty(&self, files: &Files) -> Option<File> {
+        let file = files.open(FILE, self.number.get(), OFlags::RDWR).ok()?;
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let is_empty = file::try_lock(&file, Hold::Exclusive) == Ok(true)
+            && fallocate(&file, punch, 0, self.length.get()).is_ok();
+        is_empty.then_some(file)
+    }
+
+    fn create(&self, files: &Files) -> Result<File> {
+        let create = || files.create(FILE, self.number.get(), OFlags::RDWR);
+        let file = match create() {
+            Err(Errno::EXIST) => files.remove(FILE, self.number.get()).and_then(|()| create()),
+            file => file,
+        }?;
+        file::resize(&file, self.length.get()).map(|()| file)
+    }
+
+    /// Returns false if the file may still be there.
+    pub fn delete(&self, view: View) -> bool {
+        self.contents.get() == Contents::Absent || delete(&self.files(view), self.number.get())
+    }
+
+    /// How many of its bytes have been touched, in whole pages. Zero if this process cannot tell.
+    pub fn resident(&self, view: View) -> u64 {
+        let status = || self.files(view).status(FILE, self.number.get()).ok();
+        let status = (self.contents.get() == Contents::Ready).then(status).flatten();
+        status.map_or(0, |status| status.st_blocks as u64 * 512)
+    }
+}
+
+/// Returns false if the file may still be there. Not finding it proves nothing after a `chroot`.
+pub fn delete(files: &Files, number: u64) -> bool {
+    match files.remove(FILE, number) {
+        Err(Errno::NOENT) => files.space().is_ok(),
+        result => result.is_ok(),
+    }
+}
+
+#[cold]
+fn unusable(files: &Files, errno: Errno) -> Failure {
+    if matches!(errno, Errno::NOSPC | Errno::DQUOT | Errno::FBIG) {
+        // `shmat` knows no `ENOSPC`.
+        files.report(Cause::System("create a segment's file", errno));
+        return Failure::NoRoom;
+    }
+    files.report_file(errno).into()
+}

@@ -1,0 +1,78 @@
+//! Mapping and unmapping segments in this process.
+#![allow(unsafe_code)]
+
+use super::attachments::Placement;
+use crate::sys::arch::{page_size, system_call};
+use crate::sys::file::File;
+use crate::{Errno, Result};
+use core::ops::Range;
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+/// Maps a segment's file as `shmat` asks.
+///
+/// # Safety
+/// If the placement may replace something, nothing may refer to that any more.
+pub unsafe fn map(file: &File, placement: &Placement, length: usize) -> Result<usize> {
+    let flags = match placement.start {
+        Some(_) if placement.may_replace => MapFlags::FIXED,
+        Some(_) => MapFlags::FIXED_NOREPLACE,
+        None => MapFlags::empty(),
+    };
+    let wanted = placement.start.unwrap_or(0) as _;
+    // SAFETY: passed on to the caller.
+    match unsafe {
+        mm::mmap(wanted, length, placement.protection, MapFlags::SHARED | flags, file, 0)
+    } {
+        Ok(start) if placement.start.is_none() || start == wanted => Ok(start as usize),
+        // A kernel older than the flag takes the address for a hint.
+        Ok(start) => {
+            // SAFETY: it has just been mapped, and nobody has been told.
+            unsafe { unmap(start as usize..start as usize + length) };
+            Err(Errno::INVAL)
+        }
+        Err(Errno::EXIST) => Err(Errno::INVAL),
+        Err(errno) => Err(errno),
+    }
+}
+
+/// # Safety
+/// Nothing may refer to the range any more.
+pub unsafe fn unmap(range: Range<usize>) {
+    // SAFETY: passed on to the caller.
+    let _ = unsafe { mm::munmap(range.start as _, range.len()) };
+}
+
+/// The first stretch of `range` that is not mapped. `MADV_DONTFORK` leaves such holes in a child.
+pub fn first_hole(range: Range<usize>) -> Option<Range<usize>> {
+    if is_mapped(range.clone()) {
+        return None;
+    }
+    let start = longest(range.clone(), is_mapped);
+    Some(start..longest(start..range.end, is_vacant).max(start + page_size()))
+}
+
+/// The end of the longest start of `range` that passes `test`, by bisection.
+fn longest(range: Range<usize>, test: fn(Range<usize>) -> bool) -> usize {
+    let end = |pages: usize| range.start + pages * page_size();
+    let (mut passes, mut fails) = (0, range.len() / page_size() + 1);
+    while fails - passes > 1 {
+        let pages = passes.midpoint(fails);
+        *if test(range.start..end(pages)) { &mut passes } else { &mut fails } = pages;
+    }
+    end(passes)
+}
+
+fn is_mapped(range: Range<usize>) -> bool {
+    let arguments = [range.start, range.len(), libc::MS_ASYNC as usize, 0, 0, 0];
+    // SAFETY: on Linux this does nothing but fail for a hole.
+    unsafe { system_call(libc::SYS_msync, arguments) != -i64::from(libc::ENOMEM) }
+}
+
+fn is_vacant(range: Range<usize>) -> bool {
+    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;
+    // SAFETY: nothing is replaced, and the probe is gone before anything refers to it.
+    unsafe {
+        let probe = mm::mmap_anonymous(range.start as _, range.len(), ProtFlags::empty(), flags);
+        probe.inspect(|&start| _ = mm::munmap(start, range.len())) == Ok(range.start as _)
+    }
+}

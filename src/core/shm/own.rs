@@ -1,0 +1,204 @@
+//! This process's attachments: `shmat`, `shmdt`, and what `fork` and `exit` do to them.
+//!
+//! A child finds its parent's table in its memory. Before it changes anything it *takes the table
+//! up*: it drops what it has not inherited, and counts the rest as its own. That happens in its fork
+//! handler, or at its first call if no handler ran.
+#![allow(unsafe_code)]
+
+use super::attachments::{Attachments, Mapper, Placement, Rearrangement, admit, withdraw};
+use super::bequest::{Bequest, Care, Legacy};
+use super::holding::Holder;
+use super::mapping;
+use super::pieces::Piece;
+use super::segment::Segment;
+use super::stock::Stock;
+use crate::caller::Call;
+use crate::memory::Word;
+use crate::registry::{Id, Object};
+use crate::store::Cause;
+use crate::sys::process::Pid;
+use crate::{Attempt, Done, Errno, Failure};
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::{AtomicBool, AtomicU64};
+use rustix::mm::ProtFlags;
+
+#[derive(Default)]
+pub struct OwnSpace {
+    attachments: Attachments,
+    /// The process that has taken the table up, and a member of it.
+    pid: AtomicU64,
+    member: AtomicU64,
+    /// What the parent has left for this process, until it has been taken.
+    legacy: AtomicU64,
+    has_uncounted: AtomicBool,
+}
+
+impl OwnSpace {
+    pub const fn new() -> Self {
+        Self {
+            attachments: Attachments::new(),
+            pid: AtomicU64::new(0),
+            member: AtomicU64::new(0),
+            legacy: AtomicU64::new(0),
+            has_uncounted: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.attachments.pieces.is_empty()
+    }
+
+    /// Whether an attachment overlaps `range`. It never waits, and may be asked outside a call.
+    #[inline]
+    pub fn overlaps(&self, range: &Range<usize>) -> bool {
+        self.attachments.pieces.overlaps(range)
+    }
+
+    /// Whether the attachments are the calling process's own. A vfork child sees its parent's.
+    pub fn is_own(&self) -> bool {
+        Pid::unpack(self.pid.load(Acquire)).number == rustix::process::getpid().as_raw_pid()
+    }
+
+    /// `shmat`.
+    ///
+    /// # Safety
+    /// With `SHM_REMAP`, nothing may refer any more to what the segment replaces.
+    pub unsafe fn attach(
+        &self,
+        call: &mut Call,
+        id: Id,
+        address: usize,
+        flags: i32,
+    ) -> Attempt<Done<usize>> {
+        let (id, placement) = (id.checked()?, Placement::new(address, flags)?);
+        self.take_up(call)?;
+        let (piece, file) = admit(call, id, &placement, Mapper::Caller)?;
+        let editor = self.attachments.pieces.edit();
+        // Room comes first, since a mapping that has replaced another cannot be taken back.
+        let start = editor.reserve(call.view).or(Err(Errno::NOMEM)).and_then(|()| {
+            // SAFETY: passed on to the caller.
+            unsafe { mapping::map(&file, &placement, piece.length) }
+        });
+        if let Ok(start) = start {
+            Attachments::place(call, &editor, piece.moved_by(start));
+        }
+        drop((editor, file));
+        if start == Err(Errno::PERM) && placement.protection.contains(ProtFlags::EXEC) {
+            call.view.files().report(Cause::NotExecutable);
+        }
+        // Linux counts a failed attempt as attaching and detaching, so it is not made again.
+        Ok(Done(start).then(|| match start {
+            Ok(_) => self.attachments.tidy(call),
+            Err(_) => withdraw(call, &piece),
+        }))
+    }
+
+    /// `shmdt`.
+    ///
+    /// # Safety
+    /// Nothing may refer any more to the attachment that was made at `address`.
+    pub unsafe fn detach(&self, call: &mut Call, address: usize) -> Attempt<Done<()>> {
+        self.take_up(call)?;
+        // SAFETY: passed on to the caller.
+        self.attachments.detach(call, address, |range| unsafe { mapping::unmap(range) })
+    }
+
+    /// Runs `change`, which rearranges the address space and may copy what is at `source`, and
+    /// records its effect. If this fails, `change` has not run.
+    pub fn follow(
+        &self,
+        call: &mut Call,
+        source: Option<usize>,
+        change: impl FnOnce() -> Rearrangement,
+    ) -> Attempt<Done<()>> {
+        self.take_up(call).map(|()| self.attachments.follow(call, source, change))
+    }
+
+    /// Counts a child's attachments before the fork, so that they are right as soon as it returns.
+    pub fn bequeath(&self, call: &mut Call) -> Attempt<Done<Option<Legacy>>> {
+        self.take_up(call)?;
+        let bequests = &Stock::of(call.view).bequests;
+        Bequest::close_stale(call.observer, bequests)?;
+        let registry = Segment::registry(call.view).lock(call)?;
+        let legacy = Bequest::open(call, registry.held(), bequests)?.ok_or(Failure::Damaged)?;
+        drop(registry);
+        let mut last = None;
+        let counted = self.attachments.each().try_for_each(|piece| {
+            let Some(open) = piece.open(call)? else { return Ok(()) };
+            if last.replace(piece.serial) != Some(piece.serial) {
+                open.census(call, Care::Quick)?;
+            }
+            open.provide_holding(call, Holder::Heir(legacy))?.add(1);
+            open.segment.stamp_attach(call.identity.pid);
+            Ok(())
+        });
+        counted.inspect_err(|_| legacy.close(call.view)).map(|()| Done::with(Some(legacy)))
+    }
+
+    /// Tells a forked child, while it has one thread, what its parent has left for it.
+    pub fn inherit(&self, legacy: Option<Legacy>) {
+        // A child in a new PID namespace can have its parent's pid.
+        self.pid.store(0, Release);
+        self.legacy.store(legacy.pack(), Release);
+    }
+
+    /// Makes the table this process's own, unless it is already.
+    #[inline]
+    pub fn take_up(&self, call: &mut Call) -> Attempt<()> {
+        let is_own = self.pid.load(Acquire) == call.identity.pid.pack();
+        if is_own && !self.has_uncounted.load(Acquire) { Ok(()) } else { self.adopt(call) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn adopt(&self, call: &mut Call) -> Attempt<()> {
+        let legacy = Option::<Legacy>::unpack(self.legacy.load(Acquire));
+        legacy.inspect(|legacy| legacy.note_fork(call.view));
+        self.disown(call);
+        match self.attachments.count_all(call, legacy) {
+            Ok(()) => self.has_uncounted.store(false, Release),
+            // They can be used and detached all the same, and the next call tries again.
+            Err(Failure::NoRoom) => {}
+            Err(failure) => return Err(failure),
+        }
+        legacy.inspect(|legacy| legacy.close(call.view));
+        let _ = self.attachments.tidy(call);
+        Ok(())
+    }
+
+    /// Parts the table from the holdings of the process that it was copied from.
+    fn disown(&self, call: &Call) {
+        let (editor, pid) = (self.attachments.pieces.edit(), call.identity.pid.pack());
+        if self.pid.load(Acquire) != pid && self.member.load(Acquire) != call.member().pack() {
+            while editor.take_retired().is_some() {}
+            let mut address = 0;
+            while let Some(piece) = editor.from(address) {
+                editor.update(piece.start, &Piece { holding: None, ..piece });
+                let hole = mapping::first_hole(piece.range());
+                address = hole.as_ref().map_or(piece.end, |hole| hole.end);
+                Attachments::cut(call, &editor, hole.unwrap_or_default(), u64::MAX);
+            }
+            self.member.store(call.member().pack(), Release);
+        }
+        self.has_uncounted.store(true, Release);
+        self.pid.store(pid, Release);
+    }
+
+    /// Gives up removed segments, so that their memory goes with this process rather than at
+    /// someone's later call. They stay mapped, since other threads may still be using them.
+    pub fn announce_exit(&self, call: &mut Call) -> Attempt<Done<()>> {
+        for start in self.attachments.each().map(|piece| piece.start) {
+            let editor = self.attachments.pieces.edit();
+            let Some(piece) = editor.from(start) else { break };
+            if let Some((segment, _)) = piece.counted_in(call).filter(|it| it.0.is_removed()) {
+                editor.update(piece.start, &Piece { holding: None, ..piece });
+                drop(editor);
+                segment.stamp_detach(call.identity.pid);
+                let _ = withdraw(call, &piece);
+            }
+        }
+        Ok(Done::with(()))
+    }
+}
