@@ -14,7 +14,7 @@ use async_executor::{LocalExecutor, Task};
 use libc::{WEXITED, WNOHANG, WNOWAIT, WSTOPPED, c_int};
 use nix::Result;
 use nix::errno::Errno;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::ptrace;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -40,6 +40,8 @@ pub struct Events {
     /// Also counts the calls whose threads were killed, and may have left a child.
     unfinished_births: Cell<usize>,
     proxies: RefCell<HashMap<Pid, Listener>>,
+    /// Shared with each proxy that owes a reply.
+    debts: Rc<()>,
     sleepers: RefCell<VecDeque<(Instant, Sender<()>)>>,
 }
 
@@ -82,6 +84,7 @@ impl Events {
             births: Rc::default(),
             unfinished_births: Cell::default(),
             proxies: RefCell::default(),
+            debts: Rc::default(),
             sleepers: RefCell::default(),
         })))
     }
@@ -120,6 +123,11 @@ impl Events {
         self.epoll.add(socket, EpollEvent::new(flags, proxy.as_raw() as u64)).map(|()| receiver)
     }
 
+    /// Proxies are listened to only while one of these is kept.
+    pub fn expect_reply(&self) -> Rc<()> {
+        self.debts.clone()
+    }
+
     /// Kills a proxy. Once this returns, its signs of life are gone.
     pub fn dismiss(&self, proxy: Pid, socket: impl AsFd) {
         let _ = self.epoll.delete(socket);
@@ -140,30 +148,39 @@ impl Events {
     /// Runs until no traced thread is left. The last one may stay unreaped. Its parent then learns
     /// of its death only when the tracer has ended, and has let go of the namespace.
     pub fn run(&self, mut hear: impl FnMut(News)) -> Result<()> {
-        let mut ready = [EpollEvent::empty(); 64];
         loop {
             self.run_tasks();
             if Rc::strong_count(&self.births) == 1 {
                 self.strays.take().into_iter().map(News::Orphan).for_each(&mut hear);
                 self.run_tasks();
             }
-            let timeout = EpollTimeout::from(self.has_sleepers().then_some(TICK_MILLISECONDS));
-            let count = match self.epoll.wait(&mut ready, timeout) {
-                Err(Errno::EINTR) => 0,
-                count => count?,
-            };
-            for key in ready[..count].iter().map(EpollEvent::data) {
-                if key == CHILDREN {
-                    match self.collect(&mut hear) {
-                        Err(Errno::ECHILD) => return Ok(()),
-                        result => result?,
-                    }
-                } else if let Some(proxy) = self.proxies.borrow().get(&Pid::from_raw(key as i32)) {
-                    let _ = proxy.is_readable.try_send(());
-                }
+            match self.next_change().and_then(|change| self.collect(change, &mut hear)) {
+                Err(Errno::ECHILD) => return Ok(()),
+                Err(Errno::EINTR) => {}
+                result => result?,
             }
-            self.wake_sleepers();
         }
+    }
+
+    /// Sleeps until a child changes, a proxy replies or a tick is due.
+    fn next_change(&self) -> Result<Change> {
+        let has_sleepers = self.has_sleepers();
+        // The usual case, which takes two system calls fewer.
+        if !has_sleepers && Rc::strong_count(&self.debts) == 1 {
+            return wait(None, PEEK & !WNOHANG);
+        }
+        let mut ready = [EpollEvent::empty(); 64];
+        let count = self.epoll.wait(&mut ready, has_sleepers.then_some(TICK_MILLISECONDS))?;
+        self.wake_sleepers();
+        let mut change = Ok(None);
+        for key in ready[..count].iter().map(EpollEvent::data) {
+            if key == CHILDREN {
+                change = self.children.read_signal().and_then(|_| wait(None, PEEK));
+            } else if let Some(proxy) = self.proxies.borrow().get(&Pid::from_raw(key as i32)) {
+                let _ = proxy.is_readable.try_send(());
+            }
+        }
+        change
     }
 
     fn run_tasks(&self) {
@@ -184,13 +201,13 @@ impl Events {
 
     /// Takes every waiting stop before any thread is resumed, so that busy ones starve nobody.
     /// Fails with `ECHILD` when no thread is left.
-    fn collect(&self, hear: &mut impl FnMut(News)) -> Result<()> {
-        self.children.read_signal()?;
-        while let Some((child, status)) = wait(None, PEEK)? {
+    fn collect(&self, mut change: Change, hear: &mut impl FnMut(News)) -> Result<()> {
+        while let Some((child, status)) = change {
             match status {
                 Some(_) => self.take_stop(child),
                 None => self.take_death(child, hear)?,
             }
+            change = wait(None, PEEK)?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::events::Events;
 use super::filter::Interception;
 use super::held::{Ending, Held};
 use super::proxy::protocol::{Action, NativeCall, Reply, Request};
-use super::proxy::{OpenNamespace, Proxy, Shortcut};
+use super::proxy::{Member, OpenNamespace, Proxy, Shortcut};
 use super::status::Identity;
 use super::waiting::await_reply;
 
@@ -21,7 +21,6 @@ pub struct Tracer {
     pub events: &'static Events,
     pub interception: Interception,
     pub namespace: OpenNamespace,
-    /// Makes the calls that need no proxy, which saves two changes of process.
     pub shortcut: RefCell<Shortcut>,
 }
 
@@ -30,13 +29,15 @@ pub struct Tracer {
 pub struct Process {
     pub tracer: &'static Tracer,
     pub id: Pid,
+    /// The tracer's place in its name, once a proxy has witnessed an adjustment.
+    visitor: RefCell<Option<Member>>,
     /// As many as it has ever had calls under way at once.
     idle_proxies: RefCell<Vec<Proxy>>,
 }
 
 impl Process {
     pub fn new(tracer: &'static Tracer, id: Pid) -> Self {
-        Self { tracer, id, idle_proxies: RefCell::default() }
+        Self { tracer, id, visitor: RefCell::default(), idle_proxies: RefCell::default() }
     }
 
     /// Makes any call but `shmat` and `shmdt`.
@@ -52,8 +53,7 @@ impl Process {
                 Ok(native) => native,
                 Err(errno) => return Ok(Err(errno).into()),
             };
-            let at_once = self.tracer.shortcut.borrow_mut().try_call(identity, &native);
-            let (reply, will_be_handled) = match at_once {
+            let (reply, will_be_handled) = match self.try_shortcut(identity, &native) {
                 Some(reply) => (reply, false),
                 None => self.delegate(held, identity, native).await?,
             };
@@ -76,6 +76,11 @@ impl Process {
         Proxy::start(self.tracer.events, self.tracer.namespace, self.id)
     }
 
+    fn try_shortcut(&self, identity: &Identity, call: &NativeCall) -> Option<Reply> {
+        let mut visitor = self.visitor.borrow_mut();
+        self.tracer.shortcut.borrow_mut().try_call(identity, visitor.as_mut(), call)
+    }
+
     /// If the thread is killed meanwhile, so is the proxy.
     async fn delegate(
         &self,
@@ -83,7 +88,8 @@ impl Process {
         identity: &Identity,
         call: NativeCall,
     ) -> Result<(Reply, bool)> {
-        let (kind, idle) = (call.kind, self.idle_proxies.borrow_mut().pop());
+        let (kind, asks_for_undo) = (call.kind, call.asks_for_undo());
+        let idle = self.idle_proxies.borrow_mut().pop();
         let proxy = match idle.map_or_else(|| self.start_proxy(), Ok) {
             Ok(proxy) => proxy,
             Err(errno) => return Ok((Reply::Failed(errno as i32), false)),
@@ -91,6 +97,10 @@ impl Process {
         proxy.send(&Request { identity: identity.clone(), action: Action::Call(call) })?;
         let outcome = await_reply(held, &proxy, kind).await?;
         self.idle_proxies.borrow_mut().push(proxy);
+        if asks_for_undo && matches!(outcome.0, Reply::Done(..)) && self.visitor.borrow().is_none()
+        {
+            self.visitor.replace(self.tracer.shortcut.borrow().visitor_for(identity));
+        }
         Ok(outcome)
     }
 }

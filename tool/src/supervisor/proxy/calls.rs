@@ -16,25 +16,23 @@ use super::window::Window;
 use crate::supervisor::call::Kind;
 use crate::supervisor::status::Identity;
 
-const USUAL_ROOM: usize = 1 << 16;
-
 pub struct StandIn {
-    pub member: Member,
+    member: Member,
     window: Window,
     space: ForeignSpace,
 }
 
 impl StandIn {
     pub fn new(namespace: OpenNamespace, gate: &'static Gate) -> io::Result<Self> {
-        let (member, window) = (Member::new(namespace, gate), Window::new(USUAL_ROOM)?);
+        let (member, window) = (Member::new(namespace, gate), Window::usual()?);
         Ok(Self { member, window, space: ForeignSpace::default() })
     }
 
     pub fn answer(&mut self, Request { identity, action }: &Request) -> Reply {
-        let Self { member, space, .. } = self;
+        let Self { member, window, space } = self;
         let recorded = |()| Reply::Recorded;
         let reply = match *action {
-            Action::Call(ref call) => return self.make(identity, call),
+            Action::Call(ref call) => return make(member, window, identity, call),
             Action::BeginAttach(id, address, flags) => {
                 log::begin(identity, Kind::Shmat, [id as u64, address, flags as u64, 0, 0]);
                 self.begin_attach(identity, Id(id), address as usize, flags)
@@ -68,31 +66,6 @@ impl StandIn {
         reply
     }
 
-    pub fn make(&mut self, identity: &Identity, call: &NativeCall) -> Reply {
-        let mut large;
-        let window = if self.window.fits(&call.buffer) {
-            &mut self.window
-        } else {
-            large = Window::new(call.buffer.room);
-            let Ok(window) = &mut large else { return refusal(Errno::NOMEM) };
-            window
-        };
-        let buffer = window.fill(&call.buffer);
-        let timeout = call.timeout.as_ref().map_or(0, |timeout| timeout.as_ptr() as usize);
-        // SAFETY: both outlive the call.
-        unsafe { log::begin_with(identity, call, buffer, timeout) };
-        // SAFETY: the window is the call's to use, up to its guard, and the time-out is only read.
-        let pointers = unsafe { [User::new(buffer), User::new(timeout)] };
-        let result = self.member.run(identity, |attempt| dispatch(attempt, call, pointers));
-        let reply = match result {
-            Ok(result) => Reply::Done(result, window.output(&call.buffer, result)),
-            Err(Errno::FAULT) if call.buffer.is_cut_short => Reply::FetchMore,
-            Err(errno) => refusal(errno),
-        };
-        log::end_with(&reply);
-        reply
-    }
-
     fn begin_attach(
         &mut self,
         identity: &Identity,
@@ -112,6 +85,37 @@ impl StandIn {
             may_replace: placement.may_replace,
         }))
     }
+}
+
+/// Makes any call but `shmat` and `shmdt`.
+pub fn make(
+    member: &mut Member,
+    usual: &mut Window,
+    identity: &Identity,
+    call: &NativeCall,
+) -> Reply {
+    let mut large;
+    let window = if usual.fits(&call.buffer) {
+        usual
+    } else {
+        large = Window::new(call.buffer.room);
+        let Ok(window) = &mut large else { return refusal(Errno::NOMEM) };
+        window
+    };
+    let buffer = window.fill(&call.buffer);
+    let timeout = call.timeout.as_ref().map_or(0, |timeout| timeout.as_ptr() as usize);
+    // SAFETY: both outlive the call.
+    unsafe { log::begin_with(identity, call, buffer, timeout) };
+    // SAFETY: the window is the call's to use, up to its guard, and the time-out is only read.
+    let pointers = unsafe { [User::new(buffer), User::new(timeout)] };
+    let result = member.run(identity, |attempt| dispatch(attempt, call, pointers));
+    let reply = match result {
+        Ok(result) => Reply::Done(result, window.output(&call.buffer, result)),
+        Err(Errno::FAULT) if call.buffer.is_cut_short => Reply::FetchMore,
+        Err(errno) => refusal(errno),
+    };
+    log::end_with(&reply);
+    reply
 }
 
 fn dispatch(

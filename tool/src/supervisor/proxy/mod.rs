@@ -11,9 +11,10 @@ mod shortcut;
 mod signals;
 mod window;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::io::{self, BufReader};
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 
 use async_channel::Receiver;
 use futures_lite::future;
@@ -24,7 +25,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{ForkResult, Pid, fork};
 
 use calls::StandIn;
-pub use namespace::OpenNamespace;
+pub use namespace::{Member, OpenNamespace};
 use protocol::{Reply, Request};
 pub use shortcut::Shortcut;
 
@@ -38,7 +39,8 @@ pub struct Proxy {
     pid: Pid,
     socket: RefCell<BufReader<UnixStream>>,
     is_readable: Receiver<()>,
-    owes_reply: Cell<bool>,
+    /// Held while it owes a reply.
+    debt: RefCell<Option<Rc<()>>>,
 }
 
 impl Proxy {
@@ -53,12 +55,12 @@ impl Proxy {
         let is_readable = events.listen(pid, &socket, process);
         let is_readable = is_readable.inspect_err(|_| events.dismiss(pid, &socket))?;
         let socket = RefCell::new(BufReader::new(socket));
-        Ok(Self { events, pid, socket, is_readable, owes_reply: Cell::new(false) })
+        Ok(Self { events, pid, socket, is_readable, debt: RefCell::default() })
     }
 
     pub async fn ask(&self, request: &Request) -> Result<Reply> {
         // The thread that asked before may have been killed while it waited.
-        if self.owes_reply.get() {
+        if self.debt.borrow().is_some() {
             self.reply().await?;
         }
         self.send(request)?;
@@ -66,13 +68,13 @@ impl Proxy {
     }
 
     pub fn send(&self, request: &Request) -> Result<()> {
-        self.owes_reply.set(true);
+        self.debt.replace(Some(self.events.expect_reply()));
         protocol::send(self.socket.borrow().get_ref(), request).or(Err(Errno::EIO))
     }
 
     pub async fn reply(&self) -> Result<Reply> {
         self.is_readable.recv().await.or(Err(Errno::EIO))?;
-        self.owes_reply.set(false);
+        self.debt.take();
         protocol::receive(&mut *self.socket.borrow_mut()).or(Err(Errno::EIO))
     }
 

@@ -51,9 +51,9 @@ impl Member {
     }
 
     /// Joins, if it has not yet. From then on this process's life is a sign of `identity`'s.
-    pub fn join_as(&mut self, identity: &Identity) -> Result<()> {
-        let identity = self.convert(identity);
+    pub fn join_as(&mut self, identity: &Identity) -> Result<&mut Self> {
         while self.caller.is_none() {
+            let identity = self.convert(identity);
             match self.namespace.join(&Membership::new(), self.gate, Pid::own().space, &identity) {
                 Ok(caller) => self.caller = Some(caller),
                 Err(Failure::Restart | Failure::Busy) if !self.gate.is_signalled() => {}
@@ -63,11 +63,13 @@ impl Member {
                 Err(Failure::Damaged) => return Err(self.report_damage()),
             }
         }
-        Ok(())
+        Ok(self)
     }
 
-    pub fn is_joined(&self) -> bool {
-        self.caller.is_some()
+    /// A second place for this process, in `identity`'s name, until it is dropped.
+    pub fn visit_as(&self, identity: &Identity) -> Option<Self> {
+        let caller = self.namespace.visit(self.gate, &self.convert(identity)).ok()?;
+        Some(Self { caller: Some(caller), ..*self })
     }
 
     /// Makes a call on behalf of `identity`.
@@ -76,10 +78,7 @@ impl Member {
         identity: &Identity,
         body: impl FnMut(&mut Call) -> Attempt<Done<R>>,
     ) -> Result<R> {
-        if !self.is_joined() {
-            self.join_as(identity)?;
-        }
-        let identity = self.convert(identity);
+        let identity = self.join_as(identity)?.convert(identity);
         self.caller.iter_mut().for_each(|caller| caller.identity = identity);
         sysvshim_core::run(&*self, body)
     }

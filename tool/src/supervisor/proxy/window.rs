@@ -19,6 +19,11 @@ const UNWRITTEN: u8 = 0xff;
 pub struct Window(MmapMut);
 
 impl Window {
+    /// Large enough for all but huge messages and sets.
+    pub fn usual() -> io::Result<Self> {
+        Self::new(GUARD)
+    }
+
     pub fn new(room: usize) -> io::Result<Self> {
         let room = room.next_multiple_of(GUARD);
         let mut memory = MmapOptions::new().len(room + GUARD).no_reserve_swap().map_anon()?;
