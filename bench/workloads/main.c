@@ -41,6 +41,7 @@ static const struct {
     {"listing-full", listing_full, {"sem|shm", "OBJECTS", "READ_BYTES"}},
     {"listing-gap", listing_gap, {"INDEX"}},
     {"bare-system-call", bare_system_call, {"CALLS"}},
+    {"empty-traced-call", empty_traced_call, {"CALLS"}},
     {"kernel-closed", kernel_closed, {NULL}},
     {"preload-cost", preload_cost, {"EMPTY_LIBRARY", "ROUNDS"}},
     {"library-loaded", library_loaded, {"yes|no", "LIBRARY"}},

@@ -16,7 +16,7 @@ static long *last_word(struct message *message, size_t size) {
 }
 
 static int new_queue(void) {
-    int queue = msgget(IPC_PRIVATE, 0600);
+    int queue = msgget(IPC_PRIVATE, IPC_CREAT | 0600);
     CHECK(queue >= 0);
     return queue;
 }

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 int new_set(int size) {
-    int set = semget(IPC_PRIVATE, size, 0600);
+    int set = semget(IPC_PRIVATE, size, IPC_CREAT | 0600);
     CHECK(set >= 0);
     return set;
 }

@@ -37,3 +37,6 @@ workload bare_system_call, kernel_closed, preload_cost, library_loaded, do_nothi
 
 /* stores.c */
 workload stored_lines;
+
+/* tracing.c */
+workload empty_traced_call;

@@ -7,6 +7,7 @@ mod headline;
 mod keys;
 mod listing;
 mod scale;
+mod supervisor;
 
 use std::fmt;
 
@@ -33,6 +34,8 @@ pub enum Section {
     FirstCall,
     /// How soon a sleeper gets the SEM_UNDO lock of a killed process
     Death,
+    /// Supervised calls against an empty traced call, and against proot
+    Supervisor,
     /// Creating and looking up 1 to 31,900 keys
     Keys,
     /// Reading /proc/sysvipc/shm
@@ -53,6 +56,7 @@ impl Section {
         use Section::*;
         match self {
             Headline | Paced | Preload | Fakeroot | FirstCall | Death => "performance.md",
+            Supervisor => "supervision.md",
             Keys | Listing | Depth | Counters | CacheLines | Scale => "experiments.md",
         }
     }
@@ -65,6 +69,7 @@ impl Section {
             Self::Fakeroot => costs::fakeroot(bench),
             Self::FirstCall => costs::first_call(bench),
             Self::Death => costs::death(bench),
+            Self::Supervisor => supervisor::run(bench),
             Self::Keys => keys::run(bench),
             Self::Listing => listing::run(bench),
             Self::Depth => depth::run(bench),
