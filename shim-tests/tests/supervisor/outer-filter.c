@@ -1,5 +1,5 @@
-/* outer-filter errno|trap|kill PROGRAM...: runs a program as a sandbox without System V IPC would.
- * Unlike seccompiler's filters, this one lets 32-bit programs run. */
+/* outer-filter errno|trap|kill|android PROGRAM...: runs a program as a sandbox without System V IPC
+ * would. Unlike seccompiler's filters, this one lets 32-bit programs run. Android traps a few more calls. */
 #include <errno.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
@@ -12,14 +12,16 @@
 #include <unistd.h>
 
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
-#define REFUSE(number) BPF_JUMP(BPF_JMP | BPF_JEQ, number, 0, 1), BPF_STMT(BPF_RET, action)
+#define ANSWER(number, verdict) BPF_JUMP(BPF_JMP | BPF_JEQ, number, 0, 1), BPF_STMT(BPF_RET, verdict)
+#define REFUSE(number) ANSWER(number, action)
 #define ALLOW BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)
 
 int main(int argc, char **argv) {
     if (argc < 3) return 2;
     unsigned action = !strcmp(argv[1], "errno")  ? SECCOMP_RET_ERRNO | ENOSYS
-                      : !strcmp(argv[1], "trap") ? SECCOMP_RET_TRAP
-                                                 : SECCOMP_RET_KILL_PROCESS;
+                      : !strcmp(argv[1], "kill") ? SECCOMP_RET_KILL_PROCESS
+                                                 : SECCOMP_RET_TRAP;
+    unsigned others = !strcmp(argv[1], "android") ? SECCOMP_RET_TRAP : SECCOMP_RET_ALLOW;
     struct sock_filter filter[] = {
         LOAD(arch),
         BPF_JUMP(BPF_JMP | BPF_JEQ, AUDIT_ARCH_I386, 0, 9),
@@ -35,6 +37,7 @@ int main(int argc, char **argv) {
         REFUSE(SYS_msgget), REFUSE(SYS_msgsnd), REFUSE(SYS_msgrcv), REFUSE(SYS_msgctl),
         REFUSE(SYS_semget), REFUSE(SYS_semop), REFUSE(SYS_semtimedop), REFUSE(SYS_semctl),
         REFUSE(SYS_shmget), REFUSE(SYS_shmat), REFUSE(SYS_shmdt), REFUSE(SYS_shmctl),
+        ANSWER(SYS_set_robust_list, others), ANSWER(SYS_get_robust_list, others), ANSWER(SYS_rseq, others),
         ALLOW,
     };
     struct sock_fprog program = {sizeof filter / sizeof *filter, filter};

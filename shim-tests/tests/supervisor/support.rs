@@ -6,6 +6,9 @@ use std::process::Command;
 
 use shim_tests::{Namespace, compile, compile_with, on_kernel};
 
+/// The cases and roles that are about tracing itself.
+pub const TRACED: &str = "supervised/traced";
+
 /// Runs its arguments where the kernel refuses to make any System V object.
 const WITHOUT_ROOM: &str = r#"(cd /proc/sys/kernel; echo 0 >msgmni; echo 0 >shmmni; echo 1 1 1 0 >sem)
     exec "$@""#;
@@ -52,4 +55,8 @@ impl Sandbox {
 /// A static build of `c-tests/NAME.c`.
 pub fn static_build(name: &str) -> PathBuf {
     compile_with(format!("c-tests/{name}.c"), &["-static"])
+}
+
+pub fn is_soak() -> bool {
+    std::env::var_os("SOAK").is_some()
 }

@@ -1,4 +1,4 @@
-//! Killing the supervisor's own processes.
+//! Killing supervised programs, and the supervisor's own processes.
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -6,9 +6,9 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use shim_tests::{Namespace, Running, Supervise, wait_until};
+use shim_tests::{Namespace, Running, Supervise, compile_with, wait_until};
 
-use crate::support::{Sandbox, static_build};
+use crate::support::{Sandbox, TRACED, is_soak, static_build};
 
 struct Scene {
     namespace: Namespace,
@@ -22,7 +22,7 @@ impl Scene {
     fn new(sandbox: Sandbox) -> Self {
         let namespace = Namespace::new();
         let program =
-            sandbox.run(&namespace, &[], static_build("traced")).arg("hold_and_wait").start();
+            sandbox.run(&namespace, &[], static_build(TRACED)).arg("hold_and_wait").start();
         wait_until("it has started", || !program.stdout().is_empty() || program.has_ended());
         wait_until("it waits", || holdings(&namespace) == [1; 3] || program.has_ended());
         let status = fs::read_to_string(format!("/proc/{}/status", program.child.id())).unwrap();
@@ -86,4 +86,18 @@ fn when_everything_is_asked_to_terminate_the_program_decides() {
     scene.proxies.iter().chain([&scene.tracer]).for_each(|&pid| send(pid, Signal::TERM));
     scene.namespace.run("ipcrm").args(["-q", "0"]).finish().success();
     assert!(scene.program.finish().success().ends_with(" checks\n"));
+}
+
+#[test]
+fn a_storm_of_kills_loses_nothing() {
+    // A supervised worker needs longer to get anything done.
+    let options = ["-static", "-DLONGEST_LIFE_NS=30000000"];
+    let storm = compile_with("shim-tests/tests/survival/victims/storm.c", &options);
+    let kills = if is_soak() { "10000" } else { "300" };
+    for sandbox in [Sandbox::NoRoom, Sandbox::Errno, Sandbox::Kill] {
+        let namespace = Namespace::new();
+        let report = sandbox.run(&namespace, &[], &storm).args([kills, "1"]).finish().success();
+        assert!(report.lines().any(|line| line == format!("{kills} kills")), "{report}");
+        namespace.check().finish().success();
+    }
 }

@@ -1,5 +1,5 @@
 /* What a tracer could get wrong. These cases are meant for a supervised program. */
-#include "check.h"
+#include "../check.h"
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -81,7 +81,7 @@ TEST(no_call_is_lost_or_made_twice_in_a_storm_of_signals) {
 static atomic_int waiter;
 
 static void *wait_for_a_message(void *queue) {
-    waiter = gettid();
+    waiter = syscall(SYS_gettid);
     receive((long)queue, 0, 0);
     return NULL;
 }
@@ -106,7 +106,8 @@ TEST(a_thread_that_execs_ends_the_waits_of_the_others) {
     EQUAL(value_of(set, 0), 0);
 }
 
-TEST(calls_by_instruction_and_through_libc_are_one_processs) {
+/* Both kinds of call are one process's. */
+ROLE(mix_libc_and_instructions) {
     int set = new_set(1);
     pid_t child = LINGER(
         OK(change(set, 0, 30000, SEM_UNDO));
@@ -118,6 +119,26 @@ TEST(calls_by_instruction_and_through_libc_are_one_processs) {
         OK(change(set, 0, 30002, 0)));
     KILL(child);
     EQUAL(value_of(set, 0), 2);
+}
+
+/* The first call with SEM_UNDO and the later ones take different ways. */
+TEST(a_sleeper_gets_a_lock_that_its_dead_holder_took_many_times) {
+    int set = new_set(2);
+    OK(semctl(set, 0, SETALL, (unsigned short[]){1, 1}));
+    pid_t holder = LINGER(REPEAT(i, 7) REPEAT(number, 2) OK(change(set, number, i % 2 ? 1 : -1, SEM_UNDO)));
+    EQUAL(semctl(set, 1, GETPID), holder);
+    pid_t sleeper = BLOCK(OK(change(set, 1, -1, 0)));
+    KILL(holder);
+    REAP(sleeper);
+    EQUAL(value_of(set, 0), 1);
+    EQUAL(value_of(set, 1), 0);
+}
+
+TEST(a_segment_can_be_attached_after_a_change_of_user) {
+    NEEDS_REAL_ROOT();
+    int open = OK(shmget(IPC_PRIVATE, PAGE, 0666)), closed = new_segment(PAGE);
+    IN_CHILD(become(NOBODY, NOBODY); *attach(open) = 7; FAILS(shmat(closed, NULL, 0), EACCES));
+    EQUAL(*attach(open), 7);
 }
 
 TEST(a_child_does_not_inherit_what_is_kept_from_forks) {
@@ -181,9 +202,21 @@ ROLE(leave_a_daemon) {
     SPAWN(setsid(); close(STDERR_FILENO); getchar(); use_every_mechanism(); printf("%ld failures\n", (long)tally->failures));
 }
 
-/* Starts again under a filter that traps set_robust_list, as Android's does. */
-ROLE(start_without_robust_lists) {
+/* Waits for every child that it has, as a container's first process does. */
+ROLE(outwait_all_children) {
+    use_every_mechanism();
+    SPAWN();
+    OK(wait(NULL));
+    FAILS(waitpid(-1, NULL, WNOHANG), ECHILD);
+}
+
+/* Starts again under a filter that traps what Android's does. */
+ROLE(start_as_on_android) {
     filter(SYS_set_robust_list, SECCOMP_RET_TRAP);
+    filter(SYS_get_robust_list, SECCOMP_RET_TRAP);
+#ifdef SYS_rseq
+    filter(SYS_rseq, SECCOMP_RET_TRAP);
+#endif
     exec_role("use_everything", 0, 0);
 }
 

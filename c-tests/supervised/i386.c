@@ -1,7 +1,7 @@
 /* What only a 32-bit x86 program can ask for: ipc(), and structures in its own layouts.
  *
  * The cases print every byte that they are given, so that the kernel's answer is the expected one. */
-#include "check.h"
+#include "../check.h"
 
 enum { IPC = 117, DIRECT_SEMCTL = 394, DIRECT_SHMCTL = 396, DIRECT_SHMAT = 397, DIRECT_SHMDT = 398 };
 enum { DIRECT_MSGSND = 400, DIRECT_MSGRCV = 401, DIRECT_MSGCTL = 402, SEMTIMEDOP_TIME64 = 420, OLD_MMAP = 90 };
