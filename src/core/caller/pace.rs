@@ -13,9 +13,10 @@ use core::cell::Cell;
 const SPINNING: Nanoseconds = 4 * MICROSECOND;
 /// About what a sleep and its wake-up cost across CPUs.
 const LINGERING: Nanoseconds = 50 * MICROSECOND;
-/// This many yields cost less CPU than a sleep, however long other threads' turns take. More would
-/// let a crowd of waiters keep each other yielding.
-const LEAST_YIELDS: u32 = 3;
+/// This many yields cost less CPU than a sleep, however long other threads' turns take.
+const LEAST_YIELDS: u32 = 16;
+/// Success after more slow yields than this counts as failure, or a crowd would keep itself yielding.
+const GAINFUL_YIELDS: u32 = 2;
 /// A thread that has just woken another stays on its CPU this long, even if lingering has not paid.
 /// The woken one often wakes a third, and an idle CPU would take longer than that to start it.
 const RELAYING: Nanoseconds = 8 * MICROSECOND;
@@ -189,7 +190,9 @@ impl Linger {
             self.now = call.yield_cpu(self.now);
             self.yields += 1;
             if has_changed() {
-                call.pace.lingering.record(true);
+                if self.is_hopeful {
+                    call.pace.lingering.record(self.has_time() || self.yields <= GAINFUL_YIELDS);
+                }
                 return Ok(true);
             }
             call.time_left(self.now)?;
