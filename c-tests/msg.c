@@ -109,6 +109,24 @@ TEST(random_typed_traffic_is_delivered_in_one_order) {
     }
 }
 
+/* Long runs of unwanted and of taken messages lie ahead of the wanted ones, all round the ring. */
+TEST(a_search_behind_a_long_backlog_finds_the_oldest_or_lowest) {
+    int queue = new_queue();
+    REPEAT(i, 40) OK(send_text(queue, 9, "unwanted", 0));
+    REPEAT(i, 1000) OK(send_text(queue, 10 + i, "", 0));
+    REPEAT(i, 1000) RECEIVES(queue, 1009 - i, 0, "");
+    REPEAT(round, 20000) {
+        REPEAT(i, 3) OK(send_text(queue, 1 + (round + i) % 3, i ? "later" : "first", 0));
+        RECEIVES(queue, 9, MSG_EXCEPT, "first");
+        struct message message;
+        EQUAL(msgrcv(queue, &message, sizeof message.text, -8, 0), 5);
+        EQUAL(message.type, round % 3 ? 1 : 2);
+        RECEIVES(queue, 9, MSG_EXCEPT, "later");
+    }
+    FAILS(receive(queue, 9, MSG_EXCEPT | IPC_NOWAIT), ENOMSG);
+    EQUAL(queue_status(queue).msg_qnum, 40);
+}
+
 TEST(qbytes_caps_both_bytes_and_messages) {
     int queue = new_queue();
     REPEAT(i, 16384) OK(send_text(queue, 1, "", IPC_NOWAIT));

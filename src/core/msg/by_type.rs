@@ -70,9 +70,14 @@ impl TypeIndex {
         tx.free_link(&self.table)
     }
 
-    /// Starts an empty index at `start`, for a queue of `messages`.
-    pub fn activate(&self, mut tx: Transaction, start: Position, messages: u32) -> Attempt<()> {
-        if self.capacity.get() / 8 > messages.max(LEAST_CAPACITY) {
+    pub fn is_too_large_for(&self, messages: u32) -> bool {
+        self.capacity.get() / 8 > messages.max(LEAST_CAPACITY)
+    }
+
+    /// Starts an empty index at `start`, for a queue of `messages`. Wiping a table cannot be taken
+    /// back, so one that is in use is freed instead.
+    pub fn restart(&self, mut tx: Transaction, start: Position, messages: u32) -> Attempt<()> {
+        if self.is_active() || self.is_too_large_for(messages) {
             self.free(&mut tx)?;
         }
         if let Some(table) = self.table.get() {
@@ -147,10 +152,17 @@ impl TypeIndex {
         Ok(chain.filter(|chain| chain.has_messages()).map(|chain| chain.first.get()))
     }
 
-    pub fn oldest_of_lowest(&self, view: View, highest: i64) -> Attempt<Option<Position>> {
+    /// Of each accepted type's oldest message, the one whose type and position rank lowest.
+    pub fn best(
+        &self,
+        view: View,
+        accepts: impl Fn(i64) -> bool,
+        rank: impl Fn(i64, Position) -> i64,
+    ) -> Attempt<Option<Position>> {
         let chains = self.table(view)?.iter().filter(|chain| chain.has_messages());
-        let lowest = chains.min_by_key(|chain| chain.kind.get());
-        Ok(lowest.filter(|chain| chain.kind.get() <= highest).map(|chain| chain.first.get()))
+        let oldest = chains.map(|chain| (chain.kind.get(), chain.first.get()));
+        let accepted = oldest.filter(|&(kind, _)| accepts(kind));
+        Ok(accepted.min_by_key(|&(kind, at)| rank(kind, at)).map(|(_, at)| at))
     }
 
     /// Forgets `message`, which is the oldest of its type.

@@ -110,34 +110,38 @@ impl Queue {
     ) -> Attempt<Option<Position>> {
         let (start, end, index) = (head.start.get(), self.end.get(), &head.by_type);
         head.known_end.store(end);
-        let can_use_index = matches!(selector, Selector::Kind(_) | Selector::Lowest(_));
-        if !index.is_active() {
-            let limit = if can_use_index { SHORT_SEARCH } else { usize::MAX };
-            if let Some(answer) = scan(ring, head, selector, limit)? {
-                return Ok(answer);
-            }
+        if !index.is_active()
+            && let Some(answer) = scan(ring, head, selector, SHORT_SEARCH)?
+        {
+            return Ok(answer);
         }
+        let messages = || self.contents().messages;
         let mut bring_up_to_date = || {
-            if !index.is_active() {
-                let messages = self.contents().messages;
-                call.briefly(|call| index.activate(call.begin(head.held()), start, messages))?;
+            let reads_every_type = matches!(selector, Selector::Lowest(_) | Selector::Except(_));
+            if !index.is_active() || (reads_every_type && index.is_too_large_for(messages())) {
+                call.briefly(|call| index.restart(call.begin(head.held()), start, messages()))?;
             }
             index.extend(call, head.held(), ring, end)
         };
         match bring_up_to_date() {
+            Ok(()) => {}
             Err(Failure::NoRoom | Failure::Busy) => {
                 let tx = call.begin(head.held());
                 index.deactivate(&tx)?;
                 tx.commit();
+                return scan(ring, head, selector, usize::MAX).map(Option::flatten);
             }
-            result => result?,
+            Err(failure) => return Err(failure),
         }
+        let accepts = |kind| selector.accepts(kind);
         match selector {
-            Selector::Kind(kind) if index.is_active() => index.oldest_of(call.view, kind),
-            Selector::Lowest(highest) if index.is_active() => {
-                index.oldest_of_lowest(call.view, highest)
-            }
-            _ => scan(ring, head, selector, usize::MAX).map(Option::flatten),
+            Selector::Kind(kind) => index.oldest_of(call.view, kind),
+            Selector::Lowest(_) => index.best(call.view, accepts, |kind, _| kind),
+            Selector::Oldest | Selector::Except(_) => scan(ring, head, selector, SHORT_SEARCH)?
+                .map_or_else(
+                    || index.best(call.view, accepts, |_, at| at.wrapping_sub(start).into()),
+                    Ok,
+                ),
         }
     }
 }
