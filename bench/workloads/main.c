@@ -38,6 +38,8 @@ static const struct {
     {"crowd-of-holders", crowd_of_holders, {"PROCESSES", "CALLS"}},
     {"crowd-of-attachers", crowd_of_attachers, {"PROCESSES", "CALLS"}},
     {"crowd-of-attachments", crowd_of_attachments, {"ATTACHMENTS", "MAPPINGS"}},
+    {"after-undo", after_undo, {"SEMAPHORES", "CALLS"}},
+    {"after-depth", after_depth, {"lowest|except", "PAST_DEPTH", "MESSAGES"}},
     {"listing-full", listing_full, {"sem|shm", "OBJECTS", "READ_BYTES"}},
     {"listing-gap", listing_gap, {"INDEX"}},
     {"bare-system-call", bare_system_call, {"CALLS"}},

@@ -29,6 +29,9 @@ int new_segment(size_t size);
 workload crowd_of_sleepers, crowd_of_holders, crowd_of_attachers, crowd_of_attachments;
 workload do_nothing_for_ever;
 
+/* leftovers.c */
+workload after_undo, after_depth;
+
 /* listing.c */
 workload listing_full, listing_gap;
 

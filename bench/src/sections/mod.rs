@@ -3,6 +3,7 @@
 mod costs;
 mod counters;
 mod depth;
+mod growth;
 mod headline;
 mod keys;
 mod listing;
@@ -36,6 +37,8 @@ pub enum Section {
     Death,
     /// Supervised calls against an empty traced call, and against proot
     Supervisor,
+    /// Calls beside 1, 10 and 100 times a usual amount of what they do not concern
+    Growth,
     /// Creating and looking up 1 to 31,900 keys
     Keys,
     /// Reading /proc/sysvipc/shm
@@ -57,7 +60,7 @@ impl Section {
         match self {
             Headline | Paced | Preload | Fakeroot | FirstCall | Death => "performance.md",
             Supervisor => "supervision.md",
-            Keys | Listing | Depth | Counters | CacheLines | Scale => "experiments.md",
+            Growth | Keys | Listing | Depth | Counters | CacheLines | Scale => "experiments.md",
         }
     }
 
@@ -70,6 +73,7 @@ impl Section {
             Self::FirstCall => costs::first_call(bench),
             Self::Death => costs::death(bench),
             Self::Supervisor => supervisor::run(bench),
+            Self::Growth => growth::run(bench),
             Self::Keys => keys::run(bench),
             Self::Listing => listing::run(bench),
             Self::Depth => depth::run(bench),
