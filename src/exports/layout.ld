@@ -1,37 +1,41 @@
-/* Packs what start-up and a first call touch into few pages, since each fault costs microseconds.
+/* Packs what is used together into few pages. A process pays microseconds for each page that it
+   touches first, and after a context switch it pays again to translate each.
    Only speed depends on these patterns, which match mangled names. */
 
+/* These follow the loader's tables, which are read first of all. */
 SECTIONS {
+    .rodata.early : { *(.rodata .rodata.*) }
     .text.early : {
-        /* Start-up. */
-        *(.text.*ARGV_INIT_ARRAY* .text.*8sysvshim5start* .text.*8sysvshim6config*)
+        /* Start-up and exit. */
+        *(.text.*ARGV_INIT_ARRAY* .text.*8sysvshim5start* .text.*8sysvshim6config* .text.*5hooks4exit*)
+        *(.text.*8sysvshim4clib* .text.*9once_cell* .text.*6Ticket* .text.*3sys4text* .text.*9from_utf8*)
+        *(.text.*4core3fmt5write* .text.*12pad_integral* .text.*8LowerHex* .text.*Text*9write_str*)
+        *(.text.*8Iterator4find* .text._exit)
         /* Opening the namespace and joining it. */
-        *(.text.*8sysvshim4call7process* .text.*8sysvshim10connection* .text.*5Local7prepare* .text.*5Local7refresh*)
-        *(.text.*8sysvshim7signals4wrap* .text.*8sysvshim4clib* .text.*9once_cell*)
-        *(.text.*sysvshim_core3sys* .text.*4CStr* .text.*8converts9from_utf8*)
-        *(.text.*9namespace4open* .text.*9namespace8location* .text.*9namespace4view*)
-        *(.text.*9namespace6thread* .text.*9namespace6caller* .text.*7Journal* .text.*4Seat*)
-        /* The calls. */
-        *(.text.???get .text.*sysvshim_core8registry* .text.msg* .text.sem* .text.shm*)
+        *(.text.*8sysvshim4call* .text.*8sysvshim10connection* .text.*7signals7actions*)
+        *(.text.*9Namespace4open* .text.*7Request9directory* .text.*5Files4open* .text.*6memory4view*)
+        *(.text.*7members5claim* .text.*7members4life* .text.*3sys6robust* .text.*3Pid3own*)
+        *(.text.???get .text.*9functions6???get5serve*)
+        /* Calling, waiting and waking. */
+        *(.text.*3sys4time* .text.*3sys5futex* .text.*7journal3log* .text.*9wait_slot*)
+        *(.text.*sysvshim_core6caller* .text.*sysvshim_core7waiting*)
+        *(.text.semop .text.*9functions5semop5serve* .text.*3sem4wait* .text.*3sem5serve* .text.*3sem7operate*)
+        *(.text.msgsnd .text.msgrcv .text.*9functions6msg???5serve* .text.*3msg4send* .text.*3msg7receive*)
     }
-} INSERT BEFORE .text;
+} INSERT AFTER .rela.dyn;
 
 SECTIONS {
     .data.early : ALIGN(4096) {
-        /* Start-up. */
-        *(.data._*memchr* .data.DW.ref.*)
-        *(.bss.*8sysvshim6config* .bss.*8sysvshim5trace*)
-        *(.bss.*8sysvshim5hooks*)
-        /* A first call. */
-        *(.bss.*7process5FIRST* .bss.*7process5begin* .bss.*7process3PID* .bss.*9isolation*)
-        *(.bss.*7process10REMEMBERED* .bss.*sysvshim_core*)
-        *(.bss.*8sysvshim7signals*)
+        /* Start-up and a first call share a page, so the large buffers come last. */
+        *(.data._* .data.DW.ref.* .bss.*sysvshim_core* .bss.*8sysvshim5trace* .bss.*9isolation*)
+        *(.bss.*4call6thread* .bss.*7process5FIRST* .bss.*7process5begin* .bss.*7process3PID*)
+        *(.bss.*7process10REMEMBERED* .bss.*7signals*NEXT* .bss.*7signals*CA* .bss.*5hooks*NEXT*)
+        *(.bss.*6config6CONFIG* .bss.*6config8IS_PLAIN* .bss.*6config7capture*)
+        *(.bss.*8sysvshim6config*)
+        *(.bss.*8sysvshim7signals* .bss.*8sysvshim5hooks* .bss.*8sysvshim11attachments*)
         /* The loader would write zeroes into a last page that is not full. */
         . = ALIGN(4096);
     }
-} INSERT AFTER .data;
-
-/* At the edge of its mapping, the page that forks wipe splits it only once. */
-SECTIONS {
+    /* At the edge of its mapping, the page that forks wipe splits it only once. */
     .bss.wiped : { *(.bss.*7process5WIPED*) }
 } INSERT BEFORE .bss;
