@@ -1,5 +1,6 @@
 /* Attachments through every kind of fork and exit, and in a process that has lost its files. */
 #include "check.h"
+#include <sched.h>
 #include <setjmp.h>
 
 static int segment;
@@ -109,7 +110,38 @@ TEST(a_child_does_not_get_what_madv_dontfork_keeps_from_it) {
         CHECK(*memory == 0 && partly[5 * PAGE] == 0));
 }
 
-static pid_t raw_fork(void) { return syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); }
+static int linger_in_clone(void *unused) { (void)unused; linger(); }
+
+TEST(children_of_clone_count_too) {
+    create_and_attach(PAGE);
+    pid_t first = OK(clone(linger_in_clone, (char *)map(MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE) + MIB, SIGCHLD, NULL));
+    ATTACHED(2);
+    pid_t second = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+    if (!second) linger();
+    ATTACHED(3);
+    KILL(first);
+    KILL(second);
+    ATTACHED(1);
+}
+
+static void detach_and_leave(int signal) {
+    (void)signal;
+    OK(shmdt(memory));
+    ATTACHED(1);
+    _exit(0);
+}
+
+TEST(a_handler_can_detach_before_the_child_has_left_fork) {
+    create_and_attach(PAGE);
+    handle(SIGUSR1, detach_and_leave, 0);
+    REPEAT(round, 50) {
+        pid_t child = SPAWN(linger());
+        kill(child, SIGUSR1);
+        REAP(child);
+    }
+}
+
+static pid_t raw_fork(void) { return by_instruction(SYS_clone, SIGCHLD, 0, 0); }
 
 TEST(a_child_of_a_raw_clone_detaches_only_its_own) {
     create_and_attach(PAGE);

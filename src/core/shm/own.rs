@@ -141,7 +141,9 @@ impl OwnSpace {
     pub fn inherit(&self, legacy: Option<Legacy>) {
         // A child in a new PID namespace can have its parent's pid.
         self.pid.store(0, Release);
-        self.legacy.store(legacy.pack(), Release);
+        if legacy.is_some() {
+            self.legacy.store(legacy.pack(), Release);
+        }
     }
 
     /// Makes the table this process's own, unless it is already.

@@ -98,11 +98,11 @@ fn measure(view: View, site: Site, headroom: fn(u64) -> u64) -> Attempt<Option<P
         stock.measured.store(Tick::now());
     }
     let less_headroom = |ceiling: u64| up_to(ceiling.saturating_sub(headroom(size)));
-    let reserved = stock.reserved(site.area).get();
-    if less_headroom(free).is_some()
-        || less_headroom(free.saturating_add(reserved).min(size)).is_none()
-    {
-        return Ok(less_headroom(free));
+    if let found @ Some(_) = less_headroom(free) {
+        return Ok(found);
+    }
+    if less_headroom(free.saturating_add(stock.reserved(site.area).get()).min(size)).is_none() {
+        return Ok(None);
     }
     // Only now does it matter how much has been touched, which takes a system call for each file.
     let mut touched = 0;

@@ -219,6 +219,11 @@ impl Local {
             caller.identity.credentials = Credentials::own();
             caller
         } else {
+            // A signal handler can make a child's first call before its fork handler has run.
+            let is_inherited = ptr::eq(self.namespace.get(), namespace);
+            if let Some(legacy) = self.legacy.take().filter(|_| is_inherited) {
+                process::connection().attachments.inherit(Some(legacy));
+            }
             let (identity, gate) = (Identity::own(process::pid()), &self.interruptions.gate);
             caller.write(namespace.join(membership, gate, identity.pid.space, &identity)?)
         };

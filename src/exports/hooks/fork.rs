@@ -10,7 +10,7 @@ use crate::call::{Cancellation, call, legacy, process};
 use crate::clib::{ForkHandler, at_fork, errno, pass_on_at_fork, set_errno};
 use core::mem::transmute;
 use core::sync::atomic::{AtomicBool, Ordering::AcqRel};
-use libc::{c_int, pid_t};
+use libc::{c_int, c_void, pid_t};
 use sysvshim_core::shm::Legacy;
 use sysvshim_core::{Done, View};
 
@@ -35,6 +35,37 @@ pub fn register() {
     if !IS_REGISTERED.swap(true, AcqRel) {
         at_fork([Some(prepare), Some(in_parent), Some(in_child)]);
     }
+}
+
+/// Whether a `clone` with these flags gives its child attachments of its own.
+pub fn copies_attachments(flags: i64) -> bool {
+    flags & i64::from(libc::CLONE_VM) == 0 && !space().is_empty()
+}
+
+/// Makes a `clone`, whose child runs the function `start` and never returns here.
+///
+/// # Safety
+/// `clone` must pass its function and argument on to libc's, with `flags`.
+pub unsafe fn by_clone(
+    flags: i64,
+    start: *const c_void,
+    argument: *mut c_void,
+    clone: impl FnOnce(*const c_void, *mut c_void) -> pid_t,
+) -> pid_t {
+    type Start = unsafe extern "C" fn(*mut c_void) -> c_int;
+    unsafe extern "C" fn arrive(program: *mut c_void) -> c_int {
+        in_child();
+        // SAFETY: the child has a copy of its parent's stack, and the program vouches for `start`.
+        unsafe {
+            let (start, argument) = program.cast::<(*const c_void, *mut c_void)>().read();
+            transmute::<*const c_void, Start>(start)(argument)
+        }
+    }
+    let (arrive, mut program) = (arrive as *const c_void, (start, argument));
+    if start == arrive || !copies_attachments(flags) {
+        return clone(start, argument);
+    }
+    without_handlers(|| clone(arrive, (&raw mut program).cast()))
 }
 
 /// Makes a `fork` that runs no handlers.

@@ -1,13 +1,14 @@
 //! `CLONE_NEWIPC`, which gives a fresh namespace here as it does in the kernel.
 
 use super::credentials::changing;
+use super::fork;
 use super::table::RawCall;
 use crate::clib::for_c;
 use crate::isolation;
 use core::mem::transmute;
 use libc::{CLONE_NEWIPC, c_int, c_long, c_void};
 use sysvshim_core::store::unshared::Departure;
-use sysvshim_core::sys::arch::system_call;
+use sysvshim_core::sys::arch::{SYS_FORK, system_call};
 use sysvshim_core::sys::user::User;
 
 type Start = unsafe extern "C" fn(*mut c_void) -> c_int;
@@ -26,8 +27,13 @@ hooks! {
         a: usize, b: usize, c: usize
     ) -> c_int = |next| {
         // libc refuses null pointers.
-        let departure = depart(flags.into()).filter(|_| !start.is_null() && !stack.is_null());
-        let Some(departure) = departure else { return next(start, stack, flags, argument, a, b, c) };
+        if start.is_null() || stack.is_null() {
+            return next(start, stack, flags, argument, a, b, c);
+        }
+        let Some(departure) = depart(flags.into()) else {
+            let clone = |start, argument| next(start, stack, flags, argument, a, b, c);
+            return fork::by_clone(flags.into(), start, argument, clone);
+        };
         // The child's own stack is the one place that surely lasts until it runs.
         let child = stack.map_addr(|top| (top - size_of::<Child>()) & !15);
         let start = transmute::<*const c_void, Start>(start);
@@ -36,19 +42,23 @@ hooks! {
     };
 }
 
-/// `clone` and `clone3` through `syscall`, which return in the child too.
+/// `fork`, `clone` and `clone3` through `syscall`, which return in the child too.
 ///
 /// # Safety
 /// The call's arguments must suit it.
 #[inline]
 pub unsafe fn raw_clone(call: &RawCall) -> Option<c_long> {
     let flags = match call.number {
+        SYS_FORK => 0,
         libc::SYS_clone => call.arguments[0] as i64,
         // SAFETY: the argument is the address of a structure that starts with the flags.
         libc::SYS_clone3 => unsafe { User::new(call.arguments[0]) }.read().ok()?,
         _ => return None,
     };
-    let departure = depart(flags)?;
+    let Some(departure) = depart(flags) else {
+        let fork = || fork::without_handlers(|| call.pass_on_with(&[]) as c_int).into();
+        return fork::copies_attachments(flags).then(fork);
+    };
     let result = call.pass_on_with(&[]);
     if result == 0 {
         arrive_as_child(departure);

@@ -27,6 +27,7 @@ pub const SEM_TIME_GAP: usize = 0;
 // System calls that exist only in their `at` form here. No call can have these numbers.
 pub const SYS_ACCESS: c_long = c_long::MIN + 1;
 pub const SYS_CREAT: c_long = c_long::MIN + 2;
+pub const SYS_FORK: c_long = c_long::MIN + 6;
 pub const SYS_LSTAT: c_long = c_long::MIN + 3;
 pub const SYS_OPEN: c_long = c_long::MIN + 4;
 pub const SYS_STAT: c_long = c_long::MIN + 5;

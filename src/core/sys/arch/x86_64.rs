@@ -25,6 +25,7 @@ pub const SEM_TIME_GAP: usize = 1;
 // System calls that newer processors have only in their `at` form.
 pub const SYS_ACCESS: c_long = libc::SYS_access;
 pub const SYS_CREAT: c_long = libc::SYS_creat;
+pub const SYS_FORK: c_long = libc::SYS_fork;
 pub const SYS_LSTAT: c_long = libc::SYS_lstat;
 pub const SYS_OPEN: c_long = libc::SYS_open;
 pub const SYS_STAT: c_long = libc::SYS_stat;
