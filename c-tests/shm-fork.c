@@ -181,11 +181,11 @@ TEST(small_segments_are_always_fresh) {
     REPEAT(round, 200) {
         size_t size = (1 + round / 3 % 7) * PAGE;
         segment = new_segment(size);
-        memory = OK(shmat(segment, NULL, round % 2 ? SHM_RDONLY : 0));
+        memory = OK(shmat(segment, NULL, round % 10 ? 0 : SHM_RDONLY));
         REPEAT(i, size) ASSERT(memory[i] == 0);
-        char *again = memset(attach(segment), 1, size);
+        char *writable = memset(round % 5 ? memory : attach(segment), 1, size);
         EQUAL(memory[size - 1], 1);
-        OK(munmap(again, size));
+        if (writable != memory) OK(munmap(writable, size));
         OK(shmctl(segment, IPC_RMID, NULL));
         IN_CHILD();
         OK(shmdt(memory));

@@ -116,6 +116,11 @@ ROLE(cycle) {
     }
 }
 
+ROLE(attach_often) {
+    int segment = new_segment(PAGE);
+    REPEAT(i, arguments[0]) attach(segment);
+}
+
 static void *attach_from_thread(void *segment) { return attach(*(int *)segment); }
 
 /* The others' only calling threads have ended, so it takes system calls to ask after them. */

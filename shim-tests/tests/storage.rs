@@ -194,6 +194,14 @@ fn small_segments_share_one_file() {
 }
 
 #[test]
+fn many_attachments_of_one_file_take_no_lock_each() {
+    needs!("strace");
+    let locks =
+        |times| system_calls(&["attach_often", times]).iter().filter(|it| *it == "flock").count();
+    assert_eq!(locks("100"), locks("1"));
+}
+
+#[test]
 fn the_attachers_of_other_segments_cost_no_system_call() {
     needs!("strace");
     let calls = system_calls(&["work_beside_attachers"]);

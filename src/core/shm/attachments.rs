@@ -164,9 +164,11 @@ impl Attachments {
     }
 
     /// Every piece, by rising address. The turn is not held between two.
-    pub fn each(&self) -> impl Iterator<Item = Piece> {
+    pub fn each(&self, call: &Caller) -> impl Iterator<Item = Piece> {
         let mut address = 0;
-        core::iter::from_fn(move || self.pieces.edit().from(address).inspect(|it| address = it.end))
+        core::iter::from_fn(move || {
+            self.pieces.edit(call).from(address).inspect(|it| address = it.end)
+        })
     }
 
     /// Records a piece that has been counted and mapped, in the place of whatever was there.
@@ -210,7 +212,8 @@ impl Attachments {
 
     /// Follows any change of the table. What a lock keeps it from doing, others do later.
     pub fn tidy(&self, call: &mut Call) -> Attempt<()> {
-        let next = || self.pieces.has_retired().then(|| self.pieces.edit().take_retired())?;
+        let caller = call.caller();
+        let next = || self.pieces.has_retired().then(|| self.pieces.edit(caller).take_retired())?;
         while let Some(piece) = next() {
             // The stamps of those who died earlier must not be the last.
             let pid = piece.holding.map(|_| call.identity.pid);
@@ -227,7 +230,7 @@ impl Attachments {
         address: usize,
         mut unmap: impl FnMut(Range<usize>),
     ) -> Attempt<Done<()>> {
-        let editor = self.pieces.edit();
+        let editor = self.pieces.edit(call);
         let onwards = core::iter::successors(editor.from(address), |it| editor.from(it.end));
         let mut onwards = onwards.skip_while(|it| it.base != address).peekable();
         let first = *onwards.peek().ok_or(Errno::INVAL)?;
@@ -252,12 +255,12 @@ impl Attachments {
         change: impl FnOnce() -> Rearrangement,
     ) -> Done<()> {
         let mut copy = source.and_then(|address| {
-            let editor = self.pieces.edit();
+            let editor = self.pieces.edit(call);
             editor.from(address).filter(|it| it.start <= address).inspect(|it| it.count(call, 1))
         });
         let rank = self.pieces.next_rank();
         let Rearrangement { vacated, copied } = change();
-        let editor = self.pieces.edit();
+        let editor = self.pieces.edit(call);
         Self::cut(call, &editor, vacated, rank);
         if let Some((from, to)) = copied {
             match copy.take().map(|it| it.moved_by(to.start.wrapping_sub(from))) {
@@ -278,15 +281,15 @@ impl Attachments {
     /// `legacy` has for them are taken over with their counts, so no other process sees a change.
     pub fn count_all(&self, call: &mut Call, legacy: Option<Legacy>) -> Attempt<()> {
         let mut outcome = Ok(());
-        for piece in self.each().filter(|it| it.holding.is_none()) {
+        for piece in self.each(call.caller()).filter(|it| it.holding.is_none()) {
             match self.count_one(call, &piece, legacy) {
                 Err(Failure::NoRoom) => outcome = Err(Failure::NoRoom),
                 result => result?,
             }
         }
         // Another thread of the parent may have detached some between the bequest and the fork.
-        for piece in self.each() {
-            let editor = self.pieces.edit();
+        for piece in self.each(call.caller()) {
+            let editor = self.pieces.edit(call);
             if let Some((_, holding)) = editor.from(piece.start).and_then(|it| it.counted_in(call))
             {
                 holding.add(-(holding.unclaimed.load() as i32));
@@ -310,7 +313,7 @@ impl Attachments {
         }
         let holding =
             left.map_or_else(|| open.provide_holding(call, Holder::Member(member)), Ok)?;
-        let editor = self.pieces.edit();
+        let editor = self.pieces.edit(call);
         let is_same = |it: &Piece| it.serial == piece.serial && it.holding.is_none();
         if let Some(piece) = editor.from(piece.start).filter(is_same) {
             match holding.unclaimed.load().checked_sub(1) {

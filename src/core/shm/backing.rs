@@ -2,8 +2,9 @@
 //!
 //! Making and deleting a file costs more than all else in a small segment's life, so such files are
 //! used again. That is safe only if nothing still maps them, and a raw `clone` or `mremap` makes
-//! mappings that we never hear of. So the kernel is asked: every mapping of a small file pins a
-//! shared `flock`, and the file's next segment must first get the exclusive one.
+//! mappings that we never hear of. So the kernel is asked: the first attachment pins a `flock`, as
+//! does every copy of its mapping, and the file's next segment must get that lock. A file that is
+//! attached a second time is not used again, since the kernel keeps its locks in a plain list.
 
 use crate::caller::Call;
 use crate::journal::Field;
@@ -59,7 +60,7 @@ shared! {
         area: Field<Area>,
         is_reserved: Field<bool>,
         pub contents: Field<Contents>,
-        /// Whether every mapping of the file pins a lock.
+        /// Whether every mapping of the file pins the lock.
         is_tracked: Field<bool>,
     }
 }
@@ -95,23 +96,17 @@ impl Backing {
     /// Opens the file for mapping, and first makes it if need be.
     pub fn open(&self, call: &mut Call, held: Held, mode: OFlags) -> Attempt<File> {
         let files = self.files(call.view);
-        let made = self.make_ready(call, held, &files)?;
-        let file = match made {
-            Some(file) if mode == OFlags::RDWR => file,
-            writable => {
-                writable.inspect(|file| file::unlock(file));
-                files.open(FILE, self.number.get(), mode).map_err(|it| unusable(&files, it))?
+        match self.make_ready(call, held, &files)? {
+            Some(file) if mode == OFlags::RDWR => Ok(file),
+            _ => {
+                self.stop_tracking(call, held)?;
+                files.open(FILE, self.number.get(), mode).map_err(|it| unusable(&files, it))
             }
-        };
-        if self.is_tracked.get() && file::try_lock(&file, Hold::Shared) != Ok(true) {
-            self.stop_tracking(call, held)?;
         }
-        Ok(file)
     }
 
-    /// Returns the file if that took opening it.
+    /// Returns the file if that took opening it. It then has the lock, if it is tracked.
     fn make_ready(&self, call: &mut Call, held: Held, files: &Files) -> Attempt<Option<File>> {
-        let mut record = |contents| call.begin(held).publish([self.contents.change(|_| contents)]);
         let emptied = match self.contents.get() {
             Contents::Ready => return Ok(None),
             Contents::Stale => self.empty(files),
@@ -120,11 +115,19 @@ impl Backing {
         let file = match emptied {
             Some(file) => file,
             None => {
-                let _ = record(Contents::Unfit)?;
-                self.create(files).map_err(|errno| unusable(files, errno))?
+                self.record(call, held, Contents::Unfit)?;
+                let file = self.create(files).map_err(|errno| unusable(files, errno))?;
+                if self.is_tracked.get() && file::try_lock(&file, Hold::Exclusive) != Ok(true) {
+                    self.stop_tracking(call, held)?;
+                }
+                file
             }
         };
-        record(Contents::Ready).map(|_| Some(file))
+        self.record(call, held, Contents::Ready).map(|()| Some(file))
+    }
+
+    fn record(&self, call: &mut Call, held: Held, contents: Contents) -> Attempt<()> {
+        call.begin(held).publish([self.contents.change(|_| contents)]).map(drop)
     }
 
     fn empty(&self, files: &Files) -> Option<File> {

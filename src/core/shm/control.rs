@@ -63,7 +63,9 @@ fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Option<Do
         return refuse(Errno::INVAL);
     }
     let length = length.min(i64::MAX as u64);
-    file::may_reach(length).or(Err(Errno::NOMEM))?;
+    if !stock.has_spare(length) {
+        file::may_reach(length).or(Err(Errno::NOMEM))?;
+    }
     let Some(plan) = room::plan(view, length, flags & libc::SHM_NORESERVE == 0)? else {
         return Ok(None);
     };

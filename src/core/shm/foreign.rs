@@ -30,7 +30,7 @@ impl ForeignSpace {
         flags: i32,
     ) -> Attempt<Done<(File, Placement, usize)>> {
         let (id, placement) = (id.checked()?, Placement::new(address, flags)?);
-        self.attachments.pieces.edit().reserve(call.view)?;
+        self.attachments.pieces.edit(call).reserve(call.view)?;
         let (piece, file) = admit(call, id, &placement, Mapper::Another)?;
         let unfinished = self.pending.replace(Some(piece));
         let done = Done::with((file, placement, piece.length));
@@ -41,7 +41,7 @@ impl ForeignSpace {
     pub fn finish_attach(&self, call: &mut Call, start: Option<usize>) -> Attempt<Done<()>> {
         let piece = self.pending.take().ok_or(Damaged)?;
         let Some(start) = start else { return Ok(Done::with(()).then(|| withdraw(call, &piece))) };
-        Attachments::place(call, &self.attachments.pieces.edit(), piece.moved_by(start));
+        Attachments::place(call, &self.attachments.pieces.edit(call), piece.moved_by(start));
         Ok(Done::with(()).then(|| self.attachments.tidy(call)))
     }
 
@@ -66,13 +66,13 @@ impl ForeignSpace {
             piece.counted_in(call).inspect(|(segment, it)| segment.stamp_attach(it.pid.get()));
             piece.pack()
         };
-        Ok(Done::with(self.attachments.each().map(pass).collect()))
+        Ok(Done::with(self.attachments.each(call.caller()).map(pass).collect()))
     }
 
     /// Counts what the parent has bequeathed, which it must still have attached.
     pub fn inherit(&self, call: &mut Call, heirlooms: &[Heirloom]) -> Attempt<Done<()>> {
         for piece in heirlooms.iter().copied().map(Piece::unpack) {
-            let editor = self.attachments.pieces.edit();
+            let editor = self.attachments.pieces.edit(call);
             let inherited = Piece { holding: None, rank: editor.take_rank(), ..piece };
             let is_known = self.attachments.pieces.overlaps(&piece.range());
             if !is_known && !editor.insert(call.view, &inherited) {

@@ -75,7 +75,7 @@ impl OwnSpace {
         let (id, placement) = (id.checked()?, Placement::new(address, flags)?);
         self.take_up(call)?;
         let (piece, file) = admit(call, id, &placement, Mapper::Caller)?;
-        let editor = self.attachments.pieces.edit();
+        let editor = self.attachments.pieces.edit(call);
         // Room comes first, since a mapping that has replaced another cannot be taken back.
         let start = editor.reserve(call.view).or(Err(Errno::NOMEM)).and_then(|()| {
             // SAFETY: passed on to the caller.
@@ -125,7 +125,7 @@ impl OwnSpace {
         let legacy = Bequest::open(call, registry.held(), bequests)?.ok_or(Failure::Damaged)?;
         drop(registry);
         let mut last = None;
-        let counted = self.attachments.each().try_for_each(|piece| {
+        let counted = self.attachments.each(call.caller()).try_for_each(|piece| {
             let Some(open) = piece.open(call)? else { return Ok(()) };
             if last.replace(piece.serial) != Some(piece.serial) {
                 open.census(call, Care::Quick)?;
@@ -172,7 +172,7 @@ impl OwnSpace {
 
     /// Parts the table from the holdings of the process that it was copied from.
     fn disown(&self, call: &Call) {
-        let (editor, pid) = (self.attachments.pieces.edit(), call.identity.pid.pack());
+        let (editor, pid) = (self.attachments.pieces.edit(call), call.identity.pid.pack());
         if self.pid.load(Acquire) != pid && self.member.load(Acquire) != call.member().pack() {
             while editor.take_retired().is_some() {}
             let mut address = 0;
@@ -191,8 +191,8 @@ impl OwnSpace {
     /// Gives up removed segments, so that their memory goes with this process rather than at
     /// someone's later call. They stay mapped, since other threads may still be using them.
     pub fn announce_exit(&self, call: &mut Call) -> Attempt<Done<()>> {
-        for start in self.attachments.each().map(|piece| piece.start) {
-            let editor = self.attachments.pieces.edit();
+        for start in self.attachments.each(call.caller()).map(|piece| piece.start) {
+            let editor = self.attachments.pieces.edit(call);
             let Some(piece) = editor.from(start) else { break };
             if let Some((segment, _)) = piece.counted_in(call).filter(|it| it.0.is_removed()) {
                 editor.update(piece.start, &Piece { holding: None, ..piece });

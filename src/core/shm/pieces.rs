@@ -7,6 +7,7 @@
 
 use super::holding::Holding;
 use super::segment::Segment;
+use crate::caller::Caller;
 use crate::members::MemberId;
 use crate::memory::{Offset, View, Word, digest};
 use crate::sys::arch::page_size;
@@ -194,9 +195,9 @@ impl Pieces {
         (path, next)
     }
 
-    /// Waits for this thread's turn. Signal handlers must be held back until it is given up.
-    pub fn edit(&self) -> Editor<'_> {
-        Editor { pieces: self, _turn: self.turn.take() }
+    /// Waits for this thread's turn. Being in a call, it runs no signal handler meanwhile.
+    pub fn edit(&self, caller: &Caller) -> Editor<'_> {
+        Editor { pieces: self, _turn: self.turn.take_as(caller.identity.pid.number) }
     }
 }
 

@@ -92,6 +92,11 @@ impl Stock {
         self.account(tx, site, 1)
     }
 
+    /// Whether a file of this length is ready for the next segment. That needs no lock, as a hint.
+    pub fn has_spare(&self, length: u64) -> bool {
+        self.spares.iter().any(|it| it.number.get() != 0 && it.length.get() == length)
+    }
+
     fn vacancy(&self) -> Option<&Spare> {
         self.spares.iter().find(|it| it.number.get() == 0)
     }

@@ -17,7 +17,12 @@ impl Turn {
     }
 
     pub fn take(&self) -> Taken<'_> {
-        let (pid, mut since) = (rustix::process::getpid().as_raw_pid(), None);
+        self.take_as(rustix::process::getpid().as_raw_pid())
+    }
+
+    /// For a caller that knows its pid.
+    pub fn take_as(&self, pid: i32) -> Taken<'_> {
+        let mut since = None;
         while self.0.swap(pid, AcqRel) == pid {
             // Only the first process of a PID namespace can have the same pid as its parent.
             if pid == 1 && time::now() > *since.get_or_insert_with(time::now) + SECOND {
