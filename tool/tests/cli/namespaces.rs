@@ -1,6 +1,7 @@
 //! `list`, `remove` and `check`, and the life of a private namespace.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -67,9 +68,9 @@ fn check_passes_a_live_namespace_and_fails_a_damaged_one() {
     let holder = holder(&namespace);
     assert!(about(&namespace, &["check"]).finish().success().ends_with(" is sound\n"));
     drop(holder);
-    let mut contents = fs::read(state_file(&namespace.path())).unwrap();
-    contents[4096..].fill(0x55);
-    fs::write(state_file(&namespace.path()), contents).unwrap();
+    // The file is sparse, and far too long to read whole.
+    let state = fs::File::options().write(true).open(state_file(&namespace.path())).unwrap();
+    state.write_all_at(&vec![0x55; 1 << 20], 4096).unwrap();
     let outcome = about(&namespace, &["check"]).finish();
     assert!(outcome.status.code() == Some(1) && outcome.stderr.contains("remove"), "{outcome}");
 }
