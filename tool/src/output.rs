@@ -18,7 +18,19 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print(serde_json::to_string(value)? + "\n")
+    print(json(value)? + "\n")
+}
+
+/// It is all ASCII, since JSON itself lets through some characters that terminals act on.
+fn json(value: &impl Serialize) -> Result<String> {
+    let mut text = String::new();
+    for unit in serde_json::to_string(value)?.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(plain @ ..0x7f) => text.push(plain.into()),
+            _ => text += &format!("\\u{unit:04x}"),
+        }
+    }
+    Ok(text)
 }
 
 /// Writes one line to standard error.
@@ -76,5 +88,13 @@ mod tests {
         assert_eq!(escape("a\x1b[2J\n\t\u{9b}\u{202e}"), r"a\u{1b}[2J\n\t\u{9b}\u{202e}");
         assert_eq!(escape(OsStr::from_bytes(b"caf\xe9")), r"caf\xe9");
         assert_eq!(escape("it's \"café\" 名"), "it's \"café\" 名");
+    }
+
+    #[test]
+    fn json_holds_no_control_character_and_keeps_its_meaning() {
+        let hostile = "\x1b\x7f\u{9b}\u{202e}é😀";
+        let text = json(&hostile).unwrap();
+        assert!(text.bytes().all(|byte| byte.is_ascii_graphic()), "{text}");
+        assert_eq!(serde_json::from_str::<String>(&text).unwrap(), hostile);
     }
 }

@@ -10,13 +10,10 @@ use crate::namespace::{FORMAT, Label, Namespace, find};
 use crate::proc::Drafts;
 use crate::registry::{self, Id, Object as _};
 use crate::store::Absence;
-use crate::sys::pid_translation::translate;
-use crate::sys::process::{self, Pid};
+use crate::sys::process::Pid;
 use crate::transaction::{Heap, RawLock};
 use crate::waiting::{Sleepers, Waiter};
 use crate::{Attempt, LAYOUT, msg, sem, shm};
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::path::Path;
 
 #[derive(Clone, Debug)]
@@ -66,7 +63,7 @@ pub struct Set {
 
 #[derive(Clone, Debug)]
 pub struct Adjustment {
-    pub pid: i32,
+    pub pid: Pid,
     pub semaphore: u16,
     pub amount: i16,
 }
@@ -78,12 +75,12 @@ pub struct Segment {
     pub resident: u64,
     pub removed: bool,
     /// One pid for each attachment.
-    pub attached: Vec<i32>,
+    pub attached: Vec<Pid>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Sleeper {
-    pub pid: i32,
+    pub pid: Pid,
     pub wish: Wish,
 }
 
@@ -97,8 +94,9 @@ pub enum Wish {
 
 #[derive(Clone, Debug)]
 pub struct HeldLock {
-    pub pid: i32,
-    pub stopped: bool,
+    pub pid: Pid,
+    /// Known only for a process in the viewer's PID namespace.
+    pub stopped: Option<bool>,
     pub guards: String,
 }
 
@@ -108,7 +106,7 @@ pub fn snapshot(directory: &Path, options: &Options) -> Result<Snapshot> {
         let namespace = Namespace::map(&found, request, LAYOUT)?;
         let view = namespace.view();
         let observer = Observer { view, space: Pid::own().space };
-        let reader = Reader { view, observer, numbers: RefCell::default() };
+        let reader = Reader { view, observer };
         let take = || {
             Ok(Snapshot {
                 format: FORMAT,
@@ -128,18 +126,9 @@ pub fn snapshot(directory: &Path, options: &Options) -> Result<Snapshot> {
 struct Reader<'n> {
     view: View<'n>,
     observer: Observer<'n>,
-    numbers: RefCell<HashMap<Pid, i32>>,
 }
 
 impl Reader<'_> {
-    /// The pid as the viewer sees it, or zero for a process that is out of its sight.
-    fn number_of(&self, pid: Pid) -> i32 {
-        if !pid.space.differs_from(self.observer.space) {
-            return pid.number;
-        }
-        *self.numbers.borrow_mut().entry(pid).or_insert_with(|| translate(pid, 0).unwrap_or(0))
-    }
-
     fn all<T: registry::Object, R>(&self, describe: impl Fn(&T, Object) -> R) -> Attempt<Vec<R>> {
         let describe = |(it, Id(id)): (&T, Id)| {
             let header = it.header().describe(self.view);
@@ -161,9 +150,7 @@ impl Reader<'_> {
         let living =
             waiters.into_iter().filter(|sleeper| sleeper.is_alive(self.observer) == Ok(true));
         living
-            .filter_map(|it| {
-                Some(Sleeper { pid: self.number_of(it.pid(self.view).ok()?), wish: wish(&it)? })
-            })
+            .filter_map(|it| Some(Sleeper { pid: it.pid(self.view).ok()?, wish: wish(&it)? }))
             .collect()
     }
 
@@ -195,16 +182,12 @@ impl Reader<'_> {
         {
             let (semaphore, amount) = (it.number.get() as u16, it.amount.get() as i16);
             if amount != 0 && it.owner.is_known_to_kernel(self.observer, Tick::now()) != Ok(false) {
-                adjustments.push(Adjustment {
-                    pid: self.number_of(it.owner.pid()),
-                    semaphore,
-                    amount,
-                });
+                adjustments.push(Adjustment { pid: it.owner.pid(), semaphore, amount });
             } else if let Some(value) = values.get_mut(usize::from(semaphore)) {
                 *value = (*value as i16).saturating_add(amount).max(0) as u16;
             }
         }
-        adjustments.sort_by_key(|it| (it.semaphore, it.pid));
+        adjustments.sort_by_key(|it| (it.semaphore, it.pid.number));
         let wish = |sleeper: &Waiter| {
             let (semaphore, change) = sem::obstacle_of(sleeper).map(|it| (it.num, it.op))?;
             Some(if change == 0 { Wish::Zero { semaphore } } else { Wish::Decrease { semaphore } })
@@ -217,9 +200,8 @@ impl Reader<'_> {
     }
 
     fn segment(&self, segment: &shm::Segment, object: Object) -> Segment {
-        let mut attached: Vec<_> =
-            segment.attachers(self.observer).map(|it| self.number_of(it)).collect();
-        attached.sort_unstable();
+        let mut attached: Vec<_> = segment.attachers(self.observer).collect();
+        attached.sort_unstable_by_key(|it| it.number);
         let (size, resident) = (segment.size.get(), segment.resident(self.view));
         Segment { object, size, resident, removed: segment.is_removed(), attached }
     }
@@ -230,11 +212,9 @@ impl Reader<'_> {
             if let Ok(Some(slot)) = self.observer.running(lock.holder(), Tick::now())
                 && let Ok(description) = view.description(slot.member())
             {
-                let pid = self.number_of(description.pid.load());
-                let stopped = self.observer.is_stopped(slot).or_else(|| process::is_stopped(pid));
                 held.push(HeldLock {
-                    pid,
-                    stopped: stopped == Some(true),
+                    pid: description.pid.load(),
+                    stopped: self.observer.is_stopped(slot),
                     guards: guards.to_string(),
                 });
             }

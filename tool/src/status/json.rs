@@ -6,19 +6,20 @@ use serde_json::{Value, json};
 use sysvshim_core::admin::{
     Adjustment, HeldLock, Object, Queue, Segment, Set, Sleeper, Snapshot, Wish,
 };
+use sysvshim_core::sys::process::Pid;
 
-use super::command;
+use super::processes::Processes;
 
-pub fn render(directory: &Path, snapshot: &Snapshot) -> Value {
+pub fn render(directory: &Path, snapshot: &Snapshot, processes: &Processes) -> Value {
     json!({
         "directory": directory.to_string_lossy(),
         "format": snapshot.format,
         "extended": snapshot.extended,
         "bytes": snapshot.footprint(),
-        "queues": each(&snapshot.queues, queue),
-        "sets": each(&snapshot.sets, set),
-        "segments": each(&snapshot.segments, segment),
-        "locks": each(&snapshot.locks, lock),
+        "queues": each(&snapshot.queues, |it| queue(it, processes)),
+        "sets": each(&snapshot.sets, |it| set(it, processes)),
+        "segments": each(&snapshot.segments, |it| segment(it, processes)),
+        "locks": each(&snapshot.locks, |it| lock(it, processes)),
     })
 }
 
@@ -35,42 +36,42 @@ fn object(it: &Object, mut fields: Value) -> Value {
     fields
 }
 
-fn process(pid: i32, mut fields: Value) -> Value {
-    fields["pid"] = pid.into();
-    fields["command"] = command(pid).into();
+fn process(pid: Pid, processes: &Processes, mut fields: Value) -> Value {
+    fields["pid"] = processes.number(pid).unwrap_or(0).into();
+    fields["command"] = processes.command(pid).into();
     fields
 }
 
-fn queue(it: &Queue) -> Value {
+fn queue(it: &Queue, processes: &Processes) -> Value {
     let fields = json!({
         "messages": it.messages,
         "bytes": it.bytes,
         "limit": it.limit,
-        "sleepers": each(&it.sleepers, sleeper),
+        "sleepers": each(&it.sleepers, |it| sleeper(it, processes)),
     });
     object(&it.object, fields)
 }
 
-fn set(it: &Set) -> Value {
+fn set(it: &Set, processes: &Processes) -> Value {
     let fields = json!({
         "values": it.values,
-        "sleepers": each(&it.sleepers, sleeper),
-        "adjustments": each(&it.adjustments, adjustment),
+        "sleepers": each(&it.sleepers, |it| sleeper(it, processes)),
+        "adjustments": each(&it.adjustments, |it| adjustment(it, processes)),
     });
     object(&it.object, fields)
 }
 
-fn segment(it: &Segment) -> Value {
+fn segment(it: &Segment, processes: &Processes) -> Value {
     let fields = json!({
         "size": it.size,
         "resident": it.resident,
         "removed": it.removed,
-        "attached": each(&it.attached, |&pid| process(pid, json!({}))),
+        "attached": each(&it.attached, |&pid| process(pid, processes, json!({}))),
     });
     object(&it.object, fields)
 }
 
-fn sleeper(it: &Sleeper) -> Value {
+fn sleeper(it: &Sleeper, processes: &Processes) -> Value {
     let wish = match it.wish {
         Wish::Receive { kind, except } => {
             json!({ "waits_for": "message", "type": kind, "except": except })
@@ -79,13 +80,13 @@ fn sleeper(it: &Sleeper) -> Value {
         Wish::Decrease { semaphore } => json!({ "waits_for": "increase", "semaphore": semaphore }),
         Wish::Zero { semaphore } => json!({ "waits_for": "zero", "semaphore": semaphore }),
     };
-    process(it.pid, wish)
+    process(it.pid, processes, wish)
 }
 
-fn adjustment(it: &Adjustment) -> Value {
-    process(it.pid, json!({ "semaphore": it.semaphore, "amount": it.amount }))
+fn adjustment(it: &Adjustment, processes: &Processes) -> Value {
+    process(it.pid, processes, json!({ "semaphore": it.semaphore, "amount": it.amount }))
 }
 
-fn lock(it: &HeldLock) -> Value {
-    process(it.pid, json!({ "stopped": it.stopped, "guards": it.guards }))
+fn lock(it: &HeldLock, processes: &Processes) -> Value {
+    process(it.pid, processes, json!({ "stopped": processes.is_stopped(it), "guards": it.guards }))
 }

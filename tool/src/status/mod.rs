@@ -1,11 +1,12 @@
 //! `sysvshim status`.
 
 mod json;
+mod processes;
 mod text;
 
 use std::io::{self, IsTerminal};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::Result;
 use clap::Args;
@@ -13,6 +14,7 @@ use sysvshim_core::admin;
 
 use crate::namespace::Choice;
 use crate::output;
+use processes::Processes;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
@@ -36,24 +38,19 @@ pub fn status(arguments: &Arguments) -> Result<()> {
     let directory = &namespace.directory;
     loop {
         let snapshot = namespace.visit(admin::snapshot)?;
+        let processes = Processes::new();
         if arguments.json {
-            output::print_json(&json::render(directory, &snapshot))?;
+            output::print_json(&json::render(directory, &snapshot, &processes))?;
         } else if arguments.watch {
-            output::print(frame(&text::render(directory, &snapshot)))?;
+            output::print(frame(&text::render(directory, &snapshot, &processes)))?;
         } else {
-            output::print(text::render(directory, &snapshot))?;
+            output::print(text::render(directory, &snapshot, &processes))?;
         }
         if !arguments.watch {
             return Ok(());
         }
         thread::sleep(REFRESH);
     }
-}
-
-/// A process's name, if /proc shows it.
-fn command(pid: i32) -> Option<String> {
-    let line = fs::read(format!("/proc/{pid}/comm")).ok()?;
-    Some(String::from_utf8_lossy(line.strip_suffix(b"\n")?).into_owned())
 }
 
 /// On a terminal, each look replaces the last, and is cut short so that its top stays in view.

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use sysvshim_core::admin::{Object, Queue, Segment, Set, Snapshot, Wish};
 
-use super::command;
+use super::processes::Processes;
 use crate::output::{count, escape, size, table};
 
 const VALUES_SHOWN: usize = 12;
 
-pub fn render(directory: &Path, snapshot: &Snapshot) -> String {
+pub fn render(directory: &Path, snapshot: &Snapshot, processes: &Processes) -> String {
     let summary = format!(
         "{}: {}, {}, {}; {} of memory; {}-bit indexes\n",
         escape(directory),
@@ -27,7 +27,7 @@ pub fn render(directory: &Path, snapshot: &Snapshot) -> String {
             "SEGMENT\tKEY\tOWNER\tMODE\tSIZE\tRESIDENT\tATTACHED",
             snapshot.segments.iter().map(segment),
         ),
-        table("PID\tCOMMAND\tACTIVITY", activities(snapshot).into_iter().map(activity)),
+        table("PID\tCOMMAND\tACTIVITY", activities(snapshot, processes)),
     ];
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
@@ -60,14 +60,10 @@ fn segment(segment: &Segment) -> String {
     )
 }
 
-fn activity((pid, doing): (i32, String)) -> String {
-    format!("{pid}\t{}\t{doing}", escape(command(pid).as_deref().unwrap_or("?")))
-}
-
-fn activities(snapshot: &Snapshot) -> Vec<(i32, String)> {
+fn activities(snapshot: &Snapshot, processes: &Processes) -> Vec<String> {
     let mut all = Vec::new();
     // A running process holds a lock for nanoseconds, which is no news.
-    for lock in snapshot.locks.iter().filter(|lock| lock.stopped) {
+    for lock in snapshot.locks.iter().filter(|lock| processes.is_stopped(lock)) {
         let doing = format!("is STOPPED holding the lock on {}", escape(&lock.guards));
         all.push((lock.pid, doing + "; continue or kill it"));
     }
@@ -86,8 +82,12 @@ fn activities(snapshot: &Snapshot) -> Vec<(i32, String)> {
             attached.iter().map(|&pid| (pid, format!("is attached to segment {}", object.id))),
         );
     }
-    all.sort_by_key(|&(pid, _)| pid);
-    all
+    all.sort_by_cached_key(|&(pid, _)| processes.number(pid));
+    let row = |(pid, doing)| {
+        let number = processes.number(pid).map_or("?".to_owned(), |it| it.to_string());
+        format!("{number}\t{}\t{doing}", escape(processes.command(pid).as_deref().unwrap_or("?")))
+    };
+    all.into_iter().map(row).collect()
 }
 
 fn waiting(wish: &Wish, id: i32) -> String {

@@ -73,3 +73,39 @@ fn what_the_owner_plants_leads_root_to_no_other_namespace() {
     assert_safe(&directory.join(roots.path().file_name().unwrap()));
     assert!(fs::exists(state_file(&roots.path())).unwrap());
 }
+
+/// Both containers' first processes are number 1, and the owner may look into neither.
+#[test]
+fn a_containers_process_is_named_as_the_viewer_sees_it() {
+    skip_unless!(is_root(), "containers need root");
+    let (store, installed) = (Store::new(), Namespace::new());
+    let actor = install(&compile(ACTOR), installed.tool().with_file_name("actor"), "755");
+    let contain = |name: &str| {
+        let mut command = on_kernel("unshare");
+        command.args(["--pid", "--fork", "--mount-proc", "setpriv", "--clear-groups"]);
+        command.args(["--reuid", &OWNER.to_string(), "--regid=61000"]).arg(installed.tool());
+        let holder = command.args(["run", "-n", name, "--store"]).arg(store.path());
+        let holder = holder.arg(&actor).arg("hold").start();
+        first_line(&holder);
+        let directory = store.path().join(format!("sysvshim-{OWNER}")).join(name);
+        lchown(&directory, None, Some(61_002)).unwrap();
+        (holder, directory)
+    };
+    let containers = [contain("first"), contain("second")];
+    for (holder, directory) in &containers {
+        let children =
+            fs::read_to_string(format!("/proc/{0}/task/{0}/children", holder.child.id()));
+        let pid = children.unwrap().trim().to_owned();
+        let through_its_root = format!("/proc/{pid}/root{}", directory.display());
+        for path in [directory, Path::new(&through_its_root)] {
+            let status = squeezed(&store.sysvshim(&["status"]).arg(path).finish().success());
+            assert!(status.contains(&format!("\n{pid} actor is attached to ")), "{status}");
+            assert!(status.contains(&format!("\n{pid} actor holds an undo ")), "{status}");
+            store.sysvshim(&["check"]).arg(path).finish().success();
+        }
+        let mut sibling = on_kernel("unshare");
+        sibling.args(["--pid", "--fork", "--mount-proc"]).arg(installed.tool()).arg("status");
+        let status = squeezed(&sibling.arg(directory).finish().success());
+        assert!(status.contains("\n? ? is attached to "), "{status}");
+    }
+}
