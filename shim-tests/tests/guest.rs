@@ -1,6 +1,10 @@
 //! The program that the library is loaded into does not notice it.
 
-use shim_tests::{CProgram, Confine, Namespace, Supervise, compile_with};
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+
+use shim_tests::{CProgram, Confine, Namespace, Supervise, compile_with, on_kernel};
 
 #[test]
 fn a_handler_that_waited_for_a_call_runs_as_any_other() {
@@ -30,4 +34,57 @@ fn a_later_preload_is_passed_once_after_libc_has_been_redirected() {
     assert_eq!(outcome.success(), "8192\n0 checks\n");
     assert_eq!(outcome.stderr, "/proc/sys/kernel/msgmax\n");
     assert!(namespace.path().exists());
+}
+
+/// Fails unless each measurement of a role in `stack.c` is within 4 KiB of libc's own.
+fn assert_little_stack(role: &str, shimmed: impl Fn(&Namespace, &Path) -> Command) {
+    let (program, namespace) = (CProgram::new("stack"), Namespace::new());
+    let measure = |command: &mut Command| -> Vec<(i64, String)> {
+        let output = command.arg(role).env("LD_BIND_NOW", "1").finish().success();
+        let lines = output.lines().filter_map(|line| line.split_once(' '));
+        lines.map(|(bytes, what)| (bytes.parse().unwrap(), what.to_owned())).collect()
+    };
+    let kernel = measure(&mut on_kernel(program.path()));
+    let mut command = shimmed(&namespace, program.path());
+    command.env("SYSVSHIM_STORE", namespace.path().with_file_name("store"));
+    let shim = measure(command.fresh_ipc_namespace());
+    assert!(shim.len() > 1 && shim.len() == kernel.len(), "{shim:?} against {kernel:?}");
+    let extra = shim.iter().zip(kernel).map(|((bytes, what), (own, _))| (bytes - own, what));
+    let excessive: Vec<_> = extra.filter(|(bytes, _)| *bytes > 4096).collect();
+    assert!(excessive.is_empty(), "{role}: {excessive:#?}");
+}
+
+fn with(mut command: Command, variable: &str, value: impl AsRef<OsStr>) -> Command {
+    command.env(variable, value);
+    command
+}
+
+#[test]
+fn no_call_or_hook_takes_more_than_4_kib_of_stack() {
+    for role in ["messages", "semaphores", "segments", "proc_files", "other_hooks", "isolated"] {
+        assert_little_stack(role, |namespace, it| namespace.run(it));
+    }
+}
+
+#[test]
+fn neither_does_a_call_that_creates_the_namespace_however_long_its_path() {
+    for role in ["creating", "early"] {
+        assert_little_stack(role, |namespace, it| namespace.preload(it));
+        assert_little_stack(role, |namespace, it| {
+            let path = namespace.path().join("directory/".repeat(80));
+            with(namespace.preload(it), "SYSVSHIM_NAMESPACE", path)
+        });
+    }
+}
+
+#[test]
+fn neither_does_an_error_message_or_a_trace() {
+    assert_little_stack("failing", |namespace, it| {
+        with(namespace.preload(it), "SYSVSHIM_NAMESPACE", "/dev/null/inside")
+    });
+    for role in ["creating", "messages", "semaphores", "segments"] {
+        assert_little_stack(role, |namespace, it| {
+            with(namespace.preload(it), "SYSVSHIM_TRACE", "/dev/null")
+        });
+    }
 }

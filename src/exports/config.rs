@@ -79,11 +79,10 @@ pub fn get() -> &'static Config {
 
 #[cold]
 fn capture() -> &'static Config {
-    static ROOM: Room<Config> = Room::new();
     static IS_TAKEN: AtomicBool = AtomicBool::new(false);
     if !IS_TAKEN.swap(true, AcqRel) {
         // SAFETY: the flag lets only one thread come here.
-        let _ = CONFIG.set(unsafe { ROOM.fill(read()) });
+        let _ = CONFIG.set(unsafe { read() });
     }
     loop {
         match CONFIG.get() {
@@ -93,12 +92,24 @@ fn capture() -> &'static Config {
     }
 }
 
+/// The value may pass through this frame, which is gone before any other is needed.
+///
 /// # Safety
 /// It must run only once.
-unsafe fn read() -> Config {
+#[inline(never)]
+unsafe fn blank() -> &'static mut Config {
+    static ROOM: Room<Config> = Room::new();
+    // SAFETY: passed on to the caller.
+    unsafe { ROOM.fill(Config::default()) }
+}
+
+/// # Safety
+/// It must run only once.
+unsafe fn read() -> &'static Config {
     type Copies = [u8; INHERITED.len() * LONGEST_ENTRY];
     static mut COPIES: Copies = [0; size_of::<Copies>()];
-    let (list, mut config) = (first_environment(), Config::default());
+    // SAFETY: passed on to the caller.
+    let (list, config) = (first_environment(), unsafe { blank() });
     // SAFETY: nothing else has the room. The C environment is a list of strings.
     let (mut room, entries) = unsafe {
         (slice::from_raw_parts_mut((&raw mut COPIES).cast(), size_of::<Copies>()), strings(list))

@@ -20,7 +20,8 @@ impl<T> Room<T> {
 
     /// # Safety
     /// No reference to an earlier value may exist, and no other thread may be filling it.
-    pub unsafe fn fill(&'static self, value: T) -> &'static T {
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn fill(&'static self, value: T) -> &'static mut T {
         // SAFETY: the caller has sole access.
         unsafe { (*self.0.get()).write(value) }
     }

@@ -7,6 +7,7 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libc::c_long;
 use sysvshim_core::Errno;
+use sysvshim_core::sys::counted::with_spare;
 use sysvshim_core::trace::{Entry, Line, destination};
 
 /// Set once a line could not be written, so that the complaint is made only once.
@@ -44,11 +45,12 @@ fn log_blocked() {
 
 #[inline(never)]
 fn log(write: &dyn Fn(&mut Line)) {
-    let mut line = Line::new();
-    write(&mut line);
-    if destination::append(config::get().trace(), &line).is_err() {
-        HAS_FAILED.store(true, Relaxed);
-    }
+    with_spare(|line: &mut Line| {
+        write(line);
+        if destination::append(config::get().trace(), line).is_err() {
+            HAS_FAILED.store(true, Relaxed);
+        }
+    });
 }
 
 pub fn prepare_for_another_user() {

@@ -11,6 +11,7 @@ use crate::sys::abi::IpcPerm;
 use crate::sys::file::File;
 use crate::{Attempt, Errno};
 use crate::{msg::Queue, sem::Set};
+use memmap2::MmapMut;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Listing {
@@ -36,7 +37,9 @@ impl Listing {
 
     #[inline(never)]
     pub fn open(self, call: &mut Call) -> Attempt<File> {
-        let mut page = Page { snapshot: Snapshot::new()?, text: [b' '; PAGE_BYTES], length: 0 };
+        let mut text = MmapMut::map_anon(PAGE_BYTES).or(Err(Errno::NOMEM))?;
+        text.fill(b' ');
+        let mut page = Page { snapshot: Snapshot::new()?, text, length: 0 };
         page.snapshot.append(self.heading())?;
         match self {
             Self::Msg => page.queues(call)?,
@@ -53,7 +56,8 @@ const PAGE_BYTES: usize = 8192;
 /// Rows not yet written. Beyond them it holds spaces, so that padding costs nothing.
 struct Page {
     snapshot: Snapshot,
-    text: [u8; PAGE_BYTES],
+    /// Mapped, since it is too large for the stack.
+    text: MmapMut,
     length: usize,
 }
 

@@ -22,17 +22,41 @@ unsafe impl<T: Send + Sync> Sync for Counted<T> {}
 impl<T: Default> Counted<T> {
     /// Has `fill` complete a default value in its final place, and returns what `fill` said too.
     pub fn build<R>(fill: impl FnOnce(&mut T) -> R) -> Result<(Self, R)> {
+        let mut new = Self::new()?;
+        // SAFETY: it has no other owner yet.
+        let result = fill(unsafe { &mut new.0.as_mut().value });
+        Ok((new, result))
+    }
+
+    /// The default value may pass through this frame, which is gone before any other is needed.
+    #[inline(never)]
+    fn new() -> Result<Self> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the mapping is new, aligned to a page, large enough, and ours alone.
         unsafe {
             let room =
                 mmap_anonymous(ptr::null_mut(), size_of::<Inner<T>>(), access, MapFlags::PRIVATE)?;
             let inner = room.cast::<Inner<T>>();
-            inner.write(Inner { owners: AtomicUsize::new(1), value: T::default() });
-            let result = fill(&mut (*inner).value);
-            Ok((Self(NonNull::new_unchecked(inner)), result))
+            (&raw mut (*inner).owners).write(AtomicUsize::new(1));
+            (&raw mut (*inner).value).write(T::default());
+            Ok(Self(NonNull::new_unchecked(inner)))
         }
     }
+}
+
+/// Lends `f` a default value, which is on the stack only if there is no other memory.
+pub fn with_spare<T: Default, R>(f: impl FnOnce(&mut T) -> R) -> R {
+    match Counted::<T>::new() {
+        // SAFETY: it has no other owner.
+        Ok(mut spare) => f(unsafe { &mut spare.0.as_mut().value }),
+        Err(_) => on_stack(f),
+    }
+}
+
+/// Lends `f` a default value in a frame of its own.
+#[inline(never)]
+pub fn on_stack<T: Default, R>(f: impl FnOnce(&mut T) -> R) -> R {
+    f(&mut T::default())
 }
 
 impl<T> Counted<T> {

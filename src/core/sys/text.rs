@@ -1,5 +1,6 @@
 //! Text and paths built without the heap.
 
+use super::counted::{on_stack, with_spare};
 use core::ffi::CStr;
 use core::fmt::{self, Write};
 
@@ -36,6 +37,11 @@ impl<const N: usize> Text<N> {
         self.bytes[end] = 0;
         self.length = end;
         self
+    }
+
+    fn push_all(&mut self, parts: &[&[u8]]) -> &CStr {
+        parts.iter().for_each(|part| _ = self.push(part));
+        self.as_c_str()
     }
 
     /// This path with one more component.
@@ -77,12 +83,15 @@ impl<const N: usize> Write for Text<N> {
     }
 }
 
-/// Calls `f` with the parts joined into a path, which is on the stack only meanwhile.
-#[inline(never)]
+/// Calls `f` with the parts joined into a path. This ends the deepest chains of calls, so only a
+/// short path goes on the stack.
 pub fn with_path<R>(parts: &[&[u8]], f: impl FnOnce(&CStr) -> R) -> R {
-    let mut path = Path::new();
-    parts.iter().for_each(|part| _ = path.push(part));
-    f(path.as_c_str())
+    const SHORT: usize = 256;
+    if parts.iter().map(|part| part.len()).sum::<usize>() < SHORT {
+        on_stack(|path: &mut Text<SHORT>| f(path.push_all(parts)))
+    } else {
+        with_spare(|path: &mut Path| f(path.push_all(parts)))
+    }
 }
 
 /// Shows bytes from outside on one line, with nothing that a terminal would act on.

@@ -93,6 +93,7 @@ pub fn open_namespace() -> Option<&'static Namespace> {
 }
 
 /// Readies the process for calls: at its first one, and at a forked child's first.
+#[inline(never)]
 pub fn begin() -> Attempt<(&'static Namespace, &'static Membership, Epoch)> {
     static PROCESSES: AtomicU32 = AtomicU32::new(0);
     let (connection, request, epoch) = match (isolation::current(), Epoch::current()) {

@@ -19,7 +19,7 @@ use sysvshim_core::store::Cause;
 use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
 use sysvshim_core::sys::identity::{Credentials, Identity};
 use sysvshim_core::trace::Entry;
-use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Namespace, Phase, Result};
+use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Membership, Namespace, Phase, Result};
 
 /// One thread's state. All zeroes is a thread that has made no call.
 #[repr(C)]
@@ -208,6 +208,17 @@ impl Local {
     #[inline(never)]
     fn refresh(&'static self) -> Attempt<&'static Caller<'static>> {
         let (namespace, membership, epoch) = process::begin()?;
+        self.prepare(namespace, membership, epoch)
+    }
+
+    /// Opening and joining each take much stack, so they have a frame each.
+    #[inline(never)]
+    fn prepare(
+        &'static self,
+        namespace: &'static Namespace,
+        membership: &Membership,
+        epoch: Epoch,
+    ) -> Attempt<&'static Caller<'static>> {
         // SAFETY: no call on this thread is using the caller. In a forked child it is the parent's,
         // which is overwritten without being dropped, as the parent keeps its slot.
         let caller = unsafe { &mut *self.caller.get() };
