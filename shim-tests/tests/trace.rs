@@ -42,6 +42,18 @@ fn a_trace_goes_on_after_a_change_of_user_and_an_exec() {
 }
 
 #[test]
+fn a_trace_goes_on_in_a_daemon_that_changes_its_root_and_then_its_user() {
+    skip_unless!(is_root(), "needs root");
+    let (namespace, jail) = (Namespace::new(), tempfile::tempdir().unwrap());
+    let log = jail.path().join("calls");
+    let mut perl = namespace.run("perl");
+    perl.args(["-e", "msgget(1, 01666); chroot shift or die; $> = 65534; msgget(1, 0)"]);
+    assert_eq!(perl.arg(jail.path()).env("SYSVSHIM_TRACE", &log).finish().stderr, "");
+    let calls = fs::read_to_string(log).unwrap();
+    assert!(calls.ends_with("msgget(0x1, 0000) = 0\n"), "{calls}");
+}
+
+#[test]
 fn a_call_is_shown_once_when_it_blocks_and_again_when_it_returns() {
     let namespace = Namespace::new();
     let mut perl = namespace.preload("perl");

@@ -53,7 +53,8 @@ fn log(write: &dyn Fn(&mut Line)) {
     });
 }
 
-pub fn prepare_for_another_user() {
+/// Comes before a change of user or of root directory.
+pub fn prepare_to_lose_file() {
     if is_enabled() {
         destination::keep_open(config::get().trace());
     }

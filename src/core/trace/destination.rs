@@ -40,7 +40,7 @@ pub fn append(path: &CStr, line: &[u8]) -> Result<()> {
     })
 }
 
-/// Keeps the file open, for a process that is about to change its user.
+/// Keeps the file open, for a process that is about to change its user or its root.
 pub fn keep_open(path: &CStr) {
     if path != c"-"
         && kept().is_none()

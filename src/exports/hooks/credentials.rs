@@ -48,6 +48,6 @@ pub(super) fn changing(change: impl FnOnce() -> c_int) -> c_int {
 
 fn changing_user(change: impl FnOnce() -> c_int) -> c_int {
     remember_namespace();
-    crate::trace::prepare_for_another_user();
+    crate::trace::prepare_to_lose_file();
     changing(change)
 }

@@ -16,6 +16,7 @@ hooks! {
 
 /// This also makes a forked child a member, while it can still take a lease.
 fn prepare() {
+    crate::trace::prepare_to_lose_file();
     if process::open_namespace().is_some() {
         let _ = call(Cancellation::NoPoint, |call| call.briefly(|it| it.prepare_to_lose_files()));
     }
