@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::namespace::{Choice, Sharing, Store};
-use crate::{compare, list, run, status};
+use crate::{compare, doctor, list, run, status};
 
 /// Run programs on System V IPC in user space
 ///
@@ -21,6 +21,7 @@ use crate::{compare, list, run, status};
     max_term_width = 100,
     after_help = "\
 Examples:
+  sysvshim doctor
   sysvshim run -- stress-ng --msg 2 --verify -t 5
   sysvshim run --private -- make check
   sysvshim status --watch
@@ -39,8 +40,8 @@ pub enum Command {
     ///
     /// Other preloads are kept, and signals and the exit status are the program's own. The status
     /// is 125 if sysvshim itself fails, 126 if the program cannot be started, and 127 if it is not
-    /// found. A program that cannot be preloaded (static, Go, setuid, or built for another
-    /// architecture or C library) is run after a warning.
+    /// found. A static, Go or 32-bit program, which cannot be preloaded, is supervised instead. One
+    /// that neither way reaches, such as a setuid program, is run after a warning.
     #[command(after_help = "\
 Examples:
   sysvshim run -- ipcs
@@ -93,6 +94,16 @@ Examples:
   sysvshim check /srv/app/ipc")]
     Check(Choice),
 
+    /// Say what works here, and what to do about the rest
+    ///
+    /// Tries the kernel's own System V IPC, the store, how deaths are noticed, supervision and the
+    /// library, each in a process of its own. Exits with 1 if programs cannot run on the shim.
+    #[command(after_help = "\
+Examples:
+  sysvshim doctor
+  sysvshim doctor --json | jq .supervision.works")]
+    Doctor(doctor::Arguments),
+
     /// Compare the shim's IDs with the kernel's, and see how soon a stale ID returns
     ///
     /// Plays the same creations and removals on the preloaded library and on the running kernel,
@@ -137,6 +148,10 @@ Examples:
     #[command(hide = true)]
     Probe { library: PathBuf },
 
+    /// Examine one of the doctor's topics
+    #[command(hide = true)]
+    Examine { topic: doctor::Topic },
+
     /// Trace a supervised program
     #[command(hide = true)]
     Tracer,
@@ -144,4 +159,13 @@ Examples:
     /// Be one side of a comparison
     #[command(hide = true, subcommand)]
     Play(compare::Role),
+}
+
+impl Command {
+    /// Whether it first clears up abandoned namespaces. Helpers leave that to the command that
+    /// started them, and the doctor makes no call that a sandbox might kill it for.
+    pub fn sweeps(&self) -> bool {
+        use Command::{Doctor, Examine, Play, Probe, Tracer};
+        !matches!(self, Doctor(_) | Examine { .. } | Play(_) | Probe { .. } | Tracer)
+    }
 }

@@ -6,6 +6,7 @@
 mod check;
 mod cli;
 mod compare;
+mod doctor;
 mod library;
 mod list;
 mod manual;
@@ -32,7 +33,7 @@ use library::Library;
 fn main() -> ExitCode {
     let Cli { store, command } = Cli::parse();
     store.apply();
-    if !matches!(command, Command::Probe { .. } | Command::Play(_) | Command::Tracer) {
+    if command.sweeps() {
         private::sweep();
     }
     let failure = match command {
@@ -54,6 +55,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Run(arguments) => return run::run(&arguments),
         Command::Check(choice) => return check::check(&choice),
         Command::Compare(arguments) => return compare::compare(&arguments),
+        Command::Doctor(arguments) => return doctor::doctor(&arguments),
         Command::Status(arguments) => status::status(&arguments)?,
         Command::List(arguments) => list::list(&arguments)?,
         Command::Remove { name, force, sharing } => {
@@ -65,6 +67,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Completions { shell } => output::print(manual::completions(shell))?,
         Command::Man => output::print(manual::page()?)?,
         Command::Probe { library } => library::expect_loaded(&library)?,
+        Command::Examine { topic } => doctor::examine(topic)?,
         Command::Tracer => supervisor::run_tracer()?,
         Command::Play(role) => compare::play(&role)?,
     }

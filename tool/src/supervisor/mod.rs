@@ -62,7 +62,6 @@ pub struct Supervisor {
 }
 
 /// How System V calls would be intercepted here, or why they cannot be.
-#[expect(dead_code)]
 pub fn probe() -> Result<impl Display> {
     Supervisor::start(&Command::new("")).map(|supervisor| supervisor.offer.interception.way)
 }

@@ -8,8 +8,18 @@ use shim_tests::{Namespace, Supervise, needs, public_directory, sysvshim};
 
 use crate::support::{about, assert_refused};
 
-const COMMANDS: [&str; 9] =
-    ["run", "status", "list", "remove", "check", "compare", "library", "completions", "man"];
+const COMMANDS: [&str; 10] = [
+    "run",
+    "status",
+    "list",
+    "remove",
+    "check",
+    "doctor",
+    "compare",
+    "library",
+    "completions",
+    "man",
+];
 
 #[test]
 fn the_version_is_the_packages() {

@@ -2,6 +2,7 @@
 
 mod compare;
 mod conventions;
+mod doctor;
 mod install;
 mod library;
 mod linkage;

@@ -1,0 +1,115 @@
+//! What the doctor examines. Each answer comes from trying the real thing.
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use rustix::fs::{StatVfsMountFlags, statvfs};
+use sysvshim_core::admin::{self, Options};
+use sysvshim_core::store::Absence;
+use sysvshim_core::sys::futex::can_wait_on_several;
+
+use super::{Finding, trials};
+use crate::library::Library;
+use crate::output::size;
+use crate::private::Private;
+use crate::supervisor;
+
+/// Below this, a database's or a browser's segments are unlikely to fit.
+const SMALL_STORE: u64 = 256 << 20;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Topic {
+    Kernel,
+    Store,
+    Deaths,
+    Supervision,
+    Libraries,
+}
+
+impl Topic {
+    pub(super) fn name(self) -> String {
+        self.to_possible_value().expect("no topic is skipped").get_name().to_owned()
+    }
+
+    /// Whether programs cannot run on the shim without it.
+    pub(super) fn is_vital(self) -> bool {
+        matches!(self, Self::Store | Self::Deaths | Self::Libraries)
+    }
+
+    pub(super) fn examine(self) -> Result<Finding> {
+        match self {
+            Self::Kernel => kernel(),
+            Self::Store => store(),
+            Self::Deaths => deaths(),
+            Self::Supervision => supervision(),
+            Self::Libraries => libraries(),
+        }
+    }
+
+    /// What to do if it does not work.
+    pub(super) fn remedy(self) -> &'static str {
+        match self {
+            Self::Kernel => "the shim does not need it: start programs with `sysvshim run`",
+            Self::Store => "choose a directory that you can write with --store or SYSVSHIM_STORE",
+            Self::Deaths => "the shim needs a store that works, flock and futex",
+            Self::Supervision => "static, Go and 32-bit programs need it: allow ptrace",
+            Self::Libraries => "build or install sysvshim again on this machine",
+        }
+    }
+}
+
+fn kernel() -> Result<Finding> {
+    trials::ask_kernel()?;
+    let advice = "calls that escape the shim would use it unnoticed; `run --strict` prevents that";
+    Ok(Finding::works("the kernel has System V IPC of its own").advise(true, advice))
+}
+
+fn store() -> Result<Finding> {
+    let home = admin::home(Absence::Create)?;
+    let space = statvfs(&home).with_context(|| format!("cannot measure {}", home.display()))?;
+    let [total, free] =
+        [space.f_blocks, space.f_bavail].map(|it| it.saturating_mul(space.f_frsize));
+    let is_noexec = space.f_flag.contains(StatVfsMountFlags::NOEXEC);
+    let noexec = if is_noexec { ", noexec" } else { "" };
+    let summary = format!("{}: {} free of {}{noexec}", home.display(), size(free), size(total));
+    let finding = match create_namespace() {
+        Ok(()) => Finding::works(summary),
+        Err(error) => Finding::fails(Topic::Store, &error.context(summary)),
+    };
+    Ok(finding
+        .advise(free < SMALL_STORE, "segments that do not fit go to /var/tmp; --store moves all")
+        .advise(is_noexec, "executable segments (PHP's JIT) need --store on another file system")
+        .with("directory", home.to_string_lossy())
+        .with("size", total)
+        .with("free", free)
+        .with("noexec", is_noexec))
+}
+
+fn deaths() -> Result<Finding> {
+    // That takes file locks, which are the sign of life where there is no better one.
+    create_namespace()?;
+    let (robust_futex, futex_waitv) = (trials::is_death_flagged()?, can_wait_on_several());
+    let sign = if robust_futex { "robust futexes" } else { "file locks" };
+    let sleepers = if robust_futex && futex_waitv { "are woken at once" } else { "poll" };
+    Ok(Finding::works(format!("noticed by {sign}; those who wait for a dead holder {sleepers}"))
+        .advise(!robust_futex, "this is safe, but slower; allow set_robust_list if you can")
+        .advise(robust_futex && !futex_waitv, "waking at once takes futex_waitv, from Linux 5.16")
+        .with("robust_futex", robust_futex)
+        .with("futex_waitv", futex_waitv))
+}
+
+fn supervision() -> Result<Finding> {
+    let way = supervisor::probe()?;
+    Ok(Finding::works(format!("static, Go and 32-bit programs can be served: {way}")))
+}
+
+fn libraries() -> Result<Finding> {
+    let path = Library::find()?.path().to_string_lossy().into_owned();
+    let summary = format!("{path}, for {} programs of glibc and musl", std::env::consts::ARCH);
+    Ok(Finding::works(summary).with("paths", [path]))
+}
+
+/// Creates a private namespace, which goes again at once.
+fn create_namespace() -> Result<()> {
+    admin::prepare(Private::claim()?.directory(), &Options::default(), &[])?;
+    Ok(())
+}
