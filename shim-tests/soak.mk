@@ -7,3 +7,4 @@ soak:
 	$(call require,$(SOAK_NEEDS))
 	$(MAKE) all
 	SOAK=1 $(CARGO) test --locked --package shim-tests --test survival --test supervisor
+	SOAK=1 $(CARGO) test --locked --package shim-tests --test guest _mix

@@ -1,8 +1,10 @@
 //! The program that the library is loaded into does not notice it.
 
+use std::env;
 use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use shim_tests::{CProgram, Confine, Namespace, Supervise, compile_with, on_kernel};
 
@@ -86,5 +88,23 @@ fn neither_does_an_error_message_or_a_trace() {
         assert_little_stack(role, |namespace, it| {
             with(namespace.preload(it), "SYSVSHIM_TRACE", "/dev/null")
         });
+    }
+}
+
+/// `SOAK` has it go through seeds for a minute, from `MIXTURE_SEED` if that is set.
+#[test]
+fn threads_forks_execs_cancellations_signals_and_attachments_mix() {
+    let program = CProgram::new("mixture");
+    let mix = |command: &mut Command, seed: u32| {
+        command.args(["mix", &seed.to_string(), "3"]).finish().success()
+    };
+    let first = env::var("MIXTURE_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let expected = mix(&mut on_kernel(program.path()), first);
+    assert!(expected.contains("\n1800 steps\n"), "{expected}");
+    let end = Instant::now() + Duration::from_secs(env::var_os("SOAK").map_or(0, |_| 60));
+    for seed in (first..).take_while(|&seed| seed < first + 2 || Instant::now() < end) {
+        let namespace = Namespace::new();
+        assert_eq!(mix(&mut namespace.run(program.path()), seed), expected, "seed {seed}");
+        namespace.check().finish().success();
     }
 }
