@@ -165,6 +165,32 @@ fn the_adjustments_of_a_holder_that_has_execed_last_until_its_death() {
     namespace.check().finish().success();
 }
 
+/// This gives the fixture's queue a ring at the end of the file, with one message of zeroes.
+#[test]
+fn a_namespace_larger_than_a_new_state_file_is_migrated() {
+    const TEXT: u32 = 280 << 20;
+    let (_, namespace, state) = unpack("format-1");
+    let bytes = fs::read(&state).unwrap();
+    let is_queue =
+        |block: &[u8]| block[4..8] == [0xed, 0x5e, 0, 0] && block[40..44] == [0, 64, 0, 0];
+    let (queue, ring) = (128 * bytes.chunks(128).position(is_queue).unwrap(), bytes.len());
+    let state = File::options().write(true).open(state).unwrap();
+    state.set_len(ring as u64 + u64::from(TEXT) + 4096).unwrap();
+    for (at, words) in [
+        (ring, &[7, 0, TEXT][..]),
+        (queue + 48, &[ring as u32 / 128, TEXT + 4096]),
+        (queue + 144, &[TEXT, 1]),
+        (queue + 256, &[TEXT + 16]),
+        (queue + 400, &[0]),
+        (queue + 512, &[0, 0]),
+    ] {
+        let bytes: Vec<_> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        state.write_all_at(&bytes, at as u64).unwrap();
+    }
+    let queues = admin::snapshot(&namespace.path(), &Options::default()).unwrap().queues;
+    assert_eq!((queues[0].messages, queues[0].bytes), (1, TEXT.into()));
+}
+
 /// Damage that no count or range shows, such as to a message's text, is carried over.
 #[test]
 fn a_damaged_file_is_refused_untouched_or_becomes_a_sound_one() {

@@ -6,6 +6,7 @@
 mod damage;
 mod displacement;
 mod environment;
+mod failures;
 mod fuzz;
 mod kills;
 mod model;

@@ -54,9 +54,10 @@ pub fn file_identity(status: &Stat) -> u64 {
     digest(&[status.st_dev, status.st_ino])
 }
 
-/// Gives a new state file its length.
-pub fn size_new_file(state: &File) -> Result<()> {
-    let length = possible_length(state, FIRST_LENGTH) as u64;
+/// Gives a new state file its length, with room for far more than the `expected` bytes. It cannot
+/// be lengthened until it has its name.
+pub fn size_new_file(state: &File, expected: usize) -> Result<()> {
+    let length = possible_length(state, FIRST_LENGTH.max(8 * expected)) as u64;
     file::resize(state, length).or_else(|_| file::resize(state, FIXED_SIZE as u64))
 }
 

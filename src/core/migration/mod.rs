@@ -11,6 +11,7 @@
 mod format1;
 mod rebuild;
 
+use crate::memory::size_new_file;
 use crate::namespace::Namespace;
 use crate::store::{Absence, Cause, Files, Found, Request, failed_to};
 use crate::sys::file::{self, File, Hold};
@@ -70,10 +71,8 @@ fn migrate(Found { files, .. }: Found) -> Result<()> {
     result
 }
 
-#[inline(never)]
 fn lock_directory(files: &Files) -> Result<Locked> {
-    let directory = file::open(files.path().as_c_str(), OFlags::RDONLY | OFlags::DIRECTORY)
-        .map_err(failed_to("open its directory"))?;
+    let directory = files.open_main().map_err(failed_to("open its directory"))?;
     match file::try_lock(&directory, Hold::Exclusive).map_err(failed_to("lock its directory"))? {
         true => Ok(Locked(directory)),
         false => Err(Cause::Busy),
@@ -99,6 +98,7 @@ fn replace(directory: &File, files: &Files, old: format1::State) -> Result<()> {
     let failed = failed_to("migrate it to the present format");
     let _ = fs::unlinkat(directory, UNFINISHED, AtFlags::empty());
     let new = file::create_at(directory, UNFINISHED, OFlags::RDWR).map_err(&failed)?;
+    size_new_file(&new, old.size()).map_err(&failed)?;
     let namespace = Namespace::empty(&new, files.clone(), LAYOUT, old.is_extended());
     rebuild::fill(&namespace.map_err(&failed)?, old).map_err(|failure| match failure {
         Failure::NoRoom if is_full(&new) => failed(Errno::NOSPC),

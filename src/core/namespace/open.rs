@@ -18,19 +18,19 @@ pub struct Namespace(Mapping);
 /// Finds the namespace. One that it creates is stamped with `layout`.
 pub fn find(request: &Request, layout: u64, absence: Absence) -> Result<Found> {
     Found::find(request, absence, |state| {
+        size_new_file(state, 0)?;
         Namespace::empty(state, Files::default(), layout, request.extended == Some(true)).map(drop)
     })
 }
 
 impl Namespace {
-    /// Writes an empty namespace into a new file, which nobody else can find yet.
+    /// Writes an empty namespace into a new file, which has its length but not yet its name.
     pub(crate) fn empty(
         state: &File,
         files: Files,
         layout: u64,
         is_extended: bool,
     ) -> crate::Result<Self> {
-        size_new_file(state)?;
         let mut mapping = Mapping::fresh(state)?;
         mapping.files = files;
         let label = Label::of(mapping.view());

@@ -163,7 +163,7 @@ fn apply_all(call: &mut Call) -> Attempt<()> {
 #[inline(never)]
 fn apply(call: &mut Call, drafts: &Guard<Drafts>, setting: Setting, file: &File) -> Attempt<bool> {
     let draft = &drafts.drafts[setting as usize];
-    let is_finished = file::try_lock(file, Hold::Exclusive)?;
+    let is_finished = file::try_lock(file, Hold::Exclusive) == Ok(true);
     file::unlock(file);
     let mut buffer = [0; 512];
     let length = rustix::io::pread(file, &mut buffer[..], draft.applied.load()).unwrap_or(0);

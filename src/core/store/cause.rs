@@ -53,7 +53,10 @@ impl Cause {
                 Errno::IO
             }
             Self::System(_, Errno::NOSPC | Errno::DQUOT | Errno::FBIG) => Errno::NOSPC,
-            Self::System(_, Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::AGAIN)
+            Self::System(
+                _,
+                Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOLCK,
+            )
             | Self::Deleted
             | Self::OverflowOutOfReach => Errno::NOMEM,
             _ => Errno::ACCESS,
@@ -160,6 +163,7 @@ fn explain(errno: Errno) -> (&'static str, &'static str) {
             "permission denied",
             "choose a directory that this user can reach, and use `sysvshim run` across uid changes",
         ),
+        Errno::NOLCK => ("no lock is to be had", "free some memory, or choose a local file system"),
         Errno::ROFS => ("read-only file system", ELSEWHERE),
         Errno::NOENT | Errno::NOTDIR => ("no such directory", ELSEWHERE),
         _ => ("the system refused", ELSEWHERE),

@@ -48,6 +48,11 @@ impl Files {
         self.in_main(STATE, |path| file::open(path, OFlags::RDWR))
     }
 
+    /// The ticket's directory.
+    pub fn open_main(&self) -> Result<File> {
+        self.in_main(b".", |path| file::open(path, OFlags::RDONLY | OFlags::DIRECTORY))
+    }
+
     pub fn open(&self, kind: &str, number: u64, flags: OFlags) -> Result<File> {
         self.at(&name(kind, number), |directory, path| file::open_at(directory, path, flags))
     }

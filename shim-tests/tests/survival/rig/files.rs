@@ -66,9 +66,10 @@ pub fn state_file(namespace: &Path) -> PathBuf {
 
 /// The files that a namespace with no objects should not have.
 pub fn leftovers(namespace: &Path) -> Vec<PathBuf> {
-    // There is one of these for each setting that was opened, and for each slot that was used.
-    let is_kept =
-        |file: &Path| ["draft", "lease"].iter().any(|it| file.file_stem().unwrap() == *it);
+    // There is one of these for each opened setting, each slot that was used, and each overflow.
+    let is_kept = |file: &Path| {
+        ["draft", "lease", "overflow"].iter().any(|it| file.file_stem().unwrap() == *it)
+    };
     let (state, mut files) = (state_file(namespace), files_under(namespace));
     files.retain(|file| !state.starts_with(file) && !is_kept(file));
     // A few small segments' files wait for the next. `check` finds any that is not recorded.

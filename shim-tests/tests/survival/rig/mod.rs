@@ -22,7 +22,7 @@ pub use habitat::Habitat;
 pub use scene::{Aftermath, Cast, Look, Step};
 pub use stage::{Stage, on_many_stages, unshared, with_tmpfs};
 pub use sweep::{Sweep, Verdict};
-pub use tracer::{Trace, Tracee};
+pub use tracer::{Fate, SystemCall, Trace, Tracee};
 
 /// The hang time-out for the soak's biggest programs.
 pub const LONG_RUN: Duration = Duration::from_secs(1800);

@@ -11,6 +11,7 @@ use std::mem::offset_of;
 
 use shim_tests::wait_until;
 
+pub use self::system_calls::{Fate, SystemCall};
 use super::Actor;
 
 const SYSCALL_INSTRUCTION: u16 = 0x050f;
@@ -23,6 +24,9 @@ macro_rules! register {
         offset_of!(libc::user_regs_struct, $name)
     };
 }
+
+// After the macro, which it uses.
+mod system_calls;
 
 /// For each point of a call, the address of the instruction that comes next. At point 0 nothing has
 /// run. An instruction with a `rep` prefix counts once, and so does reading the clock, which

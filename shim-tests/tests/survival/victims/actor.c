@@ -12,6 +12,7 @@
 #include "survey.h"
 
 #include <grp.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -229,6 +230,16 @@ static long do_rlimit(void)
     return setrlimit(argument[0], &limit);
 }
 
+/* Locks all that is mapped from now on, and gives up the right to exceed RLIMIT_MEMLOCK. */
+static long do_mlockall(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[2];
+    REQUIRE(mlockall(MCL_FUTURE) == 0 && syscall(SYS_capget, &header, sets) == 0);
+    sets->effective &= ~(1u << CAP_IPC_LOCK);
+    return syscall(SYS_capset, &header, sets);
+}
+
 /* UID SUPPLEMENTARY-GID: like fork, but the new actor keeps nothing of what root could reach. */
 static long do_login(void)
 {
@@ -266,7 +277,7 @@ static const struct command {
     COMMAND(shmget), COMMAND(shmat),   COMMAND(shmdt),   COMMAND(munmap),     COMMAND(peek),
     COMMAND(poke),   COMMAND(shmlock), COMMAND(shmset),  COMMAND(shmrm),      COMMAND(sysctl),
     COMMAND(fork),   COMMAND(beget),   COMMAND(rlimit),  COMMAND(login),      COMMAND(survey),
-    COMMAND(windup), COMMAND(contain), COMMAND(deny),    COMMAND(namesake),
+    COMMAND(windup), COMMAND(contain), COMMAND(deny),    COMMAND(namesake),   COMMAND(mlockall),
 };
 
 #define CONSTANT(name) {#name, name}

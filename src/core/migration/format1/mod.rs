@@ -116,6 +116,11 @@ impl State<'_> {
         self.fixed.u32(IS_EXTENDED) != 0
     }
 
+    /// The length of its file.
+    pub fn size(self) -> usize {
+        self.fixed.file_length()
+    }
+
     /// The one PID namespace that all the processes of the present era were in.
     fn pid_space(self) -> PidSpace {
         PidSpace::numbered(self.fixed.u64(PID_SPACE))

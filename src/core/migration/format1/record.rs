@@ -24,6 +24,10 @@ impl<'a> Record<'a> {
         Ok(Self { start, ..self })
     }
 
+    pub fn file_length(self) -> usize {
+        self.file.len()
+    }
+
     /// A structure inside this one.
     pub fn part(self, offset: usize) -> Self {
         Self { start: self.start + offset, ..self }

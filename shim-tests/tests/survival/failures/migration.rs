@@ -1,0 +1,117 @@
+//! Kills and shortages in the middle of a migration.
+//!
+//! Between two system calls a migration writes only to private memory and to a file that the next
+//! one deletes unread. So a kill before each system call covers every instruction.
+
+use std::fs;
+use std::path::Path;
+
+use shim_tests::{CProgram, Fixture, Namespace, Supervise};
+
+use super::injection::{Injection, Reach};
+use super::trial::fill;
+use crate::rig::{
+    Fate, Stage, SystemCall, Tracee, assert_sound, effort, files_under, report, spread, with_tmpfs,
+};
+
+/// The call finds a queue by its key, and changes nothing.
+const CALL: &str = "msgget 0x5eed";
+const ANSWER: &str = "50331647";
+
+struct Migration {
+    fixture: Fixture,
+    namespace: Namespace,
+    stage: Stage,
+}
+
+impl Migration {
+    fn new() -> Self {
+        let namespace = Namespace::new();
+        let stage = Stage::new(&namespace);
+        Self { fixture: Fixture::named("format-1-varied"), namespace, stage }
+    }
+
+    fn run(&mut self, decide: impl FnMut(SystemCall) -> Fate) -> Tracee {
+        self.stage.clear();
+        self.fixture.copy_to(&self.namespace.path());
+        let mut victim = Tracee::before(self.stage.actor(), CALL);
+        victim.decide_system_calls(decide);
+        victim
+    }
+
+    /// Says whether the namespace was still in the old format.
+    fn assert_whole(&self) -> bool {
+        assert_whole(&self.fixture, &self.namespace, &self.namespace.path())
+    }
+}
+
+fn assert_whole(fixture: &Fixture, namespace: &Namespace, path: &Path) -> bool {
+    let was_old = fixture.has_its_state_in(path);
+    let mut describe = namespace.preload(CProgram::new("stored-varied").path());
+    let description = describe.arg("describe").env("SYSVSHIM_NAMESPACE", path).finish().success();
+    assert!(description == fixture.description(), "it has changed:\n{description}");
+    assert_sound(path);
+    assert!(files_under(path).iter().all(|file| !file.ends_with("state.new")));
+    was_old
+}
+
+#[test]
+fn a_kill_at_any_system_call_loses_nothing() {
+    let (mut migration, mut calls) = (Migration::new(), 0);
+    migration.run(|_| {
+        calls += 1;
+        Fate::Made
+    });
+    let points = spread(calls, effort(40, calls));
+    let undone = points.iter().filter(|&&point| {
+        let mut remaining = 0..point;
+        migration.run(|_| remaining.next().map_or(Fate::Killed, |_| Fate::Made));
+        migration.assert_whole()
+    });
+    let undone = undone.count();
+    assert!((1..points.len()).contains(&undone), "the kills missed one side of the commit");
+    report(&format!("{} kills in {calls} system calls, {undone} before the commit", points.len()));
+}
+
+#[test]
+fn a_shortage_at_any_system_call_loses_nothing() {
+    let (mut migration, mut usual, mut refusals) = (Migration::new(), Injection::none(), 0);
+    assert_eq!(migration.run(|call| usual.decide(call)).answer(), ANSWER);
+    for (turn, nth) in spread(usual.seen, effort(25, usual.seen)).into_iter().enumerate() {
+        for &reach in effort(&Reach::ALL[turn % 3..][..1], &Reach::ALL) {
+            let mut injection = Injection::new(nth, reach);
+            let mut victim = migration.run(|call| injection.decide(call));
+            let answer = victim.answer();
+            if answer != ANSWER {
+                assert!(["ENOMEM", "ENOSPC"].contains(&&*answer), "{answer} under {injection:?}");
+                assert_eq!(victim.actor.ask(CALL), ANSWER);
+                refusals += 1;
+            }
+            migration.assert_whole();
+        }
+    }
+    assert!(refusals > 0);
+    report(&format!("{} places, {refusals} trials gave an errno", usual.seen));
+}
+
+#[test]
+fn a_full_store_is_refused_untouched_until_there_is_room() {
+    let (fixture, namespace) = (Fixture::named("format-1-varied"), Namespace::new());
+    let mut stage = Stage::launch(Some(&namespace.path()), |actor| with_tmpfs(&namespace, actor));
+    let (path, filler) = (stage.inside(namespace.path()), stage.inside("/dev/shm/filler"));
+    fixture.copy_to(&path);
+    let mut actor = stage.actor();
+    let refusals = (0..).map(|step| step << 16).take_while(|&free| {
+        fill(&filler, free);
+        let answer = actor.ask(CALL);
+        assert!(
+            answer == ANSWER || answer == "ENOSPC" && fixture.is_untouched_in(&path),
+            "{answer}"
+        );
+        answer != ANSWER
+    });
+    assert!(refusals.count() > 5);
+    stage.assert_explained("cannot migrate it", "free some");
+    fs::remove_file(filler).unwrap();
+    assert_whole(&fixture, &namespace, &path);
+}
