@@ -30,13 +30,16 @@ impl Pid {
     }
 
     /// The same in a forked descendant of `self`, which may have lost sight of /proc. A child in
-    /// another PID namespace cannot see its parent.
+    /// another PID namespace cannot see its parent. That is only a last resort, since the parent of
+    /// a later descendant may have the same number there.
     pub fn of_descendant(self) -> Self {
-        match raw::getppid() {
-            Some(parent) if parent.as_raw_pid() == self.number && self.number != 1 => {
-                Self { number: getpid().as_raw_pid(), ..self }
-            }
-            _ => Self::own(),
+        let own = Self::own();
+        let is_child =
+            || self.number != 1 && raw::getppid().is_some_and(|it| it.as_raw_pid() == self.number);
+        if own.space == PidSpace::UNKNOWN && is_child() {
+            Self { space: self.space, ..own }
+        } else {
+            own
         }
     }
 }
