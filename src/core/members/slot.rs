@@ -167,6 +167,11 @@ impl Slot {
         self.robust.watch()
     }
 
+    /// Passes on the news that the thread has ended.
+    pub fn tell_next_watcher(&self) {
+        self.robust.wake_one();
+    }
+
     pub(super) fn id(&self, number: u16) -> ThreadId {
         ThreadId::new(number, self.tenant.load().generation)
     }

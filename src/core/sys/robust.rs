@@ -84,6 +84,11 @@ impl RobustWord {
         (value & OWNER != 0).then_some((word, value))
     }
 
+    /// Wakes one more of those who [watch](RobustWord::watch).
+    pub fn wake_one(&self) {
+        super::futex::wake_one(self.word(&self.thread));
+    }
+
     /// Has the kernel flag this when the calling thread ends. Returns false if it will not. A filter
     /// may trap the attempt.
     ///

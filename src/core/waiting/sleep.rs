@@ -52,8 +52,9 @@ impl Holders {
         &self.witnesses[..self.count]
     }
 
-    fn has_one_ended(&self, call: &Call) -> bool {
-        self.watched().iter().any(|&it| matches!(call.observer.presumed_running(it), Ok(None)))
+    fn ended(&self, call: &Call) -> impl Iterator<Item = ThreadId> {
+        let has_ended = |&it: &ThreadId| matches!(call.observer.presumed_running(it), Ok(None));
+        self.watched().iter().copied().filter(has_ended)
     }
 }
 
@@ -62,8 +63,8 @@ struct Schedule {
     attention: Attention,
     look_at: Nanoseconds,
     polling: Nanoseconds,
-    /// The kernel tells only one sleeper that a thread has ended, and its process may take a moment
-    /// longer. So that sleeper polls, even if it is no sentry.
+    /// A holder's thread has ended, and its process may take a moment longer. A sleeper that is no
+    /// sentry then polls only until it would have replaced a stopped one, and watches no more.
     was_told: bool,
 }
 
@@ -138,12 +139,12 @@ impl<'n> Call<'n> {
             if core::mem::replace(&mut seen, word) != word {
                 schedule.hurry(now);
             }
-            if holders.has_one_ended(self) {
+            if holders.ended(self).next().is_some() {
                 (schedule.look_at, schedule.polling, schedule.was_told) = (now, POLLING[0], true);
             }
             let step = match self.time_left(now) {
-                // A death that happened in time must count, however late we notice it.
-                Err(reason) if !holders.is_empty() => {
+                // A death or a post that happened in time must count, however late we notice it.
+                Err(reason) if !holders.is_empty() || wait.is_sentry.load() => {
                     self.look(&mut schedule, &mut holders, look).and(Err(reason))
                 }
                 Err(reason) => Err(reason),
@@ -160,8 +161,8 @@ impl<'n> Call<'n> {
             return refuse(Errno::INTR);
         }
         let outcome = self.end_wait(reason);
-        // A sentry that leaves unserved appoints the next, which its look now does.
-        if outcome.is_err() && !holders.is_empty() && wait.is_sentry.load() {
+        // A sentry that leaves unserved still owes its look, which also appoints the next.
+        if outcome.is_err() && wait.is_sentry.load() {
             let _ = self.briefly(|call| look(call, &mut holders));
         }
         outcome
@@ -180,10 +181,17 @@ impl<'n> Call<'n> {
         schedule.attention = if was_alerted { Attention::Regular } else { Attention::Rare };
         wait.promise(schedule.attention, Tick::now());
         wait.is_sentry.store(false);
-        let had_holders = !holders.is_empty();
+        let (had_holders, mut longest_poll) = (!holders.is_empty(), POLLING[1]);
         (holders.count, holders.has_unwatched) = (0, false);
         let keeps_watch = match self.briefly(|call| look(call, holders)) {
-            Ok(()) => !holders.is_empty() && (wait.is_sentry.load() || schedule.was_told),
+            Ok(()) if wait.is_sentry.load() => !holders.is_empty(),
+            Ok(()) if schedule.was_told => {
+                holders.count = 0;
+                holders.has_unwatched &= schedule.polling <= 2 * REGULAR;
+                longest_poll = Nanoseconds::MAX;
+                holders.has_unwatched
+            }
+            Ok(()) => false,
             Err(Failure::Busy | Failure::NoRoom) => {
                 holders.has_unwatched = had_holders;
                 true
@@ -197,7 +205,7 @@ impl<'n> Call<'n> {
         }
         schedule.look_at = time::now()
             + match schedule.attention {
-                _ if keeps_watch && holders.has_unwatched => schedule.next_poll(),
+                _ if keeps_watch && holders.has_unwatched => schedule.next_poll(longest_poll),
                 Attention::Rare => RARE,
                 _ => REGULAR,
             };
@@ -222,6 +230,10 @@ impl<'n> Call<'n> {
             }
         });
         self.gate.move_to(Phase::Inside);
+        // The kernel tells only one of a thread's watchers, who may sleep on another set.
+        for witness in holders.ended(self) {
+            self.view.slot(witness.number())?.tell_next_watcher();
+        }
         Ok(result?)
     }
 }
@@ -231,8 +243,9 @@ impl Schedule {
         (self.attention, self.look_at) = (Attention::Soon, self.look_at.min(now + SOON));
     }
 
-    fn next_poll(&mut self) -> Nanoseconds {
-        let doubled = (2 * self.polling).min(POLLING[1]);
-        core::mem::replace(&mut self.polling, doubled)
+    fn next_poll(&mut self, longest: Nanoseconds) -> Nanoseconds {
+        let interval = self.polling.min(longest);
+        self.polling = 2 * interval;
+        interval
     }
 }

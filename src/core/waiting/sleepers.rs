@@ -15,8 +15,9 @@ use crate::{Attempt, Done, Failure};
 /// How many sleepers keep watch for a list. One is enough unless it is stopped or killed, and a
 /// thousand would keep a CPU busy.
 const SENTRIES: usize = 4;
-/// How many of them should not die with the thread that alerts them.
-const OUTSIDE_SENTRIES: usize = 2;
+/// How many of them may be one member's. They die together, perhaps with the waker, and do not
+/// watch for their own death.
+const SENTRIES_OF_A_MEMBER: usize = 2;
 const SEVERAL_MEMBERS: MemberId = MemberId(ThreadId::NOBODY);
 
 shared! {
@@ -221,17 +222,18 @@ impl Sleepers {
         attention: Attention,
         concerns: impl Fn(&Waiter) -> bool,
     ) -> Attempt<()> {
-        let (now, mut wanted) = (Tick::now(), SENTRIES);
-        let mut wanted_outside =
-            if self.member.load() == call.member() { 0 } else { OUTSIDE_SENTRIES };
+        let is_mixed = self.member.load() == SEVERAL_MEMBERS;
+        let wanted = if is_mixed { SENTRIES } else { SENTRIES_OF_A_MEMBER };
+        let (now, mut members, mut count) = (Tick::now(), [SEVERAL_MEMBERS; SENTRIES], 0);
         for waiter in self.waiters(call.observer) {
             let waiter = waiter?;
-            let is_outside = waiter.slot.member() != call.member();
-            if (wanted > 0 || is_outside) && concerns(&waiter) && waiter.alert(attention, now) {
-                wanted = wanted.saturating_sub(1);
-                wanted_outside = wanted_outside.saturating_sub(is_outside.into());
+            let member = waiter.slot.member();
+            let fellows = members.iter().filter(|&&it| it == member).count();
+            if fellows < SENTRIES_OF_A_MEMBER && concerns(&waiter) && waiter.alert(attention, now) {
+                members[count] = member;
+                count += 1;
             }
-            if wanted + wanted_outside == 0 {
+            if count == wanted {
                 break;
             }
         }

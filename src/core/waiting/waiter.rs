@@ -82,17 +82,21 @@ impl<'n> Waiter<'n> {
     }
 
     /// Makes it look at its object as soon as `attention` says. Returns false if that is unsure.
+    ///
+    /// A sleeper that leaves withdraws and then reads `is_sentry`; we set that and then read its
+    /// state. Both changes are barriers, so it looks on its way out or we see that it has left.
     pub(super) fn alert(&self, attention: Attention, now: Tick) -> bool {
         let wait = &self.slot.wait;
-        wait.is_sentry.store(true);
-        wait.has_promised(attention, now) || {
+        let _ = wait.is_sentry.load() || wait.is_sentry.replace(false, true);
+        let will_look = wait.has_promised(attention, now) || {
             let was_woken = wait.wake() || Self::is_ahead(wait.awake_until.load());
             if was_woken {
                 wait.promise(Attention::Soon, now);
                 wait.awake_until.store(time::now() + 100 * MICROSECOND);
             }
             was_woken
-        }
+        };
+        will_look && self.is_waiting()
     }
 
     /// Commits `tx` by giving the sleeper `outcome`, or rolls it back if the sleeper has left.
