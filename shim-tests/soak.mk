@@ -1,10 +1,17 @@
-# The survival tests in full: every kill point, and the largest sizes. Needs 6 GiB in /dev/shm.
+# The survival tests and the differential tester in full. Needs 6 GiB in /dev/shm.
 
-SOAK_NEEDS = cc:gcc spin:spin qemu-x86_64:qemu-user runsc:runsc
+SOAK_NEEDS = bwrap:bubblewrap cc:gcc proot:proot qemu-x86_64:qemu-user runsc:runsc spin:spin
+SOAK_COUNTS = target/soak-counts
+SOAK_TOTALS = { total[$$2] += $$1 } END { for (label in total) printf "%12.0f  %s\n", total[label], label }
 
+# Many of the tests mostly wait, so more of them run at once than there are processors.
 .PHONY: soak
 soak:
 	$(call require,$(SOAK_NEEDS))
 	$(MAKE) all
-	SOAK=1 $(CARGO) test --locked --package shim-tests --test survival --test supervisor
 	SOAK=1 $(CARGO) test --locked --package shim-tests --test guest _mix
+	@: >$(SOAK_COUNTS)
+	SOAK=1 SOAK_COUNTS="$$PWD/$(SOAK_COUNTS)" $(CARGO) test --locked --no-fail-fast \
+	    --package shim-tests --test survival --test differential --test supervisor \
+	    -- --test-threads $$(($$(nproc) + 2))
+	@awk -F '\t' '$(SOAK_TOTALS)' $(SOAK_COUNTS) | sort -k 2

@@ -16,14 +16,18 @@ mod artifacts;
 mod c_program;
 mod confine;
 mod fixtures;
+mod habitat;
 mod namespace;
 mod prerequisites;
+mod soak;
 mod supervise;
 
 pub use artifacts::{compile, compile_by, compile_with, library, project_path, tool};
 pub use c_program::CProgram;
 pub use confine::{Confine, SYSTEM_V_CALLS};
 pub use fixtures::Fixture;
+pub use habitat::Habitat;
 pub use namespace::{Namespace, on_kernel, public_directory, sysvshim};
 pub use prerequisites::{is_root, missing_package, note_skip};
+pub use soak::{effort, note_count};
 pub use supervise::{HANG_TIMEOUT, Outcome, Running, Supervise, wait_until};

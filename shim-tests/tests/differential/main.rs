@@ -34,10 +34,10 @@ mod world;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fmt, fs};
 
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
-use shim_tests::{HANG_TIMEOUT, Namespace, is_root, note_skip};
+use shim_tests::{HANG_TIMEOUT, Habitat, Namespace, effort, is_root, note_count, note_skip};
 
 use coverage::Coverage;
 use generate::{Generator, Step, Tree};
@@ -46,21 +46,54 @@ use world::{Platform, World};
 
 /// The size of a quick run, which is enough to reach all that `Coverage` asks for.
 const QUICK_CALLS: u64 = 100_000;
+const FEW_CALLS: u64 = 25_000;
 /// A slow machine can only make shrinking keep a step that it did not need.
 const PATIENCE_WHILE_SHRINKING: Duration = Duration::from_secs(2);
 
+/// What is compared with the kernel, whose processes get the same habitat.
+struct Subject {
+    platform: Platform,
+    habitat: Habitat,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}-{:?}", self.platform, self.habitat)
+    }
+}
+
+fn compare_kernel_with_shim(habitat: Habitat, calls: u64) {
+    compare_kernel_with(&Subject { platform: Platform::Shim(Namespace::new()), habitat }, calls);
+}
+
 #[test]
 fn the_shim_does_what_the_kernel_does() {
-    compare_kernel_with(&Platform::Shim(Namespace::new()), QUICK_CALLS);
+    compare_kernel_with_shim(Habitat::Host, effort(QUICK_CALLS, 4 * QUICK_CALLS));
+}
+
+#[test]
+fn so_it_does_in_a_pod() {
+    compare_kernel_with_shim(Habitat::Pod, effort(FEW_CALLS, 2 * QUICK_CALLS));
+}
+
+#[test]
+fn so_it_does_in_a_sandbox() {
+    compare_kernel_with_shim(Habitat::Sandbox, effort(FEW_CALLS, 2 * QUICK_CALLS));
+}
+
+#[test]
+fn so_it_does_in_a_sandboxed_pod() {
+    compare_kernel_with_shim(Habitat::SandboxedPod, effort(FEW_CALLS, 2 * QUICK_CALLS));
 }
 
 /// Shows that the cases leave nothing to the scheduler, so that any difference is the shim's.
 #[test]
 fn the_kernel_repeats_itself() {
-    compare_kernel_with(&Platform::Kernel, QUICK_CALLS / 3);
+    let subject = Subject { platform: Platform::Kernel, habitat: Habitat::SandboxedPod };
+    compare_kernel_with(&subject, FEW_CALLS);
 }
 
-fn compare_kernel_with(subject: &Platform, default_calls: u64) {
+fn compare_kernel_with(subject: &Subject, default_calls: u64) {
     if let Some(path) = env::var_os("DIFFERENTIAL_REPLAY") {
         return replay(subject, path.as_ref());
     }
@@ -85,17 +118,19 @@ fn compare_kernel_with(subject: &Platform, default_calls: u64) {
         }
     }
     announce(&format!("kernel and {subject} agree, seed {seed}: {coverage}"));
+    note_count(coverage.calls(), &format!("calls compared: kernel and {}", subject.platform));
     if calls >= QUICK_CALLS {
         assert_eq!(coverage.gaps(), [""; 0], "the cases never reached these");
     }
 }
 
-fn compare(subject: &Platform, steps: &[Step], patience: Duration) -> Result<Script, Difference> {
-    let script = record::record(steps, World::start(&Platform::Kernel, HANG_TIMEOUT));
-    script.replay(World::start(subject, patience))
+fn compare(subject: &Subject, steps: &[Step], patience: Duration) -> Result<Script, Difference> {
+    let script =
+        record::record(steps, World::start(&Platform::Kernel, subject.habitat, HANG_TIMEOUT));
+    script.replay(World::start(&subject.platform, subject.habitat, patience))
 }
 
-fn shrink_and_save(subject: &Platform, case: Vec<Tree>, original: &Difference) -> String {
+fn shrink_and_save(subject: &Subject, case: Vec<Tree>, original: &Difference) -> String {
     let fails = |steps: &[Step]| compare(subject, steps, PATIENCE_WHILE_SHRINKING).is_err();
     let mut steps: Vec<_> = case.iter().map(|step| step.current()).collect();
     // A race would defeat shrinking, and only after a long time.
@@ -115,14 +150,14 @@ fn shrink_and_save(subject: &Platform, case: Vec<Tree>, original: &Difference) -
 }
 
 /// Writes one step to a line, as JSON.
-fn save(subject: &Platform, steps: &[Step]) -> PathBuf {
+fn save(subject: &Subject, steps: &[Step]) -> PathBuf {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("differential-{subject}.jsonl"));
     let lines = steps.iter().map(|step| serde_json::to_string(step).unwrap() + "\n");
     fs::write(&path, lines.collect::<String>()).unwrap();
     path
 }
 
-fn replay(subject: &Platform, path: &Path) {
+fn replay(subject: &Subject, path: &Path) {
     let text = fs::read_to_string(path).unwrap_or_else(|error| panic!("{path:?}: {error}"));
     let steps: Vec<_> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     match compare(subject, &steps, HANG_TIMEOUT) {

@@ -16,14 +16,26 @@ const THIS_CENTURY: std::ops::Range<i64> = 1_000_000_000..4_100_000_000;
 /// The listings pad a pid to this width, and a longer one pushes the rest of its row along.
 const PID_WIDTH: usize = 5;
 
+/// What a pid stands for.
+pub enum Sighting {
+    Of(Actor),
+    /// The shim translates a pid for an ancestor only while its process lives, and then gives zero.
+    DeadInContainer,
+    Unknown,
+}
+
 /// Where pids and times lie: at byte offsets in a structure, or in columns of a listing.
 struct Positions {
     pids: &'static [usize],
     times: &'static [usize],
 }
 
-pub fn normalise(call: &Call, outcome: &mut Outcome, actor_of: &impl Fn(i32) -> Option<Actor>) {
-    let pid = |pid: i64| actor_of(pid as i32).map_or(pid, |actor| FIRST_ACTOR + actor as i64);
+pub fn normalise(call: &Call, outcome: &mut Outcome, identify: &impl Fn(i32) -> Sighting) {
+    let pid = |pid: i64| match identify(pid as i32) {
+        Sighting::Of(actor) => FIRST_ACTOR + actor as i64,
+        Sighting::DeadInContainer => 0,
+        Sighting::Unknown => pid,
+    };
     match *call {
         Call::Control { kind: Kind::Sem, command: libc::GETPID, .. } => {
             outcome.value = pid(outcome.value);

@@ -51,6 +51,8 @@ pub enum Silence {
 
 pub struct Process {
     pub pid: i32,
+    /// In its own PID namespace.
+    pub inner_pid: i32,
     pub channel: Rc<Channel>,
     handle: OwnedFd,
     proc_syscall: File,
@@ -63,10 +65,18 @@ impl Process {
         if first_readable([&channel.answers.0], patience).is_none() {
             return Err(Silence::Hung);
         }
-        let pid = channel.receive()[0].value as i32;
+        let greeting = channel.receive();
+        let [pid, inner_pid] = [0, 1].map(|at| greeting[at].value as i32);
         let handle = pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap();
         let open = |name| File::open(format!("/proc/{pid}/{name}")).unwrap();
-        Ok(Self { pid, channel, handle, proc_syscall: open("syscall"), proc_stat: open("stat") })
+        Ok(Self {
+            pid,
+            inner_pid,
+            channel,
+            handle,
+            proc_syscall: open("syscall"),
+            proc_stat: open("stat"),
+        })
     }
 
     pub fn request(&self, request: &Request) {
@@ -106,6 +116,22 @@ impl Process {
     pub fn reap(&self) {
         assert!(self.ends_within(HANG_TIMEOUT), "process {} survived SIGKILL", self.pid);
         _ = waitid(WaitId::PidFd(self.handle.as_fd()), WaitIdOptions::EXITED);
+    }
+}
+
+/// The first process of a container. It ends with the agent that made it, and is then the tester's.
+pub struct Init(OwnedFd);
+
+impl Init {
+    pub fn new(pid: i32) -> Self {
+        Self(pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap())
+    }
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        _ = pidfd_send_signal(&self.0, Signal::KILL);
+        _ = waitid(WaitId::PidFd(self.0.as_fd()), WaitIdOptions::EXITED);
     }
 }
 

@@ -6,10 +6,7 @@ use crate::generate::{Step, Target};
 use crate::model::{Model, Person, is_informative, may_block, may_wake, newest, object};
 use crate::protocol::{Call, Data, Kind, PLAIN_SIGNAL, Pointer};
 use crate::script::{Action, Actor, Event, Script, Turn};
-use crate::world::{MAX_PROCESSES, World};
-
-/// The first process stays awake and root. It forks workers, writes settings and takes stock.
-const KEEPER: Actor = 0;
+use crate::world::{KEEPER, MAX_PROCESSES, World};
 
 pub fn record(steps: &[Step], world: World) -> Script {
     let mut recorder = Recorder {
@@ -55,7 +52,9 @@ impl Recorder {
                 self.current = newest(&self.workers(is_ready), n).unwrap_or(self.current);
             }
             Step::Fork => {
-                let parent = self.ready_worker();
+                let starts_container =
+                    self.world.habitat.has_containers() && self.births.is_multiple_of(2);
+                let parent = if starts_container { KEEPER } else { self.ready_worker() };
                 if self.model.actors.len() < MAX_PROCESSES {
                     self.fork(parent);
                 }
@@ -156,7 +155,7 @@ impl Recorder {
         self.model.actors.insert(self.current, self.model.actors[&parent].clone());
     }
 
-    /// The shim's sleepers notice a death by polling, which is slow, or at the next call.
+    /// The shim's sleepers notice a death by themselves, or at another's next call.
     fn die(&mut self, actor: Actor, action: Action, unaided: bool) {
         let sets = &self.model.undone_sets;
         let awaited = sets.iter().any(|&id| self.model.sleeping_on((Kind::Sem, id)).count() > 0);

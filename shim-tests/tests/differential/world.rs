@@ -10,13 +10,16 @@ use std::time::{Duration, Instant};
 use std::{env, fmt, fs, thread};
 
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
-use shim_tests::{Confine, Namespace, is_root, on_kernel};
+use shim_tests::{Confine, Habitat, Namespace, is_root, on_kernel};
 
-use crate::normalise::normalise;
-use crate::process::{Channel, Process, Silence};
-use crate::protocol::{Call, Outcome, Request};
+use crate::normalise::{Sighting, normalise};
+use crate::process::{Channel, Init, Process, Silence};
+use crate::protocol::{Call, Filter, Outcome, Request};
 use crate::script::{Action, Actor, Event, Turn};
 
+/// The first process stays awake and root. It forks workers, writes settings and takes stock. In a
+/// pod, each child of its own starts a container.
+pub const KEEPER: Actor = 0;
 /// How many processes can be alive at once.
 pub const MAX_PROCESSES: usize = 7;
 /// How long to wait for an answer between two looks at whether a process is blocked.
@@ -73,9 +76,13 @@ impl fmt::Display for Platform {
 }
 
 pub struct World {
+    pub habitat: Habitat,
     first: Child,
     /// Indexed by `Actor`. The dead stay, since objects remember their pids.
     processes: Vec<Process>,
+    /// For each actor, the first one of its PID namespace.
+    homes: Vec<Actor>,
+    containers: Vec<Init>,
     living: BTreeSet<Actor>,
     spare_channels: Vec<Rc<Channel>>,
     /// How long a process may be silent before it counts as hung.
@@ -83,7 +90,7 @@ pub struct World {
 }
 
 impl World {
-    pub fn start(platform: &Platform, patience: Duration) -> Self {
+    pub fn start(platform: &Platform, habitat: Habitat, patience: Duration) -> Self {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid())).unwrap();
         let spare_channels = (1..MAX_PROCESSES).map(|_| Rc::new(Channel::new())).collect();
         let channel = Rc::new(Channel::new());
@@ -91,9 +98,12 @@ impl World {
             platform.fresh_agent().args(channel.far_ends().map(|end| end.to_string())).spawn();
         let first = first.expect("cannot start an agent in a fresh IPC namespace");
         let mut world = Self {
+            habitat,
             first,
+            homes: vec![KEEPER],
+            containers: Vec::new(),
             processes: Vec::new(),
-            living: BTreeSet::from([0]),
+            living: BTreeSet::from([KEEPER]),
             spare_channels,
             patience,
         };
@@ -135,13 +145,7 @@ impl World {
                 }
                 events.push(outcome.map_or(Event::Sleeps, Event::Returned));
             }
-            Action::Fork => {
-                let channel = self.spare_channels.pop().expect("too many processes");
-                process.request(&Request::Fork { channel: channel.far_ends() });
-                process.answer(self.patience)?;
-                self.processes.push(Process::greet(channel, self.patience)?);
-                self.living.insert(self.processes.len() - 1);
-            }
+            Action::Fork => self.fork(actor)?,
             Action::Exec { bare } => {
                 process.request(&Request::Exec { bare });
                 process.answer(self.patience)?;
@@ -160,13 +164,48 @@ impl World {
         Ok(())
     }
 
+    /// In a sandbox every third child is filtered, and so are its descendants.
+    fn fork(&mut self, parent: Actor) -> Result<(), Silence> {
+        let channel = self.spare_channels.pop().expect("too many processes");
+        let child = self.processes.len();
+        let is_contained = parent == KEEPER && self.habitat.has_containers();
+        let filter = match self.habitat {
+            Habitat::Sandbox if child % 3 == 2 => Some(Filter::Fails),
+            Habitat::SandboxedPod if child % 3 == 2 => Some(Filter::Traps),
+            _ => None,
+        };
+        let request = Request::Fork { channel: channel.far_ends(), is_contained, filter };
+        self.processes[parent].request(&request);
+        let pid = self.processes[parent].answer(self.patience)?[0].value as i32;
+        self.containers.extend(is_contained.then(|| Init::new(pid)));
+        self.homes.push(if is_contained { child } else { self.homes[parent] });
+        self.processes.push(Process::greet(channel, self.patience)?);
+        self.living.insert(child);
+        Ok(())
+    }
+
+    /// Whom `observer` means by `pid`.
+    fn identify(&self, observer: Actor, pid: i32) -> Sighting {
+        let home = self.homes[observer];
+        let is_meant = |&actor: &Actor| match home {
+            KEEPER => self.processes[actor].pid == pid,
+            _ => self.homes[actor] == home && self.processes[actor].inner_pid == pid,
+        };
+        match (0..self.processes.len()).rfind(is_meant) {
+            Some(actor) if self.homes[actor] == home || self.living.contains(&actor) => {
+                Sighting::Of(actor)
+            }
+            Some(_) => Sighting::DeadInContainer,
+            None => Sighting::Unknown,
+        }
+    }
+
     /// Makes calls that cannot block for long.
     pub fn call(&self, actor: Actor, calls: &[Call]) -> Result<Vec<Outcome>, Silence> {
         self.processes[actor].request(&Request::Calls(calls.to_vec()));
         let mut outcomes = self.processes[actor].answer(self.patience)?;
-        let actor_of = |pid| self.processes.iter().rposition(|process| process.pid == pid);
         for (call, outcome) in calls.iter().zip(&mut outcomes) {
-            normalise(call, outcome, &actor_of);
+            normalise(call, outcome, &|pid| self.identify(actor, pid));
         }
         Ok(outcomes)
     }
@@ -213,7 +252,7 @@ impl World {
     /// Collects the outcomes of the sleepers that have been woken, in the order of their actors.
     fn settle(&self, turn: &Turn, due: &[Actor]) -> Result<Woken, Silence> {
         let mut woken = Woken::new();
-        // The shim's sleepers find out about a death by polling.
+        // The shim's sleepers may have to poll for a death.
         if matches!(turn.action, Action::Exit | Action::Kill) {
             for &actor in due {
                 woken.insert(actor, self.processes[actor].answer(self.patience)?.remove(0));

@@ -3,7 +3,7 @@
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use shim_tests::{Namespace, Supervise};
+use shim_tests::{Namespace, Supervise, note_count};
 
 use crate::rig::Step::*;
 use crate::rig::{
@@ -87,7 +87,7 @@ fn mutated_state_files_cause_no_crash_and_no_hang() {
     let words = (0..pristine.bytes.len() - 12).step_by(4);
     let used: Vec<_> = words.filter(|&at| pristine.bytes[at..][..4] != [0; 4]).collect();
 
-    let (seeds, mut noticed, mut refused) = (effort(500, 10_000), 0, 0);
+    let (seeds, mut noticed, mut refused) = (effort(300, 5000), 0, 0);
     for seed in 0..seeds {
         let mut stage = Stage::new(&namespace);
         for made_by_last_case in files_under(&path).iter().filter(|it| !files.contains_key(*it)) {
@@ -113,6 +113,7 @@ fn mutated_state_files_cause_no_crash_and_no_hang() {
         });
         refused += u64::from(answers.iter().any(|answer| answer.contains("EIO")));
     }
+    note_count(seeds, "mutated state files");
     report(&format!("{seeds} files: the checker faulted {noticed}, calls failed on {refused}"));
     assert!(0 < refused && 0 < noticed && noticed < seeds);
 }

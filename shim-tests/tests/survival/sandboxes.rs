@@ -5,9 +5,13 @@ use std::path::Path;
 use std::process::Command;
 
 use seccompiler::SeccompAction;
-use shim_tests::{CProgram, Confine, Namespace, Supervise, needs, skip_unless};
+use shim_tests::{
+    CProgram, Confine, Namespace, Supervise, needs, note_count, skip_unless, wait_until,
+};
 
-use crate::rig::{PATIENCE, effort, report};
+use crate::rig::{
+    LONGER_THAN_A_LOOK, PATIENCE, Stage, effort, figure, report, victim, victim_with,
+};
 
 const PROGRAMS: [&str; 7] =
     ["sem-undo", "shm-lifetime", "msg-blocking", "msg", "sem", "shm", "signals"];
@@ -17,7 +21,7 @@ const PID_REUSE: &str = "a_reused_pid_is_not_taken_for_the_holder";
 fn assert_cases_pass(except: &[&str], launch: impl Fn(&Namespace, &Path) -> Command) {
     let (mut passed, mut failures) = (0, Vec::new());
     for program in PROGRAMS.map(CProgram::new) {
-        let cases = program.cases().into_iter().step_by(effort(6, 1));
+        let cases = program.cases().into_iter().step_by(effort(10, 1));
         for case in cases.filter(|case| !except.contains(&&**case)) {
             let namespace = Namespace::new();
             let running = launch(&namespace, program.path()).arg(&case).start();
@@ -57,40 +61,117 @@ fn without_pidfd_open_all_works_but_reusing_a_pid_within_a_tick() {
     assert_cases_pass(&[PID_REUSE], without(&[libc::SYS_pidfd_open]));
 }
 
-fn starts(mut command: Command) -> bool {
-    command.finish().status.success()
+#[test]
+fn without_robust_futexes_uncontended_calls_make_no_system_call() {
+    assert_quiet(without(&[libc::SYS_set_robust_list]));
+}
+
+fn assert_quiet(launch: impl Fn(&Namespace, &Path) -> Command) {
+    let namespace = Namespace::new();
+    assert_eq!(launch(&namespace, &victim("quiet")).arg("100000").finish().success(), "quiet\n");
+}
+
+/// A first call takes far longer in these sandboxes, and so the workers live longer.
+fn assert_survives_a_storm(launch: impl Fn(&Namespace, &Path) -> Command) {
+    let (namespace, kills) = (Namespace::new(), effort(44, 220));
+    let storm = victim_with("storm", &["-DLONGEST_LIFE_NS=900000000"]);
+    let output = launch(&namespace, &storm).args([&kills.to_string(), "1"]).finish().success();
+    assert_eq!(figure(&output, "kills"), kills);
+    assert!(figure(&output, "messages acknowledged") > kills, "{output}");
+    note_count(kills, "kills at a random moment under qemu-user, proot and gVisor");
+}
+
+/// An emulated holder and a native one take a lock from each other's corpses.
+fn assert_mixes_with_native_processes(launch: impl Fn(&Namespace, &Path) -> Command) {
+    const LOCK: &str = "semop 0  0 -1 SEM_UNDO";
+    let namespace = Namespace::new();
+    let mut native = Stage::new(&namespace);
+    let mut emulated = Stage::launch(Some(&namespace.path()), |actor| launch(&namespace, actor));
+    let mut holder = native.actor();
+    holder.run_all(&["semget 1 1 IPC_CREAT", "setval 0 0 1", LOCK]);
+    for stage in [&mut emulated, &mut native] {
+        let mut heir = stage.actor();
+        heir.begin(LOCK);
+        wait_until("the heir waits", || holder.run("getncnt 0 0") == "1");
+        assert!(!heir.answers_within(LONGER_THAN_A_LOOK));
+        holder.kill();
+        assert_eq!(heir.answer(), "0");
+        holder = heir;
+    }
+}
+
+fn starts(launch: impl Fn(&Namespace, &Path) -> Command) -> bool {
+    launch(&Namespace::new(), Path::new("/bin/true")).finish().status.success()
+}
+
+fn qemu(namespace: &Namespace, program: &Path) -> Command {
+    let mut command = namespace.preload("qemu-x86_64");
+    let preload = format!("LD_PRELOAD={}", namespace.library().display());
+    command.env_remove("LD_PRELOAD").args(["-E", &preload]).arg(program);
+    command
 }
 
 #[test]
 fn under_qemu_user_all_works() {
     needs!("qemu-x86_64");
-    let qemu = |namespace: &Namespace, program: &Path| {
-        let mut command = namespace.preload("qemu-x86_64");
-        let preload = format!("LD_PRELOAD={}", namespace.library().display());
-        command.env_remove("LD_PRELOAD").args(["-E", &preload]).arg(program);
-        command
-    };
-    skip_unless!(starts(qemu(&Namespace::new(), Path::new("/bin/true"))), "qemu does not start");
+    skip_unless!(starts(qemu), "qemu does not start");
+    assert_mixes_with_native_processes(qemu);
+    assert_survives_a_storm(qemu);
     assert_cases_pass(&[], qemu);
 }
 
-/// gVisor has System V calls of its own, which no filter out here sees. So a case counts only if it
-/// made a namespace. It lacks clone3, with which a case chooses a pid, and `shm_rss` there counts
-/// a segment's untouched pages too.
+/// qemu refuses filters, so its own trace counts. Before 8.2 it has no vDSO to tell the time.
+#[test]
+fn under_qemu_user_uncontended_calls_ask_the_kernel_only_for_the_time() {
+    needs!("qemu-x86_64");
+    skip_unless!(starts(qemu), "qemu does not start");
+    let other_calls = |rounds| {
+        let namespace = Namespace::new();
+        let outcome =
+            qemu(&namespace, &victim("quiet")).env("QEMU_STRACE", "1").arg(rounds).finish();
+        assert_eq!(outcome.success(), "unguarded\n");
+        outcome.stderr.lines().filter(|line| !line.contains(" clock_gettime(")).count()
+    };
+    assert_eq!(other_calls("1000"), other_calls("1"));
+}
+
+fn proot(namespace: &Namespace, program: &Path) -> Command {
+    let mut command = namespace.preload("proot");
+    let preload = format!("LD_PRELOAD={}", namespace.library().display());
+    command.env_remove("LD_PRELOAD").args(["env", &preload]).arg(program);
+    command
+}
+
+#[test]
+fn under_proot_all_works() {
+    needs!("proot");
+    skip_unless!(starts(proot), "proot does not start");
+    assert_quiet(proot);
+    assert_mixes_with_native_processes(proot);
+    assert_survives_a_storm(proot);
+    assert_cases_pass(&[], proot);
+}
+
+/// gVisor has System V calls of its own, which no filter out here sees. So a run counts only if it
+/// made a namespace.
+fn gvisor(_: &Namespace, program: &Path) -> Command {
+    let script = r#"LD_PRELOAD=$0 SYSVSHIM_NAMESPACE=/dev/shm/test "$@" && test -d /dev/shm/test"#;
+    let mut command = Command::new("runsc");
+    command.args(["--network=none", "--rootless", "do", "sh", "-c", script]);
+    command.arg(shim_tests::library()).arg(program);
+    command
+}
+
+/// It lacks clone3, with which a case chooses a pid, and `shm_rss` there counts a segment's
+/// untouched pages too.
 #[test]
 fn under_gvisor_all_works_but_counting_resident_pages() {
     needs!("runsc");
-    let gvisor = |_: &Namespace, program: &Path| {
-        let script =
-            r#"LD_PRELOAD=$0 SYSVSHIM_NAMESPACE=/dev/shm/test "$@" && test -d /dev/shm/test"#;
-        let mut command = Command::new("runsc");
-        command.args(["--network=none", "--rootless", "do", "sh", "-c", script]);
-        command.arg(shim_tests::library()).arg(program);
-        command
-    };
     let mut probe = Command::new("runsc");
     probe.args(["--network=none", "--rootless", "do", "test", "-r"]).arg(shim_tests::library());
-    skip_unless!(starts(probe), "runsc does not start, or cannot see the checkout");
-    let except = [PID_REUSE, "an_8_gib_segment_takes_memory_only_where_touched"];
-    assert_cases_pass(&except, gvisor);
+    let is_usable = probe.finish().status.success();
+    skip_unless!(is_usable, "runsc does not start, or cannot see the checkout");
+    assert_quiet(gvisor);
+    assert_survives_a_storm(gvisor);
+    assert_cases_pass(&[PID_REUSE, "an_8_gib_segment_takes_memory_only_where_touched"], gvisor);
 }

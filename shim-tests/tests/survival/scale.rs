@@ -1,5 +1,7 @@
 //! Millions of objects, and thousands of processes.
 
+use std::thread;
+
 use shim_tests::{Namespace, Supervise};
 
 use crate::rig::{LONG_RUN, assert_sound, effort, figure, footprint, report, victim};
@@ -19,8 +21,28 @@ fn keyed_sets_fit_their_share_of_6_gib_and_the_next_gets_enospc() {
     assert_sound(&namespace.path());
 }
 
-/// Waking all each time would give a hundred wake-ups per bystander. A sleeper may also wake once a
-/// second to poll, and on a busy machine there are many seconds.
+/// Only behind an undo holder do a few keep watch, twice a second. A wake-up costs some tens of
+/// microseconds, so this allowance is about a thousandth of a CPU.
+#[test]
+fn idle_sleepers_of_every_kind_hardly_wake() {
+    const WAKE_UPS_A_SECOND: u64 = 25;
+    let watch = |kind| {
+        let namespace = Namespace::new();
+        let mut command = namespace.preload(victim("scale"));
+        (kind, command.args(["idle", effort("200", "1000"), kind, "2"]).finish().success())
+    };
+    let kinds = ["receivers", "senders", "takers", "zero-waiters", "arrays", "lockers"];
+    let outputs = thread::scope(|scope| {
+        kinds.map(|kind| scope.spawn(move || watch(kind))).map(|thread| thread.join().unwrap())
+    });
+    for (kind, output) in outputs {
+        report(&format!("{kind}: {}", output.trim().replace('\n', ", ")));
+        assert!(figure(&output, "wake-ups") <= WAKE_UPS_A_SECOND * figure(&output, "seconds"));
+    }
+}
+
+/// Waking all each time would give a hundred wake-ups per bystander. Each may wake once or twice
+/// for a look of its own, and once more as it nears the front.
 #[test]
 fn of_2000_processes_1000_sleep_on_one_object_and_wake_one_by_one() {
     for kind in ["queue", "set"] {
@@ -28,7 +50,7 @@ fn of_2000_processes_1000_sleep_on_one_object_and_wake_one_by_one() {
         let mut command = namespace.preload(victim("scale"));
         let output = command.args(["crowd", "2000", "1000", kind]).finish().success();
         let each = figure(&output, "bystander wake-ups") / figure(&output, "bystanders");
-        assert!(each < figure(&output, "wakings") / 5 + figure(&output, "seconds"), "{output}");
+        assert!(each < figure(&output, "wakings") / 20, "{output}");
         assert_sound(&namespace.path());
         report(&format!("{kind}: {}", output.trim().replace('\n', ", ")));
     }

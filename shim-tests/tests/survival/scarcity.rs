@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 
-use shim_tests::{Namespace, Supervise};
+use shim_tests::{Namespace, Supervise, note_count};
 
 use crate::rig::{
     Actor, Stage, assert_sound, effort, figure, footprint, report, victim, with_tmpfs,
@@ -11,6 +11,8 @@ use crate::rig::{
 
 const MEGABYTE: u64 = 1 << 20;
 const UNLIMITED: i64 = -1;
+const PREPARATIONS: [&str; 3] =
+    ["sysctl msgmnb 1000000000", "msgget 1 IPC_CREAT", "semget 1 100 IPC_CREAT"];
 
 fn on_a_small_disk(namespace: &Namespace) -> Stage {
     Stage::launch(Some(&namespace.path()), |actor| with_tmpfs(namespace, actor))
@@ -51,7 +53,7 @@ fn fill(actor: &mut Actor) -> u32 {
 
 fn prepare(stage: &mut Stage) -> Actor {
     let mut actor = stage.actor();
-    actor.run_all(&["sysctl msgmnb 1000000000", "msgget 1 IPC_CREAT", "semget 1 100 IPC_CREAT"]);
+    actor.run_all(&PREPARATIONS);
     actor
 }
 
@@ -133,9 +135,10 @@ fn a_file_size_limit_gives_errors_and_no_signal() {
     assert_eq!(early.ask("msgget 1 IPC_CREAT"), "ENOSPC");
     stage.assert_explained("file size limit", "ulimit -f");
 
-    let mut writer = prepare(&mut stage);
-    let limit = format!("rlimit RLIMIT_FSIZE {}", 4 * MEGABYTE);
-    writer.run(&limit);
+    // Only its creator's limit bounds the state file.
+    let mut writer = stage.actor();
+    writer.run(&format!("rlimit RLIMIT_FSIZE {}", 4 * MEGABYTE));
+    writer.run_all(&PREPARATIONS);
     assert_eq!(exhaust(&mut writer, &format!("shmget 0 {}", 5 * MEGABYTE)), 0);
     let stored = fill(&mut writer);
     assert_readable(&mut early, stored);
@@ -192,6 +195,7 @@ fn churn_leaves_the_footprint_flat() {
     };
     let rounds = effort(50_000, 1_000_000);
     let (warm, worn) = (footprint_after(5000), footprint_after(rounds));
+    note_count(17 * rounds, "calls that left the footprint flat");
     report(&format!("{warm} bytes after 5000 rounds, {worn} after {rounds} more"));
     assert!(worn <= warm + warm / 2);
     assert_sound(&namespace.path());

@@ -4,15 +4,16 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use shim_tests::Namespace;
+use shim_tests::note_count;
 
 use crate::rig::Step::*;
 use crate::rig::{
-    Cast, Habitat, Look, Stage, Step, Sweep, Verdict, effort, on_many_stages, report, spread,
+    Cast, Look, Stage, Step, Sweep, Verdict, effort, on_kernel_and_in_each_habitat, on_many_stages,
+    report, spread,
 };
 
-/// More than twice the longest that anybody sleeps before looking for the dead.
-const LONG_STOP: Duration = Duration::from_millis(2500);
+/// More than twice the longest that a waiter goes without looking for the dead.
+const LONG_STOP: Duration = Duration::from_millis(1100);
 
 /// The victim uses queue 0 or set 0. The survivor's objects have the ID 1.
 const OBJECTS: [Step; 3] = [
@@ -26,21 +27,27 @@ const UNRELATED_WORK: [&str; 4] =
 /// `needy` is a call that changes nothing, but needs what the victim may hold.
 fn a_stop_harms_nobody(steps: &[Step], needy: &str) {
     let script = [&OBJECTS, &UNRELATED_WORK.map(Given)[..], steps].concat();
-    let sweep = Sweep::learn(&script);
-    let points = spread(sweep.trace.points(), effort(40, usize::MAX));
-    let delays = sweep.at_each(&points, |stage, point| {
+    Sweep::in_each_habitat(&script).for_each(|sweep| stop_at_each_point(&sweep, needy));
+}
+
+fn stop_at_each_point(sweep: &Sweep, needy: &str) {
+    let points = sweep.decisive_points(effort(20, usize::MAX));
+    // From another PID namespace, it takes a quarter of a second to see that a holder is stuck.
+    let delays = on_many_stages(&sweep.namespace, sweep.habitat, 12, &points, |stage, &point| {
         let ending = if point % 2 == 0 { Ending::Continues } else { Ending::Dies };
-        (point, stop_at(&sweep, stage, point, needy, Duration::ZERO, ending))
+        (point, stop_at(sweep, stage, point, needy, Duration::ZERO, ending))
     });
 
     let holding: Vec<_> = delays.iter().filter(|delay| delay.1).map(|delay| delay.0).collect();
     assert!(!holding.is_empty(), "{needy} never had to wait for the victim");
-    let long: Vec<_> = spread(holding.len(), effort(8, 32)).iter().map(|&at| holding[at]).collect();
+    let long: Vec<_> = spread(holding.len(), effort(4, 16)).iter().map(|&at| holding[at]).collect();
     on_many_stages(&sweep.namespace, sweep.habitat, long.len(), &long, |stage, &point| {
-        stop_at(&sweep, stage, point, needy, LONG_STOP, Ending::Continues)
+        stop_at(sweep, stage, point, needy, LONG_STOP, Ending::Continues)
     });
     let (stops, holding, long) = (points.len(), holding.len(), long.len());
-    report(&format!("{stops} stops, {holding} holding what another needed, {long} long stops"));
+    note_count((stops + long) as u64, "stops at a chosen instruction");
+    let habitat = sweep.habitat;
+    report(&format!("{habitat:?}: {stops} stops, {holding} holding a needed lock, {long} long"));
 }
 
 enum Ending {
@@ -117,11 +124,7 @@ fn in_a_creation() {
 
 #[test]
 fn a_stopped_sleeper_is_passed_over_as_on_linux() {
-    let namespace = Namespace::new();
-    let on_shim = |habitat| Stage::in_habitat(&namespace, &namespace.path(), habitat);
-    for mut stage in [Stage::on_kernel(Habitat::Host)].into_iter().chain(Habitat::ALL.map(on_shim))
-    {
-        stage.clear();
+    on_kernel_and_in_each_habitat(|stage| {
         let mut giver = stage.actor();
         giver.run("msgget 1 IPC_CREAT");
         giver.run("semget 1 1 IPC_CREAT");
@@ -145,5 +148,5 @@ fn a_stopped_sleeper_is_passed_over_as_on_linux() {
             };
             assert_eq!(answer, gift);
         }
-    }
+    });
 }

@@ -6,6 +6,7 @@
 
 mod buffer;
 mod calls;
+mod habitat;
 mod identity;
 mod protocol;
 
@@ -42,16 +43,24 @@ fn serve(channel: [RawFd; 2], caller: &mut Caller) -> io::Result<[RawFd; 2]> {
         channel.map(|end| ManuallyDrop::new(unsafe { File::from_raw_fd(end) }));
     let answer = |outcomes: Vec<Outcome>| protocol::send(&*answers, &outcomes);
     let mut requests = BufReader::new(&*requests);
-    answer(vec![Outcome { value: process::id().into(), ..Outcome::default() }])?;
+    let number = |value| Outcome { value, ..Outcome::default() };
+    answer(vec![number(habitat::outer_pid()?), number(process::id().into())])?;
     loop {
         match protocol::receive(&mut requests)? {
             Request::Calls(calls) => answer(calls.iter().map(|call| caller.make(call)).collect())?,
-            // SAFETY: the process has one thread between requests.
-            Request::Fork { channel } => match unsafe { libc::fork() } {
-                -1 => return Err(io::Error::last_os_error()),
-                0 => return Ok(channel),
-                _ => answer(Vec::new())?,
-            },
+            Request::Fork { channel, is_contained, filter } => {
+                // SAFETY: the process has one thread between requests.
+                match unsafe {
+                    if is_contained { habitat::fork_into_container() } else { libc::fork() }
+                } {
+                    -1 => return Err(io::Error::last_os_error()),
+                    0 => {
+                        filter.into_iter().for_each(habitat::install);
+                        return Ok(channel);
+                    }
+                    child => answer(vec![number(child.into())])?,
+                }
+            }
             Request::Exec { bare } => return Err(exec(channel, bare)),
             Request::Exit => process::exit(0),
         }

@@ -16,20 +16,31 @@ pub const RESTARTING_SIGNAL: i32 = libc::SIGUSR1;
 /// Interrupts a sleeper, with a handler that lacks `SA_RESTART`.
 pub const PLAIN_SIGNAL: i32 = libc::SIGUSR2;
 
-/// An agent greets with its pid as one `Outcome` when it starts, is forked or has exec'd.
+/// An agent greets when it starts, is forked or has exec'd, with two outcomes: its pid for the
+/// tester, and its own.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Answered with one `Outcome` for each call.
     Calls(Vec<Call>),
-    /// Answered with no outcomes. The child greets on `channel` and serves it.
+    /// Answered with the child's pid, or its container's. It greets on `channel` and serves it.
     Fork {
         channel: [RawFd; 2],
+        is_contained: bool,
+        filter: Option<Filter>,
     },
     /// Becomes root again and execs itself, without the library if `bare`.
     Exec {
         bare: bool,
     },
     Exit,
+}
+
+/// What becomes of the system calls for robust futexes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Filter {
+    Fails,
+    /// `futex_waitv` is trapped too.
+    Traps,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

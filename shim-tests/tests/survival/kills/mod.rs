@@ -9,22 +9,28 @@ mod semaphores;
 
 use crate::rig::{Step, Sweep};
 
-#[track_caller]
+/// Returns the sweep on the host.
 fn whole_or_not_at_all<'a>(script: &'a [Step<'a>]) -> Sweep<'a> {
-    let sweep = Sweep::learn(script);
-    assert!(sweep.has_an_effect(), "the survivor cannot tell whether the call was made");
-    sweep.assert_the_kernel_agrees();
-    let [undone, done] = sweep.kill_at_every_point();
-    assert!(undone > 0 && done > 0, "the kills missed one side of the commit");
-    sweep
+    in_each_habitat(script, |sweep| {
+        assert!(sweep.has_an_effect(), "the survivor cannot tell whether the call was made");
+        let [undone, done] = sweep.kill_at_every_point();
+        assert!(undone > 0 && done > 0, "the kills missed one side of the commit");
+    })
 }
 
 /// For calls whose effect death takes away again.
-#[track_caller]
 fn leaves_no_trace<'a>(script: &'a [Step<'a>]) -> Sweep<'a> {
-    let sweep = Sweep::learn(script);
-    assert_eq!(sweep.undone.sequel, sweep.done.sequel);
-    sweep.assert_the_kernel_agrees();
-    sweep.kill_at_every_point();
-    sweep
+    in_each_habitat(script, |sweep| {
+        assert_eq!(sweep.undone.sequel, sweep.done.sequel);
+        sweep.kill_at_every_point();
+    })
+}
+
+fn in_each_habitat<'a>(script: &'a [Step<'a>], check: impl Fn(&mut Sweep)) -> Sweep<'a> {
+    let checked = Sweep::in_each_habitat(script).map(|mut sweep| {
+        sweep.assert_the_kernel_agrees();
+        check(&mut sweep);
+        sweep
+    });
+    checked.reduce(|host, _| host).unwrap()
 }

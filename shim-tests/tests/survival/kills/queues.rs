@@ -1,8 +1,8 @@
 //! Message queues.
 
-use super::{leaves_no_trace, whole_or_not_at_all};
+use super::{in_each_habitat, leaves_no_trace, whole_or_not_at_all};
+use crate::rig::Step;
 use crate::rig::Step::*;
-use crate::rig::{Step, Sweep};
 
 const QUEUE: Step = Victim("msgget 1 IPC_CREAT");
 const FILL: Step = Given("repeat 2 msgsnd 0 # 8192");
@@ -98,10 +98,10 @@ fn handing_a_message_to_a_sleeper() {
 #[test]
 fn handing_a_message_past_a_sleeper_with_a_short_buffer() {
     let script = [QUEUE, Woken("msgrcv 0 1 10"), Woken("msgrcv 0 1 100"), Call("msgsnd 0 1 64")];
-    let mut sweep = Sweep::learn(&script);
-    sweep.assert_the_kernel_agrees();
-    sweep.halfway = Some(sweep.undone.sequel.replacen("EIDRM", "E2BIG", 1));
-    assert!(sweep.kill_at_every_point().iter().all(|&kills| kills > 0));
+    in_each_habitat(&script, |sweep| {
+        sweep.halfway = Some(sweep.undone.sequel.replacen("EIDRM", "E2BIG", 1));
+        assert!(sweep.kill_at_every_point().iter().all(|&kills| kills > 0));
+    });
 }
 
 #[test]

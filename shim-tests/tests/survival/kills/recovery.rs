@@ -6,7 +6,10 @@ use crate::rig::{Step, Sweep};
 /// Kills one victim just before its call commits, or just after, and another at each point of
 /// `repair`, a call that changes nothing but needs what the first one held.
 fn recovery_can_be_killed_too(script: &[Step], repair: &str) {
-    let first = Sweep::learn(script);
+    Sweep::in_each_habitat(script).for_each(|first| kill_the_repair(&first, repair));
+}
+
+fn kill_the_repair(first: &Sweep, repair: &str) {
     let commit = first.commit_point();
     for (point, standard) in [(commit - 1, &first.undone), (commit, &first.done)] {
         let settle = |&step| match step {
@@ -14,9 +17,9 @@ fn recovery_can_be_killed_too(script: &[Step], repair: &str) {
             Woken(command) => Freed(command),
             other => other,
         };
-        let mut script: Vec<_> = script.iter().map(settle).collect();
+        let mut script: Vec<_> = first.script.iter().map(settle).collect();
         script.extend([Victim(repair), KilledAt(&first.trace, point), Call(repair)]);
-        let second = Sweep::learn(&script);
+        let second = Sweep::learn_in(first.habitat, &script);
         assert_eq!(second.undone.sequel, standard.sequel);
         assert_eq!(second.done.sequel, standard.sequel);
         second.kill_at_every_point();

@@ -13,8 +13,12 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use shim_tests::wait_until;
 
-/// Only a hang makes one call take this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// Only a hang makes one call take this long. It ends before the minute after which any sleeper
+/// looks for itself, which would hide a lost wake-up.
+pub const PATIENCE: Duration = Duration::from_secs(45);
+
+/// Longer than a sleeper that has been alerted waits before it looks at its object.
+pub const LONGER_THAN_A_LOOK: Duration = Duration::from_millis(700);
 
 const SLEEPING_CALLS: [i64; 7] = [
     libc::SYS_futex,
@@ -113,6 +117,27 @@ impl Actor {
 
     fn about(&self, file: &str) -> String {
         fs::read_to_string(format!("/proc/{}/{file}", self.pid)).unwrap_or_default()
+    }
+
+    /// Its pid in each PID namespace that can see it, from the test's inwards.
+    pub fn pids(&self) -> Vec<String> {
+        self.status("NSpid:").split_whitespace().map(String::from).collect()
+    }
+
+    /// How often it has fallen asleep.
+    pub fn naps(&self) -> u64 {
+        self.status("voluntary_ctxt_switches:").trim().parse().unwrap()
+    }
+
+    fn status(&self, label: &str) -> String {
+        self.about("status").lines().find_map(|line| line.strip_prefix(label)).unwrap().to_owned()
+    }
+
+    /// Whether it has stopped looking at its object by itself.
+    pub fn is_sound_asleep(&self) -> bool {
+        let before = self.naps();
+        std::thread::sleep(LONGER_THAN_A_LOOK);
+        self.is_asleep() && self.naps() == before
     }
 
     pub fn mapped_bytes(&self) -> u64 {

@@ -40,10 +40,29 @@ impl Image {
 
 /// How many bytes of the state file are in use.
 pub fn extent(namespace: &Path) -> u64 {
+    extent_of(&File::open(state_file(namespace)).unwrap())
+}
+
+fn extent_of(state: &File) -> u64 {
     const GRANULE: u64 = 128;
     let mut granules = [0; 4];
-    File::open(state_file(namespace)).unwrap().read_exact_at(&mut granules, GRANULE).unwrap();
+    state.read_exact_at(&mut granules, GRANULE).unwrap();
     u64::from(u32::from_ne_bytes(granules)) * GRANULE
+}
+
+/// A quick way to see, again and again, whether those bytes have changed: it counts the changes.
+pub fn change_counter(namespace: &Path) -> impl FnMut() -> usize {
+    let (mut state, mut old, mut new, mut changes) = (None, Vec::new(), Vec::new(), 0);
+    move || {
+        state = state.take().or_else(|| File::open(find_state_file(namespace)?).ok());
+        if let Some(state) = &state {
+            new.resize(extent_of(state) as usize, 0);
+            state.read_exact_at(&mut new, 0).unwrap();
+            changes += usize::from(new != old);
+            std::mem::swap(&mut old, &mut new);
+        }
+        changes
+    }
 }
 
 /// Everything below a directory, in order.
@@ -59,8 +78,12 @@ pub fn files_under(directory: &Path) -> Vec<PathBuf> {
     found
 }
 
+fn find_state_file(namespace: &Path) -> Option<PathBuf> {
+    files_under(namespace).into_iter().find(|path| path.ends_with("state"))
+}
+
 pub fn state_file(namespace: &Path) -> PathBuf {
-    let state = files_under(namespace).into_iter().find(|path| path.ends_with("state"));
+    let state = find_state_file(namespace);
     state.unwrap_or_else(|| panic!("{} has no state file", namespace.display()))
 }
 

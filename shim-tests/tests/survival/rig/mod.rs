@@ -2,7 +2,6 @@
 
 mod actor;
 mod files;
-mod habitat;
 mod scene;
 mod stage;
 mod sweep;
@@ -10,27 +9,24 @@ mod tracer;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
-pub use actor::{Actor, PATIENCE};
+pub use actor::{Actor, LONGER_THAN_A_LOOK, PATIENCE};
 pub use files::{
     Image, assert_sound, broken_invariants, contents, extent, files_under, footprint, leftovers,
     state_file,
 };
-pub use habitat::Habitat;
 pub use scene::{Aftermath, Cast, Look, Step};
-pub use stage::{Stage, on_many_stages, unshared, with_tmpfs};
+pub use shim_tests::{Habitat, effort};
+pub use stage::{
+    Stage, in_each_habitat, on_kernel_and_in_each_habitat, on_many_stages, unshared, with_tmpfs,
+};
 pub use sweep::{Sweep, Verdict};
 pub use tracer::{Fate, SystemCall, Trace, Tracee};
 
 /// The hang time-out for the soak's biggest programs.
 pub const LONG_RUN: Duration = Duration::from_secs(1800);
-
-/// Chooses how much to do.
-pub fn effort<T>(sampled: T, soak: T) -> T {
-    if env::var_os("SOAK").is_some_and(|value| value == "1") { soak } else { sampled }
-}
 
 /// At most `most` numbers below `bound`, evenly spread.
 pub fn spread(bound: usize, most: usize) -> Vec<usize> {
@@ -52,6 +48,11 @@ pub fn figure(output: &str, label: &str) -> u64 {
 
 /// Compiles one of the programs in `victims/`.
 pub fn victim(name: &str) -> PathBuf {
+    victim_with(name, &[])
+}
+
+pub fn victim_with(name: &str, options: &[&str]) -> PathBuf {
     // Lazy binding would put the loader's instructions into every trace.
-    shim_tests::compile_with(format!("shim-tests/tests/survival/victims/{name}.c"), &["-Wl,-z,now"])
+    let options = [&["-Wl,-z,now"], options].concat();
+    shim_tests::compile_with(format!("shim-tests/tests/survival/victims/{name}.c"), &options)
 }

@@ -117,13 +117,16 @@ impl Cast {
         Some(Self { victim, survivor, first_victim, holder, sleepers, woken, freed })
     }
 
+    /// With the victim stopped at `point`, unless its call took another path this time.
+    pub fn leap(stage: &mut Stage, script: &[Step], trace: &Trace, point: usize) -> Option<Self> {
+        let mut cast = Self::assemble(stage, script);
+        cast.victim.leap_to(trace, point).then_some(cast)
+    }
+
     /// With the victim stopped at `point`. Also says whether it had to be stepped there.
     pub fn at(stage: &mut Stage, script: &[Step], trace: &Trace, point: usize) -> (Self, bool) {
-        for _attempt in 0..3 {
-            let mut cast = Self::assemble(stage, script);
-            if cast.victim.leap_to(trace, point) {
-                return (cast, false);
-            }
+        if let Some(cast) = (0..2).find_map(|_attempt| Self::leap(stage, script, trace, point)) {
+            return (cast, false);
         }
         let mut cast = Self::assemble(stage, script);
         cast.victim.step(point);

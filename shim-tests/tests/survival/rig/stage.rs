@@ -46,7 +46,7 @@ impl Stage {
         Self::in_habitat(namespace, path, Habitat::Host)
     }
 
-    pub fn in_habitat(namespace: &Namespace, path: &Path, habitat: Habitat) -> Self {
+    fn in_habitat(namespace: &Namespace, path: &Path, habitat: Habitat) -> Self {
         let mut stage = Self::launch(Some(path), |actor| {
             let mut command = namespace.preload(actor);
             command.env("SYSVSHIM_NAMESPACE", path);
@@ -58,6 +58,10 @@ impl Stage {
         });
         stage.habitat = habitat;
         stage
+    }
+
+    pub fn on_shim(namespace: &Namespace, habitat: Habitat) -> Self {
+        Self::in_habitat(namespace, &namespace.path(), habitat)
     }
 
     pub fn on_kernel(habitat: Habitat) -> Self {
@@ -86,6 +90,7 @@ impl Stage {
         }
     }
 
+    /// In a pod, each has a container of its own. In a sandbox, every second one is filtered.
     pub fn actor(&mut self) -> Actor {
         if self.entrances % 2 == 1 { self.victim() } else { self.unfiltered() }
     }
@@ -93,7 +98,14 @@ impl Stage {
     /// An actor that is as hard to see as the habitat makes any.
     pub fn victim(&mut self) -> Actor {
         let mut actor = self.unfiltered();
-        actor.run_all(self.habitat.filters());
+        let filter = match self.habitat {
+            Habitat::Host | Habitat::Pod => return actor,
+            Habitat::Sandbox => "deny FAIL SYS_set_robust_list SYS_get_robust_list",
+            Habitat::SandboxedPod => {
+                "deny TRAP SYS_set_robust_list SYS_get_robust_list SYS_futex_waitv"
+            }
+        };
+        actor.run(filter);
         actor
     }
 
@@ -114,6 +126,12 @@ impl Stage {
     /// The actor that `command` makes, outside every container and filter.
     pub fn spawn(&mut self, command: &str) -> Actor {
         self.parent.begin(command);
+        admit(&self.door, &self.running)
+    }
+
+    /// The actor that `parent` makes with `command`.
+    pub fn spawn_from(&self, parent: &mut Actor, command: &str) -> Actor {
+        parent.begin(command);
         admit(&self.door, &self.running)
     }
 
@@ -154,9 +172,25 @@ impl Stage {
 impl Drop for Stage {
     fn drop(&mut self) {
         if thread::panicking() {
-            eprint!("{}", self.complaints());
+            let place = if self.path.is_some() { "shim" } else { "kernel" };
+            eprint!("on the {place}, in the habitat {:?}\n{}", self.habitat, self.complaints());
         }
     }
+}
+
+/// Runs `scene` on a fresh stage in each habitat.
+pub fn in_each_habitat(scene: impl Fn(&mut Stage)) {
+    for habitat in Habitat::ALL {
+        let namespace = Namespace::new();
+        scene(&mut Stage::on_shim(&namespace, habitat));
+        super::assert_sound(&namespace.path());
+    }
+}
+
+/// The kernel goes first, and so checks what the scene expects.
+pub fn on_kernel_and_in_each_habitat(scene: impl Fn(&mut Stage)) {
+    scene(&mut Stage::on_kernel(Habitat::Pod));
+    in_each_habitat(scene);
 }
 
 /// `unshare` with these options, as root or as the root of a user namespace.

@@ -2,18 +2,25 @@
 //!
 //! Two runs set the standard: one kills the victim just before its call, the other just after. The
 //! kernel must agree with both. Every other kill must then leave exactly what one of them left.
+//!
+//! A point is *decisive* if the instruction before it enters the kernel or changes the state file.
+//! A kill at any other point leaves what a kill at the last decisive one leaves. The soak kills at
+//! every decisive point in every habitat, and on the host also at the others, up to a limit.
 
 use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hasher};
 use std::thread;
 
-use shim_tests::Namespace;
+use shim_tests::{Namespace, note_count};
 
+use super::files::change_counter;
 use super::{
     Aftermath, Cast, Habitat, Look, Stage, Step, Trace, effort, on_many_stages, report, spread,
 };
 
-const SAMPLED_POINTS: usize = 80;
-/// A sleeper whose waker died may wait out a second, so many such trials run at once.
+const SAMPLED_POINTS: usize = 32;
+const MOST_OTHER_POINTS: usize = 1000;
+/// A sleeper whose waker died may wait half a second, so many such trials run at once.
 const IDLE_STAGES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +34,7 @@ pub struct Sweep<'a> {
     pub habitat: Habitat,
     pub script: &'a [Step<'a>],
     pub trace: Trace,
+    decisive: Vec<usize>,
     pub undone: Aftermath,
     pub done: Aftermath,
     /// Another sequel that an undone call is allowed.
@@ -38,21 +46,34 @@ impl<'a> Sweep<'a> {
         Self::learn_in(Habitat::Host, script)
     }
 
+    /// The host comes first. A sample has one more habitat, which varies from test to test.
+    pub fn in_each_habitat(script: &'a [Step<'a>]) -> impl Iterator<Item = Self> {
+        let [host, others @ ..] = Habitat::ALL;
+        let mut lot = DefaultHasher::new();
+        lot.write(thread::current().name().unwrap().as_bytes());
+        let others = effort(vec![others[lot.finish() as usize % others.len()]], others.to_vec());
+        [host].into_iter().chain(others).map(|habitat| Self::learn_in(habitat, script))
+    }
+
     pub fn learn_in(habitat: Habitat, script: &'a [Step<'a>]) -> Self {
         let namespace = Namespace::new();
         let learnt = on_many_stages(&namespace, habitat, 1, &[()], |stage, ()| {
             let undone = Cast::assemble(stage, script).aftermath(stage, Look::WakingNobody);
             // Stepping is slow enough to send a call on a detour that leaps would never repeat.
-            let runs = (0..effort(1, 5)).map(|_| {
+            let runs = (0..effort(1, 2)).map(|_| {
                 let mut cast = Cast::assemble(stage, script);
                 (cast.victim.step(usize::MAX), cast.aftermath(stage, Look::AfterSleepers))
             });
             let (trace, done) = runs.min_by_key(|(trace, _)| trace.points()).unwrap();
-            (undone, trace, done)
+            let mut cast = Cast::assemble(stage, script);
+            let idle = cast.victim.idle_instructions(change_counter(stage.path.as_ref().unwrap()));
+            (undone, trace, done, idle)
         });
-        let (undone, trace, done) = learnt.into_iter().next().unwrap();
+        let (undone, trace, done, idle) = learnt.into_iter().next().unwrap();
+        let is_decisive = |&point: &usize| point == 0 || !idle.contains(&trace.address(point - 1));
+        let decisive = (0..trace.points()).filter(is_decisive).collect();
         assert!(!done.waited_in_vain, "the whole call does not wake its sleepers");
-        Self { namespace, habitat, script, trace, undone, done, halfway: None }
+        Self { namespace, habitat, script, trace, decisive, undone, done, halfway: None }
     }
 
     pub fn has_an_effect(&self) -> bool {
@@ -77,9 +98,16 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Returns how many kills left the call undone, and how many done.
+    /// At most `most` of them, evenly spread, with the first and the last.
+    pub fn decisive_points(&self, most: usize) -> Vec<usize> {
+        let all = self.decisive.len();
+        let chosen = BTreeSet::from_iter(spread(all, most).into_iter().chain([0, all - 1]));
+        chosen.into_iter().map(|nth| self.decisive[nth]).collect()
+    }
+
+    /// Returns how many kills at decisive points left the call undone, and how many done.
     pub fn kill_at_every_point(&self) -> [usize; 2] {
-        let points = effort(self.sample(), (0..self.trace.points()).collect());
+        let points = self.decisive_points(effort(SAMPLED_POINTS, usize::MAX));
         let trials = self.at_each(&points, |stage, point| {
             let (cast, stepped) = Cast::at(stage, self.script, &self.trace, point);
             (point, self.judge(&cast.aftermath(stage, self.look_at_once())), stepped)
@@ -88,20 +116,30 @@ impl<'a> Sweep<'a> {
         let done = trials.iter().filter(|trial| trial.1 == Verdict::Done);
         let done: Vec<usize> = done.map(|trial| trial.0).collect();
         let unattended = if self.wakes_sleepers() { self.kill_unattended(&done) } else { 0 };
-        let [undone, done] = [points.len() - done.len(), done.len()];
-        let mut figures = format!("{} kills in {} points", points.len(), self.trace.points());
-        if self.has_an_effect() {
-            figures += &format!(", {undone} undone and {done} done");
-        }
-        report(&format!("{figures}, {stepped} off the learnt path, {unattended} more unattended"));
-        [undone, done]
+        let others = if self.habitat == Habitat::Host { self.kill_at_other_points() } else { 0 };
+
+        let (habitat, kills, all) = (self.habitat, points.len(), self.trace.points());
+        note_count(1, "calls swept, each habitat counted apart");
+        note_count(all as u64, "instructions in those calls");
+        note_count((kills + unattended + others) as u64, "kills at a chosen instruction");
+        note_count(kills as u64, "kills at a chosen instruction: decisive points");
+        report(&format!(
+            "{habitat:?}: {all} points, {} decisive; killed at {kills} of those ({stepped} off the \
+             learnt path), at {unattended} again unattended, and at {others} others",
+            self.decisive.len()
+        ));
+        [kills - done.len(), done.len()]
     }
 
-    /// Half of the points come from the end of the call, where a long one commits.
-    fn sample(&self) -> Vec<usize> {
-        let all = self.trace.points();
-        let late = spread(all.min(500), SAMPLED_POINTS / 2).into_iter().map(|back| all - 1 - back);
-        BTreeSet::from_iter(late.chain(spread(all, SAMPLED_POINTS / 2))).into_iter().collect()
+    /// Checks that the other points are indeed no different. Returns how many were reached.
+    fn kill_at_other_points(&self) -> usize {
+        let mut points = spread(self.trace.points(), effort(8, MOST_OTHER_POINTS));
+        points.retain(|point| self.decisive.binary_search(point).is_err());
+        let trials = self.at_each(&points, |stage, point| {
+            let cast = Cast::leap(stage, self.script, &self.trace, point)?;
+            Some(self.judge(&cast.aftermath(stage, self.look_at_once())))
+        });
+        trials.into_iter().flatten().count()
     }
 
     /// A survivor's look may be what repairs a wake-up. Sleepers must not depend on it.

@@ -4,7 +4,7 @@
 //! call's [`Trace`], and later runs leap along it with a hardware breakpoint.
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{c_int, c_uint};
 use std::io;
 use std::mem::offset_of;
@@ -117,6 +117,22 @@ impl Tracee {
         self.read(register!(rax)) as c_int != -libc::ETIMEDOUT
     }
 
+    /// Runs up to the first system call whose number and second argument are `wanted`.
+    pub fn run_until(&mut self, wanted: impl Fn(i64, u64) -> bool) {
+        while self.resume(libc::PTRACE_SYSCALL) != SYSCALL_STOP
+            || !wanted(self.read(register!(orig_rax)) as i64, self.read(register!(rsi)))
+        {
+            assert!(!self.has_ended, "the call ended first");
+        }
+    }
+
+    /// Lets the call end, and returns its answer.
+    pub fn finish(&mut self) -> String {
+        self.run_to_end();
+        ptrace(libc::PTRACE_CONT, &self.actor, 0, 0);
+        self.actor.answer()
+    }
+
     pub fn run_to_end(&mut self) {
         while !self.has_ended {
             self.run();
@@ -125,6 +141,26 @@ impl Tracee {
 
     /// Steps through the rest of the call, or through `most` instructions of it.
     pub fn step(&mut self, most: usize) -> Trace {
+        self.step_and_tell(most, |_, _| ())
+    }
+
+    /// Steps through the rest of the call. Returns the addresses of the instructions that were never
+    /// seen to enter the kernel, or to change what `shared_state` returns.
+    pub fn idle_instructions<T: PartialEq>(
+        &mut self,
+        mut shared_state: impl FnMut() -> T,
+    ) -> HashSet<u64> {
+        let (mut state, mut is_idle) = (shared_state(), HashMap::new());
+        self.step_and_tell(usize::MAX, |tracee, address| {
+            let idles = is_idle.entry(address).or_insert_with(|| !tracee.is_system_call(address));
+            let before = std::mem::replace(&mut state, shared_state());
+            *idles &= before == state;
+        });
+        is_idle.into_iter().filter_map(|(address, idles)| idles.then_some(address)).collect()
+    }
+
+    /// `tell` is given the address of each instruction that has run.
+    fn step_and_tell(&mut self, most: usize, mut tell: impl FnMut(&Self, u64)) -> Trace {
         let clock = self.actor.vdso();
         let mut addresses = vec![self.read(register!(rip))];
         while addresses.len() <= most && !self.has_ended {
@@ -133,6 +169,7 @@ impl Tracee {
                 let stack = self.read(register!(rsp)) as usize;
                 self.run_through([self.peek(libc::PTRACE_PEEKDATA, stack)]);
             }
+            tell(self, addresses[addresses.len() - 1]);
             let address = self.read(register!(rip));
             if addresses.last() != Some(&address) {
                 addresses.push(address);
@@ -190,8 +227,11 @@ impl Tracee {
     }
 
     fn is_about_to_sleep(&self, address: u64) -> bool {
-        self.is_futex_wait(register!(rax))
-            && self.peek(libc::PTRACE_PEEKTEXT, address as usize) as u16 == SYSCALL_INSTRUCTION
+        self.is_futex_wait(register!(rax)) && self.is_system_call(address)
+    }
+
+    fn is_system_call(&self, address: u64) -> bool {
+        self.peek(libc::PTRACE_PEEKTEXT, address as usize) as u16 == SYSCALL_INSTRUCTION
     }
 
     fn is_futex_wait(&self, call_register: usize) -> bool {

@@ -13,12 +13,16 @@
 
 #include <grp.h>
 #include <linux/capability.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
-enum { MOST_WORDS = 64, MOST_OPERATIONS = 500, MODE = 0666, PAGE = 4096, HANG_SECONDS = 300 };
+enum { MOST_WORDS = 64, MOST_OPERATIONS = 500, MOST_SEMAPHORES = 32000 };
+enum { MODE = 0666, PAGE = 4096, HANG_SECONDS = 300 };
+
+enum { BARE = 1 };
 
 static struct sockaddr_un test = {.sun_family = AF_UNIX};
 static pid_t self;
@@ -124,6 +128,28 @@ static long do_semspan(void)
     return CALL(semop(argument[0], operations, argument[1]));
 }
 
+/* ID: takes 1 from the first semaphore, and at once gives it back. */
+static long do_pulse(void)
+{
+    int id = argument[0];
+    return semop(id, &(struct sembuf){0, -1, 0}, 1) ?: semop(id, &(struct sembuf){0, 1, 0}, 1);
+}
+
+static void *operate_and_stay(void *operation)
+{
+    REQUIRE(semop(0, operation, 1) == 0);
+    for (;;)
+        pause();
+}
+
+/* NUMBER CHANGE FLAGS: a new thread does that to set 0, and then stays. */
+static long do_aside(void)
+{
+    struct sembuf *operation = malloc(sizeof *operation);
+    *operation = (struct sembuf){argument[0], argument[1], argument[2]};
+    return -pthread_create(&(pthread_t){0}, NULL, operate_and_stay, operation);
+}
+
 /* ID NUMBER CHANGE MILLISECONDS */
 static long do_semtimedop(void)
 {
@@ -134,17 +160,18 @@ static long do_semtimedop(void)
 
 /* ID NUMBER */
 static long do_getval(void) { return CALL(semctl(argument[0], argument[1], GETVAL)); }
+static long do_getncnt(void) { return CALL(semctl(argument[0], argument[1], GETNCNT)); }
 /* ID NUMBER VALUE */
 static long do_setval(void)
 {
     return CALL(semctl(argument[0], argument[1], SETVAL, (int)argument[2]));
 }
 
-/* ID VALUE */
+/* ID VALUE: of the first 500. Any others become zero. */
 static long do_setall(void)
 {
-    static unsigned short values[MOST_OPERATIONS];
-    for (size_t number = 0; number < LENGTH(values); number++)
+    static unsigned short values[MOST_SEMAPHORES];
+    for (size_t number = 0; number < MOST_OPERATIONS; number++)
         values[number] = argument[1];
     return CALL(semctl(argument[0], 0, SETALL, values));
 }
@@ -221,6 +248,76 @@ static long do_beget(void)
     return 0;
 }
 
+/* UNSHARE-FLAGS: makes a child that answers from now on, first with its pid, and waits for it. */
+static long do_descend(void)
+{
+    if (argument[0])
+        REQUIRE(unshare(argument[0]) == 0);
+    if (fork() > 0)
+        _exit(wait(NULL) < 0);
+    return getpid();
+}
+
+/* Starts this program again, which answers once it runs. With BARE it is not preloaded. */
+static long do_exec(void)
+{
+    if (argument[0] == BARE)
+        REQUIRE(unsetenv("LD_PRELOAD") == 0 && setenv("SYSVSHIM_TICKET", "", 1) == 0);
+    return execl("/proc/thread-self/exe", "actor", test.sun_path, "again", NULL);
+}
+
+static void *serve(void *predecessor);
+
+/* Ends this thread. A new one answers, once that has happened. */
+static long do_retire(void)
+{
+    static pthread_t old;
+    old = pthread_self();
+    REQUIRE(pthread_create(&(pthread_t){0}, NULL, serve, &old) == 0);
+    pthread_exit(NULL);
+}
+
+/* COUNT: takes that many robust mutexes. They become the attachment, for munmap to break the list. */
+static long do_hoard(void)
+{
+    pthread_mutexattr_t robust;
+    pthread_mutexattr_init(&robust);
+    pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_t *mutexes = mmap(NULL, argument[0] * sizeof *mutexes, PROT_READ | PROT_WRITE,
+                                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    attachment = (char *)mutexes;
+    for (long at = 0; at < argument[0]; at++)
+        REQUIRE(!pthread_mutex_init(&mutexes[at], &robust) && !pthread_mutex_lock(&mutexes[at]));
+    return 0;
+}
+
+static int pid_in_listing(const char *path, int column)
+{
+    char header[256], text[32];
+    FILE *listing = fopen(path, "r");
+    REQUIRE(listing && fgets(header, sizeof header, listing));
+    for (; column >= 0; column--)
+        REQUIRE(fscanf(listing, "%31s", text) == 1);
+    fclose(listing);
+    return atoi(text);
+}
+
+/* The pid that queue 0, set 0 and segment 0 record, which must be the same wherever it shows. */
+static long do_whodunit(void)
+{
+    struct msqid_ds queue;
+    struct shmid_ds segment;
+    int pid = semctl(0, 0, GETPID);
+    REQUIRE(msgctl(0, IPC_STAT, &queue) == 0 && shmctl(0, IPC_STAT, &segment) == 0);
+    REQUIRE(queue.msg_lspid == pid && queue.msg_lrpid == pid);
+    REQUIRE(segment.shm_cpid == pid && segment.shm_lpid == pid);
+    for (int next = 0; next < 2; next++) {
+        REQUIRE(pid_in_listing("/proc/sysvipc/msg", 5 + next) == pid);
+        REQUIRE(pid_in_listing("/proc/sysvipc/shm", 4 + next) == pid);
+    }
+    return pid;
+}
+
 /* RESOURCE SOFT-LIMIT */
 static long do_rlimit(void)
 {
@@ -277,7 +374,9 @@ static const struct command {
     COMMAND(shmget), COMMAND(shmat),   COMMAND(shmdt),   COMMAND(munmap),     COMMAND(peek),
     COMMAND(poke),   COMMAND(shmlock), COMMAND(shmset),  COMMAND(shmrm),      COMMAND(sysctl),
     COMMAND(fork),   COMMAND(beget),   COMMAND(rlimit),  COMMAND(login),      COMMAND(survey),
-    COMMAND(windup), COMMAND(contain), COMMAND(deny),    COMMAND(namesake),   COMMAND(mlockall),
+    COMMAND(windup), COMMAND(contain), COMMAND(deny),    COMMAND(namesake),   COMMAND(aside),
+    COMMAND(exec),   COMMAND(descend), COMMAND(retire),  COMMAND(whodunit),   COMMAND(getncnt),
+    COMMAND(hoard),  COMMAND(pulse),   COMMAND(mlockall),
 };
 
 #define CONSTANT(name) {#name, name}
@@ -288,7 +387,8 @@ static const struct {
     CONSTANT(IPC_CREAT), CONSTANT(IPC_NOWAIT), CONSTANT(MSG_EXCEPT), CONSTANT(MSG_NOERROR),
     CONSTANT(SEM_UNDO),  CONSTANT(RLIMIT_AS),  CONSTANT(RLIMIT_FSIZE), CONSTANT(FAIL),
     CONSTANT(TRAP),      CONSTANT(SYS_futex_waitv), CONSTANT(SYS_get_robust_list),
-    CONSTANT(SYS_set_robust_list),
+    CONSTANT(BARE),      CONSTANT(CLONE_NEWPID),    CONSTANT(SYS_set_robust_list),
+    CONSTANT(RLIMIT_NOFILE), CONSTANT(SYS_pidfd_open),
 };
 
 static long value_of(const char *text, long round)
@@ -358,13 +458,32 @@ static void interrupt(int signal)
     (void)signal;
 }
 
+static void greet(void)
+{
+    REQUIRE(write(STDOUT_FILENO, "0\n", 2) == 2);
+}
+
+static void *serve(void *predecessor)
+{
+    if (predecessor) {
+        REQUIRE(pthread_join(*(pthread_t *)predecessor, NULL) == 0);
+        greet();
+    }
+    for (char line[1024]; fgets(line, sizeof line, stdin);)
+        obey(line);
+    exit(0);
+}
+
 int main(int count, char **argv)
 {
-    REQUIRE(count == 2 && strlen(argv[1]) < sizeof test.sun_path);
+    REQUIRE(count >= 2 && strlen(argv[1]) < sizeof test.sun_path);
     strcpy(test.sun_path, argv[1]);
     signal(SIGCHLD, SIG_IGN);
     signal(SIGUSR1, interrupt);
-    connect_to_test();
-    for (char line[1024]; fgets(line, sizeof line, stdin);)
-        obey(line);
+    self = getpid();
+    if (count == 2)
+        connect_to_test();
+    else
+        greet();
+    serve(NULL);
 }

@@ -8,7 +8,6 @@
 #include <stddef.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 
 enum { FAIL = SECCOMP_RET_ERRNO | ENOSYS, TRAP = SECCOMP_RET_TRAP };
 

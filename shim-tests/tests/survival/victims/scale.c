@@ -2,11 +2,11 @@
  *
  *     scale sets COUNT                      fills the namespace with keyed sets
  *     scale crowd PROCESSES SLEEPERS KIND   KIND is what they sleep on: queue or set
+ *     scale idle SLEEPERS KIND SECONDS      watches sleepers that nobody disturbs
  *     scale churn ROUNDS                    comes and goes, and leaves nothing
  */
 #include "common.h"
 
-#include <sys/syscall.h>
 #include <time.h>
 
 enum { MOST_PROCESSES = 2000, WAKINGS = 100 };
@@ -94,11 +94,10 @@ static void crowd(int processes, int sleepers, bool queue)
     while (semctl(roll, 0, GETVAL) < processes)
         usleep(1000);
 
-    long seconds = -time(NULL), naps = -naps_taken(pids + WAKINGS, sleepers - WAKINGS);
+    long naps = -naps_taken(pids + WAKINGS, sleepers - WAKINGS);
     for (int at = 0; at < WAKINGS; at++)
         REQUIRE(give(queue, id) == 0 && wait(&status) == pids[at] && status == 0);
     naps += naps_taken(pids + WAKINGS, sleepers - WAKINGS);
-    seconds += time(NULL);
 
     REQUIRE((queue ? msgctl(id, IPC_RMID, NULL) : semctl(id, 0, IPC_RMID)) == 0);
     for (int at = WAKINGS; at < sleepers; at++)
@@ -107,7 +106,67 @@ static void crowd(int processes, int sleepers, bool queue)
         REQUIRE(kill(pids[at], SIGKILL) == 0 && wait(NULL) == pids[at]);
     REQUIRE(semctl(roll, 0, GETVAL) == 0);
     printf("%d wakings\n%d bystanders\n", WAKINGS, sleepers - WAKINGS);
-    printf("%ld bystander wake-ups\n%ld seconds\n", naps, seconds);
+    printf("%ld bystander wake-ups\n", naps);
+}
+
+static long cpu_microseconds(const pid_t *pids, int count)
+{
+    long total = 0;
+    for (int at = 0; at < count; at++) {
+        clockid_t clock;
+        struct timespec used;
+        REQUIRE(clock_getcpuclockid(pids[at], &clock) == 0 && clock_gettime(clock, &used) == 0);
+        total += used.tv_sec * 1000000 + used.tv_nsec / 1000;
+    }
+    return total;
+}
+
+/* Queue 0 is full of messages of type 1. Of set 0, the first semaphore is 0 and the second 1. The
+ * third is 0 too, and held by the parent with SEM_UNDO. */
+static int sleep_as(const char *kind)
+{
+    if (strcmp(kind, "receivers") == 0)
+        return msgrcv(0, &message, 0, 2, 0);
+    if (strcmp(kind, "senders") == 0)
+        return msgsnd(0, &message, 1, 0);
+    if (strcmp(kind, "takers") == 0)
+        return semop(0, &(struct sembuf){0, -1, 0}, 1);
+    if (strcmp(kind, "zero-waiters") == 0)
+        return semop(0, &(struct sembuf){1, 0, 0}, 1);
+    if (strcmp(kind, "arrays") == 0)
+        return semop(0, (struct sembuf[]){{1, -1, 0}, {0, -1, 0}}, 2);
+    REQUIRE(strcmp(kind, "lockers") == 0);
+    return semop(0, &(struct sembuf){2, -1, SEM_UNDO}, 1);
+}
+
+static void idle(int sleepers, const char *kind, int seconds)
+{
+    static pid_t pids[MOST_PROCESSES];
+    REQUIRE(msgget(IPC_PRIVATE, 0600) == 0 && semget(IPC_PRIVATE, 3, 0600) == 0);
+    while (msgsnd(0, &message, 8192, IPC_NOWAIT) == 0) {}
+    REQUIRE(semctl(0, 0, SETALL, (unsigned short[]){0, 1, 1}) == 0 && sleep_as("lockers") == 0);
+    REQUIRE(sleepers <= MOST_PROCESSES);
+    for (int at = 0; at < sleepers; at++) {
+        REQUIRE((pids[at] = fork()) >= 0);
+        if (pids[at] == 0)
+            _exit(sleep_as(kind) == -1 ? errno : 0);
+    }
+    for (int at = 0; at < sleepers; at++)
+        await_sleep(pids[at]);
+    /* Each looks at its object once or twice in its first second. */
+    usleep(1100000);
+
+    long naps = -naps_taken(pids, sleepers), used = -cpu_microseconds(pids, sleepers);
+    long elapsed = -time(NULL);
+    sleep(seconds);
+    naps += naps_taken(pids, sleepers);
+    used += cpu_microseconds(pids, sleepers);
+    elapsed += time(NULL);
+
+    REQUIRE(msgctl(0, IPC_RMID, NULL) == 0 && semctl(0, 0, IPC_RMID) == 0);
+    for (int status; wait(&status) > 0;)
+        REQUIRE(WEXITSTATUS(status) == EIDRM);
+    printf("%ld wake-ups\n%ld microseconds of CPU\n%ld seconds\n", naps, used, elapsed);
 }
 
 static void churn_once(uint64_t round, int resident)
@@ -154,6 +213,8 @@ int main(int count, char **argv)
         fill_with_sets(atol(argv[2]));
     else if (count == 3 && strcmp(argv[1], "churn") == 0)
         churn(atol(argv[2]));
+    else if (count == 5 && strcmp(argv[1], "idle") == 0)
+        idle(atoi(argv[2]), argv[3], atoi(argv[4]));
     else if (count == 5 && strcmp(argv[1], "crowd") == 0)
         crowd(atoi(argv[2]), atoi(argv[3]), strcmp(argv[4], "queue") == 0);
     else

@@ -1,6 +1,6 @@
 /* Random kills under load.
  *
- *     storm KILLS SEED
+ *     storm KILLS SEED [HABITAT]
  *
  * Each worker arms a timer that kills it at a random moment, mostly while it runs, and is then
  * replaced. What the workers know lives in plain shared memory and changes by single stores, so it
@@ -9,8 +9,12 @@
  * A lane is one sender and one receiver of numbered messages. A message whose msgsnd returned is
  * acknowledged and must arrive, once, whole and in order. One whose sender died first may arrive or
  * not. As on Linux, a receiver that dies inside msgrcv may take with it one message: the next.
+ *
+ * In a HABITAT with "Pod" in its name, each worker is pid 2 of a container of its own. In one with
+ * "Sandbox", a third of the lives have robust futexes, a third are refused them, and a third are
+ * trapped for asking.
  */
-#include "common.h"
+#include "habitat.h"
 
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -42,11 +46,13 @@ struct lane {
 
 static struct {
     struct lane lanes[LANES];
-    _Atomic pid_t lock_holder;
+    _Atomic int lock_holder;
+    _Atomic long lives, kills;
     _Atomic uint64_t acknowledged, transfers, objects;
     _Atomic bool calm;
 } *ledger;
 
+static const char *habitat;
 static int bank, segment;
 static uint64_t seed;
 static struct message message;
@@ -124,15 +130,13 @@ static void require_funds_intact(void)
 /* Moves funds in atomic arrays, under a lock that death releases. */
 static void teller(int index)
 {
-    (void)index;
-    pid_t self = getpid();
     while (!ledger->calm) {
         REQUIRE(semop(bank, &(struct sembuf){LOCK, -1, SEM_UNDO}, 1) == 0);
-        ledger->lock_holder = self;
+        ledger->lock_holder = index;
         struct sembuf transfer[] = {{random_below(ACCOUNTS), -1, IPC_NOWAIT},
                                     {random_below(ACCOUNTS), 1, 0}};
         REQUIRE(semop(bank, transfer, LENGTH(transfer)) == 0 || errno == EAGAIN);
-        REQUIRE(ledger->lock_holder == self);
+        REQUIRE(ledger->lock_holder == index);
         REQUIRE(semop(bank, &(struct sembuf){LOCK, 1, SEM_UNDO}, 1) == 0);
         require_funds_intact();
         ledger->transfers++;
@@ -160,14 +164,12 @@ static void builder(int index)
     } while (!ledger->calm);
 }
 
-static struct worker {
+static const struct worker {
     void (*work)(int index);
     int index;
-    pid_t pid;
 } workers[] = {
-    {sender, 0, 0},   {sender, 1, 0},   {sender, 2, 0},  {receiver, 0, 0},
-    {receiver, 1, 0}, {receiver, 2, 0}, {teller, 0, 0},  {teller, 1, 0},
-    {teller, 2, 0},   {builder, 0, 0},  {builder, 1, 0},
+    {sender, 0}, {sender, 1}, {sender, 2}, {receiver, 0}, {receiver, 1}, {receiver, 2},
+    {teller, 0}, {teller, 1}, {teller, 2}, {builder, 0},  {builder, 1},
 };
 
 static void doom_self(void)
@@ -179,27 +181,59 @@ static void doom_self(void)
     REQUIRE(timer_settime(timer, 0, &once, NULL) == 0);
 }
 
-static void start(struct worker *worker, bool doomed)
+static void choose_sandbox(void)
+{
+    unsigned action = (unsigned[]){0, FAIL, TRAP}[random_below(3)];
+    if (action != 0)
+        deny_robust_futexes(action);
+    if (action == TRAP)
+        deny(SYS_futex_waitv, TRAP);
+}
+
+/* Runs the worker once, and returns its status. */
+static int live(const struct worker *worker)
 {
     seed = scramble(seed + 1);
-    REQUIRE((worker->pid = fork()) >= 0);
-    if (worker->pid > 0)
-        return;
-    if (doomed)
-        doom_self();
-    worker->work(worker->index);
+    if (strstr(habitat, "Pod"))
+        rewind_pids();
+    int status, child = fork();
+    if (child == 0) {
+        if (strstr(habitat, "Sandbox"))
+            choose_sandbox();
+        if (!ledger->calm)
+            doom_self();
+        worker->work(worker->index);
+        _exit(0);
+    }
+    REQUIRE(child > 0 && waitpid(child, &status, 0) == child);
+    return status;
+}
+
+/* Replaces the worker until there have been enough kills. In the calm it runs once, to its end. */
+static void keep(const struct worker *worker, long kills)
+{
+    if (strstr(habitat, "Pod"))
+        contain();
+    if (ledger->calm)
+        _exit(live(worker) != 0);
+    for (; ledger->lives++ < kills; ledger->kills++) {
+        int status = live(worker);
+        REQUIRE(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+    }
     _exit(0);
 }
 
-static struct worker *next_death(void)
+static void run_workers(long kills)
 {
-    int status;
-    pid_t pid = wait(&status);
-    REQUIRE(pid > 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
-    struct worker *worker = workers;
-    while (worker->pid != pid)
-        worker++;
-    return worker;
+    for (size_t at = 0; at < LENGTH(workers); at++) {
+        seed = scramble(seed + 2);
+        pid_t keeper = fork();
+        REQUIRE(keeper >= 0);
+        if (keeper == 0)
+            keep(&workers[at], kills);
+    }
+    for (int status; wait(&status) > 0;)
+        REQUIRE(status == 0);
 }
 
 /* The first lane has a queue to itself. The others share one, and receive by type. */
@@ -236,30 +270,19 @@ static void require_nothing_left_over(void)
 
 int main(int count, char **argv)
 {
-    REQUIRE(count == 3);
-    long kills = 0, wanted = atol(argv[1]);
+    REQUIRE(count == 3 || count == 4);
     seed = atol(argv[2]);
+    habitat = count == 4 ? argv[3] : "Host";
     set_up();
-
-    for (size_t at = 0; at < LENGTH(workers); at++)
-        start(&workers[at], true);
-    for (; kills < wanted; kills++) {
-        struct worker *dead = next_death();
-        if (kills + (long)LENGTH(workers) < wanted)
-            start(dead, true);
-    }
-
+    run_workers(atol(argv[1]));
     ledger->calm = true;
-    for (size_t at = 0; at < LENGTH(workers); at++)
-        start(&workers[at], false);
-    for (int status; wait(&status) > 0;)
-        REQUIRE(status == 0);
+    run_workers(0);
     require_nothing_left_over();
 
     unsigned long taken = 0;
     for (int index = 0; index < LANES; index++)
         taken += ((struct progress)ledger->lanes[index].progress).taken_by_the_dead;
-    printf("%ld kills\n%lu messages acknowledged\n%lu taken by dying receivers\n", kills,
-           ledger->acknowledged, taken);
+    printf("%ld kills\n%lu messages acknowledged\n%lu taken by dying receivers\n",
+           ledger->kills, ledger->acknowledged, taken);
     printf("%lu transfers\n%lu objects\n", ledger->transfers, ledger->objects);
 }
