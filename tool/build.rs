@@ -28,11 +28,19 @@ fn build_library(scratch: &Path) -> PathBuf {
         // The outer Cargo holds the lock on its own directories.
         .env("CARGO_TARGET_DIR", scratch)
         .env("CARGO_BUILD_BUILD_DIR", scratch)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags_for_a_shared_library())
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()
         .expect("Cargo can be started");
     assert!(status.success(), "the nested build of the library failed");
     scratch.join(target).join("release/libsysvshim.so")
+}
+
+/// Rust links statically for musl unless it is told not to, and then makes no shared library.
+fn flags_for_a_shared_library() -> String {
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
+    let given = flags.split('\x1f').filter(|flag| !flag.is_empty());
+    Vec::from_iter(given.chain(["-Ctarget-feature=-crt-static"])).join("\x1f")
 }
 
 fn variable(name: &str) -> String {

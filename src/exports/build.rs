@@ -1,5 +1,5 @@
-use std::env;
 use std::process::Command;
+use std::{env, fs};
 
 fn main() {
     // Signal handlers and libc's symbol table point into the library, so it can never be unloaded.
@@ -12,6 +12,9 @@ fn main() {
     let script = concat!("-T", env!("CARGO_MANIFEST_DIR"), "/layout.ld");
     let wishes = ["-Wl,--no-rosegment", "-Wl,-z,noseparate-code", script];
     wishes.into_iter().filter(|argument| linker_accepts(argument)).for_each(link_with);
+    if env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "musl") {
+        name_no_libc();
+    }
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed=layout.ld");
 }
@@ -29,4 +32,13 @@ fn linker_accepts(argument: &str) -> bool {
     rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split_terminator('\x1f'));
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     rustc.output().is_ok_and(|output| output.status.success())
+}
+
+/// glibc's loader would stop a program whose preload asks for musl by name. So the linker is given
+/// an empty C library, and each program's own provides the functions.
+fn name_no_libc() {
+    let directory = env::var("OUT_DIR").expect("Cargo sets OUT_DIR");
+    fs::write(format!("{directory}/libc.so"), "/* A linker script that adds nothing. */\n")
+        .expect("the build directory is writable");
+    println!("cargo::rustc-link-search=native={directory}");
 }

@@ -31,6 +31,10 @@ mod musl;
 mod redirect;
 
 pub use glibc::after_destructors;
+#[cfg(target_env = "musl")]
+pub(crate) use musl::hook;
+#[cfg(target_env = "gnu")]
+pub(crate) use redhook::hook;
 pub use redirect::{Symbols, redirect};
 
 use core::ffi::CStr;

@@ -25,3 +25,14 @@ pub fn at_fork([prepare, parent, child]: [ForkHandler; 3]) -> Option<c_int> {
     // SAFETY: that is its signature.
     Some(unsafe { transmute::<usize, Register>(address) }(prepare, parent, child))
 }
+
+/// Exports a function as `redhook::hook` does, which compiles only against glibc.
+#[cfg(target_env = "musl")]
+macro_rules! hook {
+    (unsafe fn $name:ident $parameters:tt -> $result:ty => $_:ident $body:block) => {
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name $parameters -> $result $body
+    };
+}
+#[cfg(target_env = "musl")]
+pub(crate) use hook;

@@ -119,7 +119,7 @@ macro_rules! hooks {
                 }
             }
 
-            redhook::hook! {
+            crate::clib::hook! {
                 unsafe fn $name($($parameter: $type),*) -> $result => exported {
                     around(|$($parameter),*| next($($parameter),*), $($parameter),*)
                 }
