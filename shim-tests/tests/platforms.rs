@@ -1,18 +1,25 @@
 //! Programs of another C library or word size, and emulated ones.
 
+use std::env::consts::ARCH;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use sysvshim_core::LAYOUT;
+use sysvshim_core::store::{Absence, Request};
 
-use shim_tests::{Supervise, compile, compile_by, needs, on_kernel, public_directory, tool};
+use shim_tests::{
+    Namespace, Supervise, compile, compile_by, needs, on_kernel, public_directory, tool,
+};
 
+const PEERS: &str = "c-tests/peers.c";
 const STARTER: &str = "c-tests/starter.c";
 /// How many ways of starting a program it knows.
 const WAYS: usize = 10;
 
 fn for_musl(source: &str) -> PathBuf {
     // Its own headers lack the kernel's.
-    let kernel = format!("/usr/include/{}-linux-gnu", std::env::consts::ARCH);
+    let kernel = format!("/usr/include/{ARCH}-linux-gnu");
     compile_by("musl-gcc", source, &["-idirafter", "/usr/include", "-idirafter", &kernel])
 }
 
@@ -49,6 +56,54 @@ fn programs_of_glibc_and_musl_start_each_other_quietly_and_preloaded() {
             assert!(preloads.ends_with("/libsysvshim.so]"), "{preloads}");
         }
     }
+}
+
+type Launch<'a> = &'a dyn Fn(&Namespace) -> Command;
+
+/// Has each lead the other through messages, a segment and an undo that follows a kill.
+fn assert_share_a_namespace(first: Launch, second: Launch) {
+    for (leader, follower) in [(first, second), (second, first)] {
+        let namespace = Namespace::new();
+        let follower = follower(&namespace).arg("follow").start();
+        assert_eq!(leader(&namespace).arg("lead").finish().success(), "13 checks\n");
+        assert_eq!(follower.finish().stderr, "");
+        namespace.check().finish().success();
+    }
+}
+
+#[test]
+fn programs_of_glibc_and_musl_share_a_namespace() {
+    needs!("musl-gcc");
+    let (glibc, musl) = (compile(PEERS), for_musl(PEERS));
+    assert_share_a_namespace(&|it| it.preload(&glibc), &|it| it.preload(&musl));
+}
+
+/// Only the guest is preloaded, so a call that it passed to the emulator would meet the filter.
+fn emulated(namespace: &Namespace, program: &Path) -> Command {
+    let mut command = namespace.preload(format!("qemu-{ARCH}"));
+    let preload = format!("LD_PRELOAD={}", namespace.library().display());
+    command.env_remove("LD_PRELOAD").args(["-E", &preload]).arg(program);
+    command
+}
+
+#[test]
+fn a_guest_of_qemu_user_shares_a_namespace_with_a_native_program() {
+    needs!("qemu-x86_64");
+    let peers = compile(PEERS);
+    assert_share_a_namespace(&|it| it.preload(&peers), &|it| emulated(it, &peers));
+}
+
+#[test]
+fn a_guest_with_another_layout_is_refused_with_a_message() {
+    needs!("qemu-x86_64");
+    let (namespace, mut request) = (Namespace::new(), Request::new());
+    let path = namespace.path();
+    let variable = |name: &str| (name == "SYSVSHIM_NAMESPACE").then(|| path.as_os_str().as_bytes());
+    request.read(variable).unwrap();
+    sysvshim_core::Namespace::open(&request, !LAYOUT, Absence::Create).unwrap();
+    let outcome = emulated(&namespace, &compile(PEERS)).arg("lead").finish();
+    assert!(outcome.stderr.contains("made by a build with another layout"), "{outcome}");
+    assert!(outcome.stderr.contains("msgget(KEY, CREATE) failed"), "{outcome}");
 }
 
 #[cfg(target_arch = "x86_64")]
