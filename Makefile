@@ -7,4 +7,4 @@ all:
 clean:
 	$(CARGO) clean
 
--include shim-tests/tests.mk bench/bench.mk packaging/packaging.mk
+-include shim-tests/tests.mk bench/bench.mk packaging/packaging.mk packaging/cross/cross.mk

@@ -1,0 +1,24 @@
+#!/bin/sh
+# Runs suite.sh on the unpacked x86-64 archive, with programs of glibc 2.17 and of musl, and then the
+# differential tester with an agent that is linked with musl.
+set -eu
+umask 022
+cd "$(dirname "$0")/../.."
+. packaging/cross/programs.sh
+
+fetch x86_64
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+chmod 755 "$scratch"
+tar --extract --file "$dist.tar.gz" --directory "$scratch" --strip-components 1
+
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else unshare --map-root-user "$@"; fi; }
+
+for libc in ${LIBCS:-glibc-2.17 musl}; do
+    compile_suite "$libc" '' "$scratch/$libc"
+    as_root packaging/cross/suite.sh "$scratch/sysvshim" "$scratch/$libc"
+done
+
+build_for_musl - --package shim-tests --bin differential-agent
+DIFFERENTIAL_AGENT=$built-musl/release/differential-agent \
+    cargo test --locked --package shim-tests --test differential the_shim_does_what_the_kernel_does
