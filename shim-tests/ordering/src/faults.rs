@@ -1,0 +1,34 @@
+//! Faults that the check must find. Each acts inside one function of the core.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// Every ordering is `Relaxed`.
+    Relaxed,
+    /// The kernel is not asked to wake anybody. Finding this shows that a scenario really sleeps.
+    Silent,
+}
+
+pub struct Fault {
+    pub effect: Effect,
+    pub file: &'static str,
+    pub function: &'static str,
+    /// The scenario that it must break.
+    pub scenario: &'static str,
+}
+
+pub const FAULTS: [Fault; 8] = [
+    fault(Effect::Relaxed, "transaction/lock.rs", "release", "lock"),
+    fault(Effect::Relaxed, "transaction/lock.rs", "try_acquire", "lock"),
+    fault(Effect::Relaxed, "journal/log.rs", "publish", "ring"),
+    fault(Effect::Relaxed, "msg/select.rs", "select", "ring"),
+    fault(Effect::Relaxed, "members/wait_slot.rs", "offer", "receiver"),
+    fault(Effect::Relaxed, "members/wait_slot.rs", "wake", "receiver"),
+    fault(Effect::Silent, "members/wait_slot.rs", "wake", "sender"),
+    fault(Effect::Silent, "members/wait_slot.rs", "wake", "semaphore"),
+];
+
+type Name = &'static str;
+
+const fn fault(effect: Effect, file: Name, function: Name, scenario: Name) -> Fault {
+    Fault { effect, file, function, scenario }
+}
