@@ -17,6 +17,7 @@
 //! DIFFERENTIAL_CALLS=10000000 cargo test --release -p shim-tests --test differential the_shim
 //! ```
 
+mod clerk;
 mod coverage;
 mod generate;
 mod model;
@@ -84,6 +85,16 @@ fn so_it_does_in_a_sandbox() {
 #[test]
 fn so_it_does_in_a_sandboxed_pod() {
     compare_kernel_with_shim(Habitat::SandboxedPod, effort(FEW_CALLS, 2 * QUICK_CALLS));
+}
+
+#[test]
+fn so_it_does_under_supervision() {
+    if !is_root() {
+        return note_skip("the clerk and the agents would need one user namespace");
+    }
+    let platform = Platform::Supervisor(Namespace::new());
+    let subject = Subject { platform, habitat: Habitat::Host };
+    compare_kernel_with(&subject, effort(FEW_CALLS, QUICK_CALLS));
 }
 
 /// Shows that the cases leave nothing to the scheduler, so that any difference is the shim's.

@@ -16,7 +16,7 @@ use shim_tests::{HANG_TIMEOUT, SYSTEM_V_CALLS};
 
 use crate::protocol::{self, Outcome, Request};
 
-const FUTEX_CALLS: [i64; 2] = [libc::SYS_futex, libc::SYS_futex_waitv];
+const SLEEPS: [i64; 3] = [libc::SYS_futex, libc::SYS_futex_waitv, libc::SYS_ppoll];
 
 /// Two pipes whose far ends every agent inherits, and one at a time serves.
 pub struct Channel {
@@ -91,11 +91,12 @@ impl Process {
         }
     }
 
-    /// Whether it sleeps where a blocked call does: in the kernel's call, or in the shim's futex.
+    /// Whether it sleeps where a blocked call does: in the kernel's call, in the shim's futex, or in
+    /// the `ppoll` where the supervisor parks it.
     pub fn is_blocked(&self) -> bool {
         let call = read_again(&self.proc_syscall).split(' ').next().and_then(|n| n.parse().ok());
         // A thread that has been woken but has yet to run still shows its call, but not as `S`.
-        call.is_some_and(|call| FUTEX_CALLS.contains(&call) || SYSTEM_V_CALLS.contains(&call))
+        call.is_some_and(|call| SLEEPS.contains(&call) || SYSTEM_V_CALLS.contains(&call))
             && read_again(&self.proc_stat).contains(") S ")
     }
 

@@ -3,6 +3,7 @@
 //! One process acts at a time, and a turn ends only when every other is at rest.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::rc::Rc;
@@ -12,6 +13,7 @@ use std::{env, fmt, fs, thread};
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use shim_tests::{Confine, Habitat, Namespace, is_root, on_kernel};
 
+use crate::clerk::Clerk;
 use crate::normalise::{Sighting, normalise};
 use crate::process::{Channel, Init, Process, Silence};
 use crate::protocol::{Call, Filter, Outcome, Request};
@@ -22,6 +24,7 @@ use crate::script::{Action, Actor, Event, Turn};
 pub const KEEPER: Actor = 0;
 /// How many processes can be alive at once.
 pub const MAX_PROCESSES: usize = 7;
+const OWN_AGENT: &str = env!("CARGO_BIN_EXE_differential-agent");
 /// How long to wait for an answer between two looks at whether a process is blocked.
 const GLANCE: Duration = Duration::from_micros(30);
 /// A wait for one of the shim's locks looks like a sleep, so a surprising one gets more looks.
@@ -32,30 +35,44 @@ type Woken = BTreeMap<Actor, Outcome>;
 pub enum Platform {
     Kernel,
     Shim(Namespace),
+    /// The shim with no preload, so that every call is a system call, as in a static program.
+    Supervisor(Namespace),
 }
 
 impl Platform {
     fn fresh_agent(&self) -> Command {
-        let agent = env::var_os("DIFFERENTIAL_AGENT")
-            .unwrap_or(env!("CARGO_BIN_EXE_differential-agent").into());
+        if let Self::Shim(namespace) | Self::Supervisor(namespace) = self
+            && namespace.path().exists()
+        {
+            fs::remove_dir_all(namespace.path()).unwrap();
+        }
         let mut command = match self {
-            Self::Kernel => on_kernel(&agent),
-            Self::Shim(namespace) => {
-                if namespace.path().exists() {
-                    fs::remove_dir_all(namespace.path()).unwrap();
-                }
-                let mut command = namespace.preload(&agent);
-                if !is_root() {
-                    command.fresh_ipc_namespace();
-                }
+            Self::Kernel => on_kernel(agent()),
+            Self::Shim(namespace) => namespace.preload(agent()),
+            Self::Supervisor(namespace) => {
+                let mut command = namespace.sysvshim(&["run", "--supervise", "--namespace"]);
+                command.arg(namespace.path()).args(["env", "LD_PRELOAD=", "SYSVSHIM_TICKET="]);
+                command.arg(agent());
                 command
             }
         };
         if !is_root() {
+            if !matches!(self, Self::Kernel) {
+                command.fresh_ipc_namespace();
+            }
             drop_host_capabilities(&mut command);
         }
         command
     }
+
+    fn clerk(&self, patience: Duration) -> Option<Clerk> {
+        let Self::Supervisor(namespace) = self else { return None };
+        Some(Clerk::start(namespace.preload(OWN_AGENT), patience))
+    }
+}
+
+fn agent() -> OsString {
+    env::var_os("DIFFERENTIAL_AGENT").unwrap_or(OWN_AGENT.into())
 }
 
 /// Linux ignores these two inside a user namespace, where the shim takes them at face value.
@@ -71,13 +88,19 @@ fn drop_host_capabilities(command: &mut Command) {
 
 impl fmt::Display for Platform {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(if matches!(self, Self::Kernel) { "kernel" } else { "shim" })
+        out.write_str(match self {
+            Self::Kernel => "kernel",
+            Self::Shim(_) => "shim",
+            Self::Supervisor(_) => "supervisor",
+        })
     }
 }
 
 pub struct World {
     pub habitat: Habitat,
     first: Child,
+    /// Only a supervised world has one.
+    clerk: Option<Clerk>,
     /// Indexed by `Actor`. The dead stay, since objects remember their pids.
     processes: Vec<Process>,
     /// For each actor, the first one of its PID namespace.
@@ -102,12 +125,14 @@ impl World {
             first,
             homes: vec![KEEPER],
             containers: Vec::new(),
+            clerk: None,
             processes: Vec::new(),
             living: BTreeSet::from([KEEPER]),
             spare_channels,
             patience,
         };
         world.processes.push(Process::greet(channel, patience).expect("the agent did not start"));
+        world.clerk = platform.clerk(patience);
         world
     }
 
@@ -202,8 +227,15 @@ impl World {
 
     /// Makes calls that cannot block for long.
     pub fn call(&self, actor: Actor, calls: &[Call]) -> Result<Vec<Outcome>, Silence> {
-        self.processes[actor].request(&Request::Calls(calls.to_vec()));
-        let mut outcomes = self.processes[actor].answer(self.patience)?;
+        let clerk_for = |call| self.clerk.as_ref().filter(|_| Clerk::takes(call));
+        let mut outcomes = Vec::new();
+        for batch in
+            calls.chunk_by(|a, b| self.clerk.is_none() || Clerk::takes(a) == Clerk::takes(b))
+        {
+            let maker = clerk_for(&batch[0]).map_or(&self.processes[actor], |it| &it.process);
+            maker.request(&Request::Calls(batch.to_vec()));
+            outcomes.extend(maker.answer(self.patience)?);
+        }
         for (call, outcome) in calls.iter().zip(&mut outcomes) {
             normalise(call, outcome, &|pid| self.identify(actor, pid));
         }
@@ -252,8 +284,9 @@ impl World {
     /// Collects the outcomes of the sleepers that have been woken, in the order of their actors.
     fn settle(&self, turn: &Turn, due: &[Actor]) -> Result<Woken, Silence> {
         let mut woken = Woken::new();
-        // The shim's sleepers may have to poll for a death.
-        if matches!(turn.action, Action::Exit | Action::Kill) {
+        // The shim's sleepers may have to poll for a death, and a supervised one looks asleep
+        // until its proxy has replied.
+        if matches!(turn.action, Action::Exit | Action::Kill) || self.clerk.is_some() {
             for &actor in due {
                 woken.insert(actor, self.processes[actor].answer(self.patience)?.remove(0));
             }
