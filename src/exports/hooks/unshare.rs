@@ -31,8 +31,8 @@ hooks! {
             return next(start, stack, flags, argument, a, b, c);
         }
         let Some(departure) = depart(flags.into()) else {
-            let clone = |start, argument| next(start, stack, flags, argument, a, b, c);
-            return fork::by_clone(flags.into(), start, argument, clone);
+            let pass_on = |start, argument| next(start, stack, flags, argument, a, b, c);
+            return fork::by_clone(flags.into(), start, argument, pass_on);
         };
         // The child's own stack is the one place that surely lasts until it runs.
         let child = stack.map_addr(|top| (top - size_of::<Child>()) & !15);
