@@ -103,7 +103,7 @@ impl<'n> Observer<'n> {
             false if member.0 != thread => Ok(true),
             // Only its own process can see an unwatched thread exit.
             true if Some(member) == asker && member.0 != thread => {
-                Ok(slot.is_settled() && process::is_gone(slot.tid.load()))
+                Ok(slot.is_described() && process::is_gone(slot.tid.load()))
             }
             _ => Ok(!self.is_alive(member, Tick::now())?),
         }
@@ -112,8 +112,8 @@ impl<'n> Observer<'n> {
 
 impl Slot {
     /// Whether the tid and the description are the present tenant's.
-    pub(super) fn is_settled(&self) -> bool {
-        self.settled.load() == self.tenant.load().generation
+    pub(super) fn is_described(&self) -> bool {
+        self.described.load() == self.tenant.load().generation
     }
 }
 
@@ -142,7 +142,7 @@ impl<'n> Claim<'n> {
             description.tick.store(0);
         }
         slot.confirmed.store(Tick::now());
-        slot.settled.store(self.id.generation());
+        slot.described.store(self.id.generation());
         if is_watched {
             slot.tenant.store(Tenant { occupancy: Occupancy::Watched, ..slot.tenant.load() });
         }

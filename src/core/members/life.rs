@@ -84,8 +84,8 @@ impl<'n> Observer<'n> {
 
     fn kernel_knows(self, member: MemberId, founder: &Slot, tenant: Tenant) -> Attempt<bool> {
         let description = &founder.description;
-        let (is_settled, host) = (founder.is_settled(), description.host.load());
-        let is_local = is_settled && host.space.is(self.space);
+        let (is_described, host) = (founder.is_described(), description.host.load());
+        let is_local = is_described && host.space.is(self.space);
         // A lease can outlast `waitpid` while a third process reads the dead one's /proc files.
         if is_local && process::is_gone(host.number) {
             return Ok(false);

@@ -176,7 +176,7 @@ impl Owner {
             let (thread, slot) = found?;
             let member = MemberId(thread);
             if slot.member() == member
-                && slot.is_settled()
+                && slot.is_described()
                 && self.is_process_of(observer.view, member)?
                 && observer.is_alive(member, now)?
             {

@@ -128,7 +128,7 @@ shared! {
         pub(super) tid: Atomic<i32>,
         pub(super) robust: RobustWord,
         /// The generation that last finished writing its tid and description.
-        pub(super) settled: Atomic<u32>,
+        pub(super) described: Atomic<u32>,
         pub wait: Line<WaitSlot>,
         pub(super) description: Description,
         /// The one thread that may recover this journal, while its writer is dead.

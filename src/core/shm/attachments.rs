@@ -3,10 +3,10 @@
 //! An attachment is counted before it is mapped, and until after it has left the table. So a count
 //! is never too low, and the process's turn is never held while a segment's lock is awaited.
 
-use super::bequest::{Care, Legacy};
 use super::control::enter;
+use super::fork::{Accuracy, PendingChild};
 use super::holding::{Holder, Holding};
-use super::lifetime::{Open, patrol};
+use super::lifetime::{LockedSegment, check_removed};
 use super::pieces::{Editor, Piece, Pieces};
 use super::segment::Segment;
 use crate::caller::{Call, Caller};
@@ -76,21 +76,21 @@ pub fn admit(
     placement: &Placement,
     mapper: Mapper,
 ) -> Attempt<(Piece, File)> {
-    patrol(call, 1, Care::Quick)?;
-    let (open, (access, mode)) = (enter(call, id)?, placement.access());
-    let segment = open.segment;
+    check_removed(call, 1, Accuracy::Quick)?;
+    let (locked, (access, mode)) = (enter(call, id)?, placement.access());
+    let segment = locked.segment;
     segment.header.check(call, access)?;
     // Those who died earlier must leave their stamps first.
-    open.census(call, Care::Quick)?;
-    let file = segment.backing.open(call, open.held(), mode)?;
+    locked.count_attachments(call, Accuracy::Quick)?;
+    let file = segment.backing.open(call, locked.held(), mode)?;
     if mapper == Mapper::Another {
-        segment.backing.stop_tracking(call, open.held())?;
+        segment.backing.stop_tracking(call, locked.held())?;
     }
     let wraps = placement.start.unwrap_or(0).checked_add(segment.size.get() as usize).is_none();
     if wraps && !placement.may_replace {
         return refuse(Errno::INVAL);
     }
-    let holding = open.provide_holding(call, Holder::Member(call.member()))?;
+    let holding = locked.provide_holding(call, Holder::Member(call.member()))?;
     holding.add(1);
     let length = (segment.pages() as usize).saturating_mul(page_size());
     let piece = Piece {
@@ -133,17 +133,17 @@ impl Piece {
     }
 
     /// Locks its segment, if that still exists.
-    pub(super) fn open<'n>(&self, call: &Call<'n>) -> Attempt<Option<Open<'n>>> {
+    pub(super) fn lock_segment<'n>(&self, call: &Call<'n>) -> Attempt<Option<LockedSegment<'n>>> {
         let segment = call.view.get(self.segment.ok_or(Failure::Damaged)?)?;
-        Open::lock(call, segment, |_| segment.serial.get() == self.serial)
+        LockedSegment::lock(call, segment, |_| segment.serial.get() == self.serial)
     }
 
     /// Frees its holding, and destroys its segment, if they have ended with it.
     pub(super) fn tidy(&self, call: &mut Call, stamp: impl FnOnce(&Segment)) -> Attempt<()> {
-        let Some(open) = self.open(call)? else { return Ok(()) };
-        open.census(call, Care::Quick)?;
-        stamp(open.segment);
-        open.settle(call).map(drop)
+        let Some(locked) = self.lock_segment(call)? else { return Ok(()) };
+        locked.count_attachments(call, Accuracy::Quick)?;
+        stamp(locked.segment);
+        locked.destroy_if_unused(call).map(drop)
     }
 
     pub(super) fn moved_by(self, distance: usize) -> Self {
@@ -220,7 +220,7 @@ impl Attachments {
             let stamp = |segment: &Segment| _ = pid.inspect(|&pid| segment.stamp_detach(pid));
             let _ = call.briefly(|call| piece.tidy(call, stamp));
         }
-        patrol(call, 1, Care::Quick)
+        check_removed(call, 1, Accuracy::Quick)
     }
 
     /// `shmdt`, which has `unmap` deal with every piece of the attachment that was made at `address`.
@@ -278,16 +278,16 @@ impl Attachments {
     }
 
     /// Counts the pieces that are not counted yet, as they are in a forked child. Holdings that
-    /// `legacy` has for them are taken over with their counts, so no other process sees a change.
-    pub fn count_all(&self, call: &mut Call, legacy: Option<Legacy>) -> Attempt<()> {
+    /// the parent made for `child` are taken over with their counts, so nobody sees a change.
+    pub fn count_all(&self, call: &mut Call, child: Option<PendingChild>) -> Attempt<()> {
         let mut outcome = Ok(());
         for piece in self.each(call.caller()).filter(|it| it.holding.is_none()) {
-            match self.count_one(call, &piece, legacy) {
+            match self.count_one(call, &piece, child) {
                 Err(Failure::NoRoom) => outcome = Err(Failure::NoRoom),
                 result => result?,
             }
         }
-        // Another thread of the parent may have detached some between the bequest and the fork.
+        // Another thread of the parent may have detached some just before the fork.
         for piece in self.each(call.caller()) {
             let editor = self.pieces.edit(call);
             if let Some((_, holding)) = editor.from(piece.start).and_then(|it| it.counted_in(call))
@@ -299,20 +299,26 @@ impl Attachments {
         outcome
     }
 
-    fn count_one(&self, call: &mut Call, piece: &Piece, legacy: Option<Legacy>) -> Attempt<()> {
-        let Some(open) = piece.open(call)? else { return Ok(()) };
+    fn count_one(
+        &self,
+        call: &mut Call,
+        piece: &Piece,
+        child: Option<PendingChild>,
+    ) -> Attempt<()> {
+        let Some(locked) = piece.lock_segment(call)? else { return Ok(()) };
         let (view, member, pid) = (call.view, call.member(), call.identity.pid);
-        let left = legacy.map(|it| open.holding_of(view, Holder::Heir(it))).transpose()?.flatten();
+        let left =
+            child.map(|it| locked.holding_of(view, Holder::Child(it))).transpose()?.flatten();
         if let Some(holding) = left {
             holding.unclaimed.store(holding.count.load());
-            let _ = call.begin(open.held()).publish([
+            let _ = call.begin(locked.held()).publish([
                 holding.member.change(|_| member),
                 holding.pid.change(|_| pid),
-                holding.legacy.change(|_| None),
+                holding.child.change(|_| None),
             ])?;
         }
         let holding =
-            left.map_or_else(|| open.provide_holding(call, Holder::Member(member)), Ok)?;
+            left.map_or_else(|| locked.provide_holding(call, Holder::Member(member)), Ok)?;
         let editor = self.pieces.edit(call);
         let is_same = |it: &Piece| it.serial == piece.serial && it.holding.is_none();
         if let Some(piece) = editor.from(piece.start).filter(is_same) {

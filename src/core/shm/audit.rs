@@ -1,10 +1,10 @@
 //! Checking the invariants of segments.
 
 use super::backing::{Contents, FILE};
-use super::bequest::Bequest;
+use super::common::{Common, Leftover};
+use super::fork::ForkRecord;
 use super::holding::Holding;
 use super::segment::Segment;
-use super::stock::{Leftover, Stock};
 use crate::Attempt;
 use crate::memory::View;
 use crate::registry::{Audit, Object};
@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 type Files = BTreeSet<(u32, u64)>;
 
 pub fn audit(view: View, audit: &mut Audit) -> Attempt<()> {
-    let stock = Stock::of(view);
+    let common = Common::of(view);
     let (mut files, mut reserved, mut removed) = (Files::new(), [0u64; 2], 0);
     Segment::registry(view).audit(view, audit, "segment", |audit, segment, name| {
         for holding in view.walk(segment.holdings.unlocked(), Holding::next) {
@@ -34,22 +34,22 @@ pub fn audit(view: View, audit: &mut Audit) -> Attempt<()> {
         }
         Ok(())
     })?;
-    let recorded = [Area::MAIN, Area(1)].map(|area| stock.reserved(area).get());
+    let recorded = [Area::MAIN, Area(1)].map(|area| common.reserved(area).get());
     audit.expect(recorded == reserved, || {
         format!("the bytes set aside for segments are {recorded:?}, not {reserved:?}")
     });
     audit.expect(count_listed(view)? == Some(removed), || {
         "the list of removed segments is wrong".into()
     });
-    for bequest in view.walk(&stock.bequests, Bequest::next) {
-        audit.owns_node(view, bequest?);
+    for record in view.walk(&common.forks, ForkRecord::next) {
+        audit.owns_node(view, record?);
     }
-    for leftover in view.walk(&stock.leftovers, Leftover::next) {
+    for leftover in view.walk(&common.leftovers, Leftover::next) {
         let leftover = leftover?;
         audit.owns_node(view, leftover);
         files.insert((leftover.area.get().0, leftover.number.get()));
     }
-    for number in stock.spares.iter().map(|spare| spare.number.get()).filter(|&it| it != 0) {
+    for number in common.spares.iter().map(|spare| spare.number.get()).filter(|&it| it != 0) {
         audit.expect(files.insert((Area::MAIN.0, number)), || "a spare file is in use".into());
     }
     find_strays(view, audit, &files)
@@ -69,7 +69,7 @@ fn has_its_file(view: View, segment: &Segment) -> bool {
 /// How many segments are listed as removed, if all are so and rightly linked.
 fn count_listed(view: View) -> Attempt<Option<usize>> {
     let (mut count, mut previous) = (0, None);
-    for segment in view.walk(&Stock::of(view).removed, Segment::next_removed) {
+    for segment in view.walk(&Common::of(view).removed, Segment::next_removed) {
         let segment = segment?;
         let is_removed = segment.header.id.get().is_some() && segment.is_removed();
         if !is_removed || segment.previous_removed.get() != previous {

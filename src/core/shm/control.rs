@@ -1,10 +1,12 @@
 //! `shmget` and `shmctl`.
 
-use super::bequest::Care;
-use super::lifetime::{Open, is_removal_forced, patrol, survey, sweep, try_later};
+use super::common::Common;
+use super::fork::Accuracy;
+use super::lifetime::{
+    LockedSegment, check_removed, is_removal_forced, sweep, try_later, visit_all,
+};
 use super::room;
 use super::segment::Segment;
-use super::stock::Stock;
 use crate::caller::{Call, Caller};
 use crate::memory::View;
 use crate::registry::{Access, Id, Key, Limit, Lookup, Object};
@@ -22,7 +24,7 @@ const CHECKED_FOR_AN_ID: usize = 32;
 pub fn get(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>> {
     match is_removal_forced(call.view) {
         true => sweep(call)?,
-        false => patrol(call, 1, Care::Quick)?,
+        false => check_removed(call, 1, Accuracy::Quick)?,
     }
     if key != Key::PRIVATE {
         // Finding room takes system calls, so the registry's lock is first given back.
@@ -35,11 +37,11 @@ pub fn get(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>
             return found;
         }
     }
-    patrol(call, CHECKED_FOR_AN_ID, Care::Exact)?;
+    check_removed(call, CHECKED_FOR_AN_ID, Accuracy::Exact)?;
     let created = match create(call, key, size, flags) {
         Ok(None) | Err(Failure::Refused(Errno::NOSPC)) => {
             let removed = Segment::registry(call.view).census(call)?.live;
-            patrol(call, removed as usize, Care::Exact)?;
+            check_removed(call, removed as usize, Accuracy::Exact)?;
             create(call, key, size, flags)
         }
         created => created,
@@ -50,7 +52,7 @@ pub fn get(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>
 /// `None` means that no file system has room.
 fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Option<Done<Id>>> {
     let (view, limits) = (call.view, limits(call.view));
-    let (segments, stock) = (Segment::registry(view), Stock::of(view));
+    let (segments, common) = (Segment::registry(view), Common::of(view));
     if !(limits.min..=limits.max).contains(&size) {
         return refuse(Errno::INVAL);
     }
@@ -63,7 +65,7 @@ fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Option<Do
         return refuse(Errno::INVAL);
     }
     let length = length.min(i64::MAX as u64);
-    if !stock.has_spare(length) {
+    if !common.has_spare(length) {
         file::may_reach(length).or(Err(Errno::NOMEM))?;
     }
     let Some(plan) = room::plan(view, length, flags & libc::SHM_NORESERVE == 0)? else {
@@ -75,13 +77,13 @@ fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Option<Do
     let fits = |segment: &Segment| size <= segment.size.get();
     let created = segments.lock(call)?.get(call, key, flags, fits, |call, locked| {
         check_total(view, locked.weight(), length)?;
-        if !plan.holds(stock) {
+        if !plan.holds(common) {
             return Err(Failure::Restart);
         }
         locked.create(call, key, flags, limits.mni as i64, |tx, segment| {
-            tx.set(&stock.last_serial, stock.last_serial.get() + 1)?;
-            segment.initialise(tx, size, stock.last_serial.get(), is_huge);
-            stock.supply(tx, segment, plan.site)?;
+            tx.set(&common.last_serial, common.last_serial.get() + 1)?;
+            segment.initialise(tx, size, common.last_serial.get(), is_huge);
+            common.supply(tx, segment, plan.site)?;
             tx.assign(&segment.creator, tx.caller().id())
         })
     });
@@ -124,7 +126,7 @@ fn check_huge(call: &Caller, flags: i32) -> Attempt<()> {
 
 pub fn control(call: &mut Call, id: Id, command: i32, buffer: User) -> Attempt<Done<i32>> {
     let id = id.checked()?;
-    patrol(call, 1, Care::Quick)?;
+    check_removed(call, 1, Accuracy::Quick)?;
     match command {
         libc::IPC_STAT => stat(call, Lookup::Id(id), buffer),
         SHM_STAT => stat(call, Lookup::Index(id, Access::READ), buffer),
@@ -132,18 +134,18 @@ pub fn control(call: &mut Call, id: Id, command: i32, buffer: User) -> Attempt<D
         libc::IPC_INFO | SHM_INFO => inform(call, command == SHM_INFO, buffer),
         libc::IPC_SET => set(call, id, buffer),
         libc::IPC_RMID => {
-            let open = enter(call, id)?;
-            open.segment.header.check_control(call)?;
-            Ok(open.remove(call)?.then(|| open.settle(call).map(drop)).map(|()| 0))
+            let locked = enter(call, id)?;
+            locked.segment.header.check_control(call)?;
+            Ok(locked.remove(call)?.then(|| locked.destroy_if_unused(call).map(drop)).map(|()| 0))
         }
         libc::SHM_LOCK | libc::SHM_UNLOCK => set_locked(call, id, command == libc::SHM_LOCK),
         _ => refuse(Errno::INVAL),
     }
 }
 
-pub(super) fn enter<'n>(call: &mut Call<'n>, id: Id) -> Attempt<Open<'n>> {
+pub(super) fn enter<'n>(call: &mut Call<'n>, id: Id) -> Attempt<LockedSegment<'n>> {
     let segment = Segment::registry(call.view).find(call, id)?;
-    Open::enter(call, segment, id)
+    LockedSegment::enter(call, segment, id)
 }
 
 #[inline]
@@ -153,12 +155,12 @@ fn stat(call: &mut Call, lookup: Lookup, buffer: User) -> Attempt<Done<i32>> {
         Lookup::Id(id) => (segments.find(call, id)?, id),
         Lookup::Index(..) => segments.look_up(call.view, lookup)?,
     };
-    let open = Open::enter(call, segment, id)?;
+    let locked = LockedSegment::enter(call, segment, id)?;
     segment.header.check(call, lookup.access())?;
-    let census = open.census(call, Care::Exact)?;
-    let status = segment.status(call, census.attachments);
-    drop(open);
-    if census.is_unsure {
+    let count = locked.count_attachments(call, Accuracy::Exact)?;
+    let status = segment.status(call, count.attachments);
+    drop(locked);
+    if count.is_unsure {
         return try_later();
     }
     buffer.write(&status)?;
@@ -170,7 +172,7 @@ pub fn each_status(
     call: &mut Call,
     mut visit: impl FnMut(Id, &ShmidDs, u64) -> Attempt<()>,
 ) -> Attempt<()> {
-    let is_whole = survey(call, |call, segment, id, attachments| {
+    let is_whole = visit_all(call, |call, segment, id, attachments| {
         let (status, resident) = (segment.status(call, attachments), segment.resident(call.view));
         if segment.header.id.get() == Some(id) { visit(id, &status, resident) } else { Ok(()) }
     })?;
@@ -186,7 +188,7 @@ fn limits(view: View) -> ShmLimits {
 #[inline(never)]
 fn inform(call: &mut Call, wants_usage: bool, buffer: User) -> Attempt<Done<i32>> {
     let mut usage = ShmUsage::default();
-    let is_whole = survey(call, |call, segment, _, _| {
+    let is_whole = visit_all(call, |call, segment, _, _| {
         if wants_usage {
             usage.used_ids += 1;
             usage.tot = usage.tot.wrapping_add(segment.pages());
@@ -203,30 +205,30 @@ fn inform(call: &mut Call, wants_usage: bool, buffer: User) -> Attempt<Done<i32>
 
 #[inline(never)]
 fn set(call: &mut Call, id: Id, buffer: User) -> Attempt<Done<i32>> {
-    let (new, open) = (buffer.read::<ShmidDs>()?, enter(call, id)?);
-    open.segment.header.check_control(call)?;
+    let (new, locked) = (buffer.read::<ShmidDs>()?, enter(call, id)?);
+    locked.segment.header.check_control(call)?;
     // A look-up by key reads the permissions under the registry's version.
     let registry = Segment::registry(call.view).lock(call)?;
     let tx = call.begin(registry.held());
-    open.segment.header.update(&tx, &new.perm)?;
+    locked.segment.header.update(&tx, &new.perm)?;
     Ok(tx.finish(0))
 }
 
 /// Checks and records the lock. No process is there to keep the pages pinned.
 #[inline(never)]
-fn set_locked(call: &mut Call, id: Id, locked: bool) -> Attempt<Done<i32>> {
+fn set_locked(call: &mut Call, id: Id, pins: bool) -> Attempt<Done<i32>> {
     let is_exempt = call.identity.credentials.has(Capability::IPC_LOCK);
-    let limit = call.identity.details.memlock_limit().filter(|_| locked && !is_exempt);
+    let limit = call.identity.details.memlock_limit().filter(|_| pins && !is_exempt);
     if limit.is_some() {
-        patrol(call, CHECKED_FOR_AN_ID, Care::Exact)?;
+        check_removed(call, CHECKED_FOR_AN_ID, Accuracy::Exact)?;
     }
-    let (uid, open) = (call.identity.details.real_uid(), enter(call, id)?);
-    let (segment, mode) = (open.segment, &open.segment.header.mode);
+    let (uid, locked) = (call.identity.details.real_uid(), enter(call, id)?);
+    let (segment, mode) = (locked.segment, &locked.segment.header.mode);
     if !(is_exempt || segment.header.is_owned_by(call)) || limit == Some(0) {
         return refuse(Errno::PERM);
     }
     let is_locked = |segment: &Segment| segment.header.mode.get() & SHM_LOCKED != 0;
-    if segment.is_huge.get() || is_locked(segment) == locked {
+    if segment.is_huge.get() || is_locked(segment) == pins {
         return Ok(Done::with(0));
     }
     let charge = |other: &Segment| {

@@ -10,7 +10,7 @@ use core::cell::Cell;
 use core::ops::Range;
 
 /// One attachment, as it passes from a parent's [`ForeignSpace`] to its child's.
-pub type Heirloom = [u64; WORDS];
+pub type Inherited = [u64; WORDS];
 
 /// The attachments last as long as the calling process does.
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl ForeignSpace {
     }
 
     /// What a forked child inherits. As on Linux, that counts as the parent attaching again.
-    pub fn bequeath(&self, call: &mut Call) -> Attempt<Done<Vec<Heirloom>>> {
+    pub fn prepare_fork(&self, call: &mut Call) -> Attempt<Done<Vec<Inherited>>> {
         let pass = |piece: Piece| {
             piece.counted_in(call).inspect(|(segment, it)| segment.stamp_attach(it.pid.get()));
             piece.pack()
@@ -69,9 +69,9 @@ impl ForeignSpace {
         Ok(Done::with(self.attachments.each(call.caller()).map(pass).collect()))
     }
 
-    /// Counts what the parent has bequeathed, which it must still have attached.
-    pub fn inherit(&self, call: &mut Call, heirlooms: &[Heirloom]) -> Attempt<Done<()>> {
-        for piece in heirlooms.iter().copied().map(Piece::unpack) {
+    /// Counts what the parent has passed on, which it must still have attached.
+    pub fn inherit(&self, call: &mut Call, attachments: &[Inherited]) -> Attempt<Done<()>> {
+        for piece in attachments.iter().copied().map(Piece::unpack) {
             let editor = self.attachments.pieces.edit(call);
             let inherited = Piece { holding: None, rank: editor.take_rank(), ..piece };
             let is_known = self.attachments.pieces.overlaps(&piece.range());

@@ -3,7 +3,7 @@
 //! Its member raises the count from zero only under the segment's lock, and changes it otherwise
 //! without. So whoever has that lock may free a holding whose count is zero.
 
-use super::bequest::{Care, Legacy, Standing};
+use super::fork::{Accuracy, PendingChild, Standing};
 use crate::Attempt;
 use crate::journal::{Field, Link};
 use crate::members::{MemberId, Observer, Slot, Tick};
@@ -20,20 +20,20 @@ const LAST_MOMENTS: Nanoseconds = 20 * MILLISECOND;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Holder {
     Member(MemberId),
-    Heir(Legacy),
+    Child(PendingChild),
 }
 
 shared! {
     pub struct Holding {
         next: Link<Holding>,
         pub count: Atomic<u32>,
-        /// Until this is cleared, the member and the pid are those of the heir's parent.
-        pub legacy: Field<Option<Legacy>>,
+        /// Until this is cleared, the member and the pid are those of the child's parent.
+        pub child: Field<Option<PendingChild>>,
         pub member: Field<MemberId>,
         pub pid: Field<Pid>,
         /// When its member was first seen alive without its founder, or zero.
         outlived: Atomic<Nanoseconds>,
-        /// How much of the count an heir has yet to find among its attachments.
+        /// How much of the count a forked child has yet to find among its attachments.
         pub unclaimed: Atomic<u32>,
     }
 }
@@ -44,7 +44,7 @@ impl Holding {
     }
 
     pub fn holder(&self) -> Holder {
-        self.legacy.get().map_or(Holder::Member(self.member.get()), Holder::Heir)
+        self.child.get().map_or(Holder::Member(self.member.get()), Holder::Child)
     }
 
     /// Returns the new count.
@@ -60,18 +60,18 @@ impl Holding {
 
     /// The process that has the attachments. It is zero for a child whose pid is not known yet.
     pub fn process(&self, view: View) -> Pid {
-        self.legacy.get().map_or(self.pid.get(), |legacy| legacy.heir(view).unwrap_or_default())
+        self.child.get().map_or(self.pid.get(), |child| child.pid(view).unwrap_or_default())
     }
 
-    pub fn standing(&self, observer: Observer, care: Care, now: Tick) -> Attempt<Standing> {
+    pub fn standing(&self, observer: Observer, accuracy: Accuracy, now: Tick) -> Attempt<Standing> {
         let member = match self.holder() {
             _ if self.count.load() == 0 => return Ok(Standing::Gone(None)),
-            Holder::Heir(legacy) => return legacy.standing(observer, care),
+            Holder::Child(child) => return child.standing(observer, accuracy),
             Holder::Member(member) => member,
         };
         let founder = observer.presumed_running(member.0)?;
         let has_outlived = || self.outlived.load() != 0 && observer.is_recorded(member);
-        if care == Care::Quick && founder.map_or_else(has_outlived, Slot::is_watched) {
+        if accuracy == Accuracy::Quick && founder.map_or_else(has_outlived, Slot::is_watched) {
             return Ok(Standing::Attached);
         }
         if !observer.is_alive(member, now)? {

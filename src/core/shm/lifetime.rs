@@ -3,12 +3,12 @@
 //! A call looks only at the holdings of the segment that it is about. Removal marks a segment, and
 //! from then on having no holding is as good as being gone: whoever finds it so destroys it, which
 //! can be killed and begun again. Nobody may ever ask about a removed segment whose last user was
-//! killed, so every call also looks in on one of them, in turn.
+//! killed, so every call also checks one of them, in turn.
 
-use super::bequest::{Care, Standing};
+use super::common::Common;
+use super::fork::{Accuracy, Standing};
 use super::holding::{Holder, Holding};
 use super::segment::Segment;
-use super::stock::Stock;
 use crate::caller::Call;
 use crate::journal::Link;
 use crate::members::{Slot, ThreadId, Tick};
@@ -22,7 +22,7 @@ use crate::{Attempt, Done, Errno, Failure, refuse};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A segment with its lock held.
-pub struct Open<'n> {
+pub struct LockedSegment<'n> {
     pub segment: &'n Segment,
     holdings: Guard<'n, Link<Holding>>,
 }
@@ -36,9 +36,9 @@ pub enum Fate {
     Destroyed,
 }
 
-/// What the holdings come to.
+/// The sum over a segment's holdings.
 #[derive(Default)]
-pub struct Census {
+pub struct AttachCount {
     pub attachments: u64,
     pub is_unsure: bool,
     expects_child: bool,
@@ -54,7 +54,7 @@ pub fn try_later<T>() -> Attempt<T> {
     Err(Failure::Restart)
 }
 
-impl<'n> Open<'n> {
+impl<'n> LockedSegment<'n> {
     /// Locks the slot, unless it no longer holds a segment that `is_meant`.
     pub fn lock(
         call: &Call<'n>,
@@ -68,12 +68,12 @@ impl<'n> Open<'n> {
     /// Locks a segment that was found as `id`. Fails if it is gone, or was only waiting to be seen so.
     #[inline]
     pub fn enter(call: &mut Call<'n>, segment: &'n Segment, id: Id) -> Attempt<Self> {
-        let open = Self::lock(call, segment, |it| it == id)?.ok_or(Errno::IDRM)?;
-        match open.settle(call)? {
-            Fate::Kept => Ok(open),
+        let locked = Self::lock(call, segment, |it| it == id)?.ok_or(Errno::IDRM)?;
+        match locked.destroy_if_unused(call)? {
+            Fate::Kept => Ok(locked),
             Fate::Destroyed => refuse(Errno::INVAL),
             Fate::Undecided => {
-                drop(open);
+                drop(locked);
                 try_later()
             }
         }
@@ -95,8 +95,8 @@ impl<'n> Open<'n> {
         }
         let mut tx = call.begin(self.held());
         let holding: &Holding = tx.allocate()?;
-        if let Holder::Heir(legacy) = holder {
-            tx.initialise(&holding.legacy, Some(legacy));
+        if let Holder::Child(child) = holder {
+            tx.initialise(&holding.child, Some(child));
         }
         tx.initialise(&holding.member, tx.caller().member());
         tx.initialise(&holding.pid, tx.caller().identity.pid);
@@ -107,10 +107,14 @@ impl<'n> Open<'n> {
 
     /// Counts the attachments, and frees the holdings that have ended.
     #[inline]
-    pub fn census(&self, call: &mut Call<'n>, care: Care) -> Attempt<Census> {
+    pub fn count_attachments(
+        &self,
+        call: &mut Call<'n>,
+        accuracy: Accuracy,
+    ) -> Attempt<AttachCount> {
         match self.holdings.get() {
-            Some(_) => self.review(call, care, |_| false),
-            None => Ok(Census::default()),
+            Some(_) => self.review(call, accuracy, |_| false),
+            None => Ok(AttachCount::default()),
         }
     }
 
@@ -118,26 +122,26 @@ impl<'n> Open<'n> {
     fn review(
         &self,
         call: &mut Call<'n>,
-        care: Care,
+        accuracy: Accuracy,
         is_enough: impl Fn(&Holding) -> bool,
-    ) -> Attempt<Census> {
-        let (mut census, mut link, now) = (Census::default(), &*self.holdings, Tick::now());
+    ) -> Attempt<AttachCount> {
+        let (mut count, mut link, now) = (AttachCount::default(), &*self.holdings, Tick::now());
         for holding in call.view.walk(link, Holding::next) {
             let holding = holding?;
             let is_own = holding.holder() == Holder::Member(call.member());
             let standing = match is_own && holding.count.load() != 0 {
                 true => Standing::Attached,
-                false => holding.standing(call.observer, care, now)?,
+                false => holding.standing(call.observer, accuracy, now)?,
             };
             match standing {
                 Standing::Attached => {
-                    census.attachments += u64::from(holding.count.load());
-                    if is_enough(holding) && census.attachments != 0 {
+                    count.attachments += u64::from(holding.count.load());
+                    if is_enough(holding) && count.attachments != 0 {
                         break;
                     }
                 }
-                Standing::Unsure => census.is_unsure = true,
-                Standing::Expected { is_overdue } => census.expects_child |= !is_overdue,
+                Standing::Unsure => count.is_unsure = true,
+                Standing::Expected { is_overdue } => count.expects_child |= !is_overdue,
                 Standing::Gone(process) => {
                     process.inspect(|&pid| self.segment.stamp_detach(pid));
                     self.free(call, link, holding)?;
@@ -146,7 +150,7 @@ impl<'n> Open<'n> {
             }
             link = holding.next();
         }
-        Ok(census)
+        Ok(count)
     }
 
     fn free(&self, call: &mut Call, link: &Link<Holding>, holding: &Holding) -> Attempt<()> {
@@ -170,13 +174,13 @@ impl<'n> Open<'n> {
         let registry = Segment::registry(call.view).lock(call)?;
         let tx = call.begin(registry.held());
         registry.make_private(&tx, segment)?;
-        Stock::of(tx.view()).list_removed(&tx, segment)?;
+        Common::of(tx.view()).list_removed(&tx, segment)?;
         tx.publish([segment.header.mode.change(|mode| mode | SHM_DEST)])
     }
 
-    /// Destroys the segment if it is due.
+    /// Destroys the segment if it has been removed and nothing has it attached.
     #[inline]
-    pub fn settle(&self, call: &mut Call<'n>) -> Attempt<Fate> {
+    pub fn destroy_if_unused(&self, call: &mut Call<'n>) -> Attempt<Fate> {
         let may_be_due = self.segment.is_removed() || is_removal_forced(call.view);
         if may_be_due { self.decide(call) } else { Ok(Fate::Kept) }
     }
@@ -184,20 +188,20 @@ impl<'n> Open<'n> {
     #[inline(never)]
     fn decide(&self, call: &mut Call<'n>) -> Attempt<Fate> {
         let (segment, observer, now) = (self.segment, call.observer, Tick::now());
-        let census = self.review(call, Care::Exact, |holding| {
+        let count = self.review(call, Accuracy::Exact, |holding| {
             let founder = holding.member.get().0;
-            let is_telling = holding.legacy.get().is_none()
+            let is_watched = holding.child.get().is_none()
                 && observer
                     .presumed_running(founder)
                     .is_ok_and(|it| it.is_some_and(Slot::is_watched));
-            segment.witness.store(if is_telling { founder } else { ThreadId::SOMEBODY });
+            segment.witness.store(if is_watched { founder } else { ThreadId::SOMEBODY });
             segment.witnessed.store(now);
             true
         })?;
-        if census.attachments != 0 {
+        if count.attachments != 0 {
             return Ok(Fate::Kept);
         }
-        if census.is_unsure || census.expects_child {
+        if count.is_unsure || count.expects_child {
             return Ok(Fate::Undecided);
         }
         if !segment.is_removed() && segment.creator.is_alive(&observer, now)? {
@@ -210,12 +214,12 @@ impl<'n> Open<'n> {
 
     /// The file goes before the record does, so a kill cannot strand it.
     fn destroy(&self, call: &mut Call<'n>) -> Attempt<()> {
-        let (stock, backing) = (Stock::of(call.view), &self.segment.backing);
-        if backing.is_reusable() && self.unregister(call, |tx| stock.keep(tx, backing))? {
+        let (common, backing) = (Common::of(call.view), &self.segment.backing);
+        if backing.is_reusable() && self.unregister(call, |tx| common.keep(tx, backing))? {
             return Ok(());
         }
         if !backing.delete(call.view) {
-            match self.unregister(call, |tx| stock.leave_over(tx, backing).map(|()| true)) {
+            match self.unregister(call, |tx| common.leave_over(tx, backing).map(|()| true)) {
                 // Then the file stays until the namespace goes.
                 Err(Failure::NoRoom) => {}
                 result => return result.map(drop),
@@ -230,67 +234,67 @@ impl<'n> Open<'n> {
         call: &mut Call<'n>,
         dispose: impl FnOnce(&mut Transaction) -> Attempt<bool>,
     ) -> Attempt<bool> {
-        let (segment, stock) = (self.segment, Stock::of(call.view));
+        let (segment, common) = (self.segment, Common::of(call.view));
         let registry: Locked<Segment> = Segment::registry(call.view).lock(call)?;
         let mut tx = call.begin(registry.held());
         if !dispose(&mut tx)? {
             return Ok(false);
         }
-        stock.account(&tx, segment.backing.site(), -1)?;
-        stock.unlist_removed(&tx, segment)?;
+        common.account(&tx, segment.backing.site(), -1)?;
+        common.unlist_removed(&tx, segment)?;
         let _ = registry.remove(tx, segment)?.then(|| registry.finish_removal(call));
         Ok(true)
     }
 }
 
-/// Looks in on the next `count` removed segments. One that is locked is passed over.
+/// Checks the next `count` removed segments. One that is locked is passed over.
 #[inline]
-pub fn patrol(call: &mut Call, count: usize, care: Care) -> Attempt<()> {
-    let stock = Stock::of(call.view);
-    if stock.removed.get().is_none() && stock.leftovers.get().is_none() {
+pub fn check_removed(call: &mut Call, count: usize, accuracy: Accuracy) -> Attempt<()> {
+    let common = Common::of(call.view);
+    if common.removed.get().is_none() && common.leftovers.get().is_none() {
         return Ok(());
     }
-    match call.briefly(|call| walk_on(call, count, care)) {
+    match call.briefly(|call| check_next_removed(call, count, accuracy)) {
         Err(Failure::Damaged) => Err(Failure::Damaged),
         _ => Ok(()),
     }
 }
 
 #[inline(never)]
-fn walk_on(call: &mut Call, count: usize, care: Care) -> Attempt<()> {
+fn check_next_removed(call: &mut Call, count: usize, accuracy: Accuracy) -> Attempt<()> {
     /// When this process last left a leftover that it could not reach.
     static GAVE_UP: AtomicU64 = AtomicU64::new(0);
-    let (view, stock, now) = (call.view, Stock::of(call.view), Tick::now());
+    let (view, common, now) = (call.view, Common::of(call.view), Tick::now());
     let is_listed = |it: &&Segment| it.header.id.get().is_some() && it.is_removed();
     let mut start = None;
     for _ in 0..count {
-        let next = stock.cursor.load().map(|it| view.get(it)).transpose()?.filter(is_listed);
-        let Some(segment) = next.or(view.follow(&stock.removed)?) else { break };
+        let next = common.cursor.load().map(|it| view.get(it)).transpose()?.filter(is_listed);
+        let Some(segment) = next.or(view.follow(&common.removed)?) else { break };
         if start.is_some_and(|start| core::ptr::eq(start, segment)) {
             break;
         }
-        if stock.cursor.load() != segment.next_removed.get() {
-            stock.cursor.store(segment.next_removed.get());
+        if common.cursor.load() != segment.next_removed.get() {
+            common.cursor.store(segment.next_removed.get());
         }
         let is_held = match segment.witness.load() {
             ThreadId::NOBODY => false,
-            ThreadId::SOMEBODY => care == Care::Quick && segment.witnessed.load() == now,
+            ThreadId::SOMEBODY => accuracy == Accuracy::Quick && segment.witnessed.load() == now,
             witness => call.observer.running(witness, now)?.is_some(),
         };
-        if is_held || look_in(call, segment, now)? != Fate::Destroyed {
+        if is_held || check_one(call, segment, now)? != Fate::Destroyed {
             start = start.or(Some(segment));
         }
     }
-    if stock.leftovers.get().is_some() && GAVE_UP.load(Relaxed) != now.pack() {
-        stock.delete_leftovers(call)?;
-        GAVE_UP.store(stock.leftovers.get().map_or(0, |_| now.pack()), Relaxed);
+    if common.leftovers.get().is_some() && GAVE_UP.load(Relaxed) != now.pack() {
+        common.delete_leftovers(call)?;
+        GAVE_UP.store(common.leftovers.get().map_or(0, |_| now.pack()), Relaxed);
     }
     Ok(())
 }
 
-fn look_in<'n>(call: &mut Call<'n>, segment: &'n Segment, now: Tick) -> Attempt<Fate> {
-    match Open::lock(call, segment, |_| true) {
-        Ok(open) => open.map_or(Ok(Fate::Destroyed), |open| open.settle(call)),
+fn check_one<'n>(call: &mut Call<'n>, segment: &'n Segment, now: Tick) -> Attempt<Fate> {
+    match LockedSegment::lock(call, segment, |_| true) {
+        Ok(locked) => locked.map_or(Ok(Fate::Destroyed), |locked| locked.destroy_if_unused(call)),
         // A stopped holder of the lock must not delay every call.
         Err(Failure::Busy) => {
             segment.witness.store(ThreadId::SOMEBODY);
@@ -303,7 +307,7 @@ fn look_in<'n>(call: &mut Call<'n>, segment: &'n Segment, now: Tick) -> Attempt<
 
 /// Visits every segment that still exists, with its lock released and its attach count. Returns
 /// false if it had to leave out one whose count is about to be known.
-pub fn survey<'n>(
+pub fn visit_all<'n>(
     call: &mut Call<'n>,
     mut visit: impl FnMut(&Call<'n>, &'n Segment, Id, u64) -> Attempt<()>,
 ) -> Attempt<bool> {
@@ -311,12 +315,13 @@ pub fn survey<'n>(
     registry.repair(call)?;
     for found in registry.iter(call.view) {
         let (segment, id) = found?;
-        let Some(open) = Open::lock(call, segment, |it| it == id)? else { continue };
-        let (census, fate) = (open.census(call, Care::Exact)?, open.settle(call)?);
-        drop(open);
+        let Some(locked) = LockedSegment::lock(call, segment, |it| it == id)? else { continue };
+        let (count, fate) =
+            (locked.count_attachments(call, Accuracy::Exact)?, locked.destroy_if_unused(call)?);
+        drop(locked);
         match fate {
             Fate::Destroyed => {}
-            Fate::Kept if !census.is_unsure => visit(call, segment, id, census.attachments)?,
+            Fate::Kept if !count.is_unsure => visit(call, segment, id, count.attachments)?,
             Fate::Kept | Fate::Undecided => is_whole = false,
         }
     }
@@ -325,6 +330,6 @@ pub fn survey<'n>(
 
 /// Clears up after the dead in every segment.
 pub fn sweep(call: &mut Call) -> Attempt<()> {
-    survey(call, |_, _, _, _| Ok(()))?;
-    patrol(call, 0, Care::Quick)
+    visit_all(call, |_, _, _, _| Ok(()))?;
+    check_removed(call, 0, Accuracy::Quick)
 }

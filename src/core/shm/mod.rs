@@ -8,7 +8,7 @@
 //! | Lock | Guards | Held over |
 //! |---|---|---|
 //! | A segment's | Its header, its file and its list of holdings | System calls about that segment |
-//! | The registry's | The [`Stock`](stock::Stock) | No system call of this module |
+//! | The registry's | The [`Common`](common::Common) | No system call of this module |
 //! | A process's turn | Its private table | `mmap` and `munmap`, but no wait for anyone |
 //!
 //! They are taken in that order. Detaching needs only the last: a holding's count is one word, which
@@ -20,10 +20,10 @@
 //! | Module | Job |
 //! |---|---|
 //! | `backing` | A segment's file |
-//! | `bequest` | Standing in for a child that has been forked but has not run yet |
+//! | `fork` | Standing in for a child that has been forked but has not run yet |
 //! | `holding` | One member's share of the attach count, and whether it still counts |
 //! | `segment` | A segment's record |
-//! | `stock` | What all segments share: accounts, spare files, the list of the removed |
+//! | `common` | What all segments share: accounts, spare files, the list of the removed |
 //! | `lifetime` | Locking a segment, clearing up after the dead, and destroying it |
 //! | `room` | Choosing the file system for a new segment |
 //! | `control` | `shmget` and `shmctl` |
@@ -35,9 +35,10 @@
 mod attachments;
 mod audit;
 mod backing;
-mod bequest;
+mod common;
 mod control;
 mod foreign;
+mod fork;
 mod holding;
 mod lifetime;
 mod mapping;
@@ -46,14 +47,13 @@ mod pieces;
 mod restore;
 mod room;
 mod segment;
-mod stock;
 
 pub use attachments::{Placement, Rearrangement};
 pub(crate) use audit::audit;
-pub use bequest::Legacy;
 pub(crate) use control::each_status;
 pub use control::{control, get};
-pub use foreign::{ForeignSpace, Heirloom};
+pub use foreign::{ForeignSpace, Inherited};
+pub use fork::PendingChild;
 pub(crate) use lifetime::sweep;
 pub use own::OwnSpace;
 pub(crate) use restore::{SavedSegment, restore};
@@ -65,8 +65,8 @@ use crate::registry::Registry;
 pub(crate) const LAYOUT: u64 = digest(&[
     Registry::<Segment>::LAYOUT,
     Segment::LAYOUT,
-    stock::Stock::LAYOUT,
-    stock::Leftover::LAYOUT,
+    common::Common::LAYOUT,
+    common::Leftover::LAYOUT,
     holding::Holding::LAYOUT,
-    bequest::Bequest::LAYOUT,
+    fork::ForkRecord::LAYOUT,
 ]);

@@ -1,17 +1,17 @@
 //! This process's attachments: `shmat`, `shmdt`, and what `fork` and `exit` do to them.
 //!
-//! A child finds its parent's table in its memory. Before it changes anything it *takes the table
-//! up*: it drops what it has not inherited, and counts the rest as its own. That happens in its fork
+//! A child finds its parent's table in its memory. Before it changes anything it adopts the table:
+//! it drops what it has not inherited, and counts the rest as its own. That happens in its fork
 //! handler, or at its first call if no handler ran.
 #![allow(unsafe_code)]
 
 use super::attachments::{Attachments, Mapper, Placement, Rearrangement, admit, withdraw};
-use super::bequest::{Bequest, Care, Legacy};
+use super::common::Common;
+use super::fork::{Accuracy, ForkRecord, PendingChild};
 use super::holding::Holder;
 use super::mapping;
 use super::pieces::Piece;
 use super::segment::Segment;
-use super::stock::Stock;
 use crate::caller::Call;
 use crate::memory::Word;
 use crate::registry::{Id, Object};
@@ -26,11 +26,11 @@ use rustix::mm::ProtFlags;
 #[derive(Default)]
 pub struct OwnSpace {
     attachments: Attachments,
-    /// The process that has taken the table up, and a member of it.
+    /// The process that has adopted the table, and a member of it.
     pid: AtomicU64,
     member: AtomicU64,
     /// What the parent has left for this process, until it has been taken.
-    legacy: AtomicU64,
+    child: AtomicU64,
     has_uncounted: AtomicBool,
 }
 
@@ -40,7 +40,7 @@ impl OwnSpace {
             attachments: Attachments::new(),
             pid: AtomicU64::new(0),
             member: AtomicU64::new(0),
-            legacy: AtomicU64::new(0),
+            child: AtomicU64::new(0),
             has_uncounted: AtomicBool::new(false),
         }
     }
@@ -73,7 +73,7 @@ impl OwnSpace {
         flags: i32,
     ) -> Attempt<Done<usize>> {
         let (id, placement) = (id.checked()?, Placement::new(address, flags)?);
-        self.take_up(call)?;
+        self.ensure_own(call)?;
         let (piece, file) = admit(call, id, &placement, Mapper::Caller)?;
         let editor = self.attachments.pieces.edit(call);
         // Room comes first, since a mapping that has replaced another cannot be taken back.
@@ -100,7 +100,7 @@ impl OwnSpace {
     /// # Safety
     /// Nothing may refer any more to the attachment that was made at `address`.
     pub unsafe fn detach(&self, call: &mut Call, address: usize) -> Attempt<Done<()>> {
-        self.take_up(call)?;
+        self.ensure_own(call)?;
         // SAFETY: passed on to the caller.
         self.attachments.detach(call, address, |range| unsafe { mapping::unmap(range) })
     }
@@ -113,42 +113,42 @@ impl OwnSpace {
         source: Option<usize>,
         change: impl FnOnce() -> Rearrangement,
     ) -> Attempt<Done<()>> {
-        self.take_up(call).map(|()| self.attachments.follow(call, source, change))
+        self.ensure_own(call).map(|()| self.attachments.follow(call, source, change))
     }
 
     /// Counts a child's attachments before the fork, so that they are right as soon as it returns.
-    pub fn bequeath(&self, call: &mut Call) -> Attempt<Done<Option<Legacy>>> {
-        self.take_up(call)?;
-        let bequests = &Stock::of(call.view).bequests;
-        Bequest::close_stale(call.observer, bequests)?;
+    pub fn prepare_fork(&self, call: &mut Call) -> Attempt<Done<Option<PendingChild>>> {
+        self.ensure_own(call)?;
+        let records = &Common::of(call.view).forks;
+        ForkRecord::close_stale(call.observer, records)?;
         let registry = Segment::registry(call.view).lock(call)?;
-        let legacy = Bequest::open(call, registry.held(), bequests)?.ok_or(Failure::Damaged)?;
+        let child = ForkRecord::open(call, registry.held(), records)?.ok_or(Failure::Damaged)?;
         drop(registry);
         let mut last = None;
         let counted = self.attachments.each(call.caller()).try_for_each(|piece| {
-            let Some(open) = piece.open(call)? else { return Ok(()) };
+            let Some(locked) = piece.lock_segment(call)? else { return Ok(()) };
             if last.replace(piece.serial) != Some(piece.serial) {
-                open.census(call, Care::Quick)?;
+                locked.count_attachments(call, Accuracy::Quick)?;
             }
-            open.provide_holding(call, Holder::Heir(legacy))?.add(1);
-            open.segment.stamp_attach(call.identity.pid);
+            locked.provide_holding(call, Holder::Child(child))?.add(1);
+            locked.segment.stamp_attach(call.identity.pid);
             Ok(())
         });
-        counted.inspect_err(|_| legacy.close(call.view)).map(|()| Done::with(Some(legacy)))
+        counted.inspect_err(|_| child.close(call.view)).map(|()| Done::with(Some(child)))
     }
 
     /// Tells a forked child, while it has one thread, what its parent has left for it.
-    pub fn inherit(&self, legacy: Option<Legacy>) {
+    pub fn inherit(&self, child: Option<PendingChild>) {
         // A child in a new PID namespace can have its parent's pid.
         self.pid.store(0, Release);
-        if legacy.is_some() {
-            self.legacy.store(legacy.pack(), Release);
+        if child.is_some() {
+            self.child.store(child.pack(), Release);
         }
     }
 
     /// Makes the table this process's own, unless it is already.
     #[inline]
-    pub fn take_up(&self, call: &mut Call) -> Attempt<()> {
+    pub fn ensure_own(&self, call: &mut Call) -> Attempt<()> {
         let is_own = self.pid.load(Acquire) == call.identity.pid.pack();
         if is_own && !self.has_uncounted.load(Acquire) { Ok(()) } else { self.adopt(call) }
     }
@@ -156,16 +156,16 @@ impl OwnSpace {
     #[cold]
     #[inline(never)]
     fn adopt(&self, call: &mut Call) -> Attempt<()> {
-        let legacy = Option::<Legacy>::unpack(self.legacy.load(Acquire));
-        legacy.inspect(|legacy| legacy.note_fork(call.view));
+        let child = Option::<PendingChild>::unpack(self.child.load(Acquire));
+        child.inspect(|child| child.note_fork(call.view));
         self.disown(call);
-        match self.attachments.count_all(call, legacy) {
+        match self.attachments.count_all(call, child) {
             Ok(()) => self.has_uncounted.store(false, Release),
             // They can be used and detached all the same, and the next call tries again.
             Err(Failure::NoRoom) => {}
             Err(failure) => return Err(failure),
         }
-        legacy.inspect(|legacy| legacy.close(call.view));
+        child.inspect(|child| child.close(call.view));
         let _ = self.attachments.tidy(call);
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! Making a segment again that an older format stored.
 
 use super::backing::{Contents, Site};
+use super::common::Common;
 use super::segment::{Segment, UNIT};
-use super::stock::Stock;
 use crate::Attempt;
 use crate::caller::Call;
 use crate::members::SavedOwner;
@@ -28,7 +28,7 @@ pub struct SavedSegment {
 
 /// Leaves every file as it is, since the older format may yet be used again.
 pub fn restore(call: &mut Call, saved: &SavedSegment) -> Attempt<()> {
-    let stock = Stock::of(call.view);
+    let common = Common::of(call.view);
     let length = saved.size.div_ceil(UNIT).saturating_mul(UNIT).min(i64::MAX as u64);
     // It was not recorded, but only `SHM_NORESERVE` gives a segment larger than its file system.
     let is_reserved =
@@ -44,10 +44,10 @@ pub fn restore(call: &mut Call, saved: &SavedSegment) -> Attempt<()> {
         tx.initialise(&segment.locked_by, saved.locked_by);
         tx.restore_owner(&segment.creator, &saved.creator);
         if segment.is_removed() {
-            stock.list_removed(tx, segment)?;
+            common.list_removed(tx, segment)?;
         }
-        stock.account(tx, site, 1)?;
-        tx.set(&stock.last_serial, stock.last_serial.get().max(saved.serial))
+        common.account(tx, site, 1)?;
+        tx.set(&common.last_serial, common.last_serial.get().max(saved.serial))
     });
     restored.map(drop)
 }

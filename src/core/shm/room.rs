@@ -6,8 +6,8 @@
 //! never pass it. Touching and deleting leave the ceiling as it is, so it is measured with no lock.
 
 use super::backing::Site;
+use super::common::Common;
 use super::segment::Segment;
-use super::stock::Stock;
 use crate::members::Tick;
 use crate::memory::View;
 use crate::registry::Object;
@@ -27,20 +27,20 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn holds(&self, stock: &Stock) -> bool {
-        !self.site.is_reserved || self.fits(stock)
+    pub fn holds(&self, common: &Common) -> bool {
+        !self.site.is_reserved || self.fits(common)
     }
 
-    fn fits(&self, stock: &Stock) -> bool {
-        stock.reserved(self.site.area).get().saturating_add(self.site.length) <= self.ceiling
+    fn fits(&self, common: &Common) -> bool {
+        common.reserved(self.site.area).get().saturating_add(self.site.length) <= self.ceiling
     }
 }
 
 /// Finds room for `length` bytes. `None` means that no file system has it.
 pub fn plan(view: View, length: u64, is_reserved: bool) -> Attempt<Option<Plan>> {
-    let (stock, main) = (Stock::of(view), Site { area: Area::MAIN, length, is_reserved });
-    let remembered = Plan { site: main, ceiling: stock.ceiling.load().saturating_sub(PLENTY) };
-    if stock.measured.load() == Tick::now() && remembered.fits(stock) {
+    let (common, main) = (Common::of(view), Site { area: Area::MAIN, length, is_reserved });
+    let remembered = Plan { site: main, ceiling: common.ceiling.load().saturating_sub(PLENTY) };
+    if common.measured.load() == Tick::now() && remembered.fits(common) {
         return Ok(Some(remembered));
     }
     // Linux's own test.
@@ -75,7 +75,7 @@ fn memory_and_swap() -> u64 {
 
 /// A plan for the site, if it fits with some of the file system's size left as `headroom`.
 fn measure(view: View, site: Site, headroom: fn(u64) -> u64) -> Attempt<Option<Plan>> {
-    let (stock, files) = (Stock::of(view), view.files().within(site.area));
+    let (common, files) = (Common::of(view), view.files().within(site.area));
     let sizes = || {
         let space = files.space().ok()?;
         let bytes = |blocks: u64| blocks.saturating_mul(space.f_frsize);
@@ -87,21 +87,21 @@ fn measure(view: View, site: Site, headroom: fn(u64) -> u64) -> Attempt<Option<P
             (size, free)
         })
     };
-    let up_to = |ceiling| Some(Plan { site, ceiling }).filter(|plan| plan.fits(stock));
+    let up_to = |ceiling| Some(Plan { site, ceiling }).filter(|plan| plan.fits(common));
     // A process that cannot see the file system goes by what the others last saw of it.
     let Some((size, free)) = sizes() else {
-        let known = Some(stock.ceiling.load()).filter(|&ceiling| ceiling != 0);
+        let known = Some(common.ceiling.load()).filter(|&ceiling| ceiling != 0);
         return Ok(up_to(known.unwrap_or(u64::MAX)).filter(|_| site.area == Area::MAIN));
     };
     if site.area == Area::MAIN {
-        stock.ceiling.store(free.min(memory_and_swap()).max(1));
-        stock.measured.store(Tick::now());
+        common.ceiling.store(free.min(memory_and_swap()).max(1));
+        common.measured.store(Tick::now());
     }
     let less_headroom = |ceiling: u64| up_to(ceiling.saturating_sub(headroom(size)));
     if let found @ Some(_) = less_headroom(free) {
         return Ok(found);
     }
-    if less_headroom(free.saturating_add(stock.reserved(site.area).get()).min(size)).is_none() {
+    if less_headroom(free.saturating_add(common.reserved(site.area).get()).min(size)).is_none() {
         return Ok(None);
     }
     // Only now does it matter how much has been touched, which takes a system call for each file.

@@ -1,7 +1,7 @@
 //! A segment's record.
 
 use super::backing::Backing;
-use super::bequest::{Care, Standing};
+use super::fork::{Accuracy, Standing};
 use super::holding::Holding;
 use crate::Attempt;
 use crate::caller::{Call, Caller};
@@ -116,7 +116,7 @@ impl Segment {
     pub fn attachers(&self, observer: Observer) -> impl Iterator<Item = Pid> {
         let all = observer.view.walk(self.holdings.unlocked(), Holding::next).map_while(Result::ok);
         let counts = move |it: &&Holding| {
-            let standing = it.standing(observer, Care::Exact, Tick::now());
+            let standing = it.standing(observer, Accuracy::Exact, Tick::now());
             matches!(standing, Ok(Standing::Attached | Standing::Unsure))
         };
         // A holding that was freed under the reader may show any count.

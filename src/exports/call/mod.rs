@@ -6,6 +6,6 @@ pub mod process;
 mod thread;
 
 pub use thread::{
-    Cancellation, Scratch, call, cancel_thread, expect_asynchronous_cancellation, legacy, scratch,
-    traced,
+    Cancellation, Scratch, call, cancel_thread, expect_asynchronous_cancellation, pending_child,
+    scratch, traced,
 };

@@ -14,7 +14,7 @@ use core::ptr;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use libc::{c_int, pthread_t};
-use sysvshim_core::shm::Legacy;
+use sysvshim_core::shm::PendingChild;
 use sysvshim_core::store::Cause;
 use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
 use sysvshim_core::sys::identity::{Credentials, Identity};
@@ -33,8 +33,8 @@ struct Local {
     /// The one that `caller` belongs to.
     namespace: Cell<*const Namespace>,
     scratch: Cell<Scratch>,
-    /// What awaits the child of the fork that this thread is making.
-    legacy: Cell<Option<Legacy>>,
+    /// The child of the fork that this thread is making.
+    pending_child: Cell<Option<PendingChild>>,
     /// The latest call, if calls are traced.
     traced: Cell<MaybeUninit<Entry>>,
 }
@@ -107,8 +107,8 @@ pub fn scratch() -> &'static Cell<Scratch> {
     &Local::own().scratch
 }
 
-pub fn legacy() -> &'static Cell<Option<Legacy>> {
-    &Local::own().legacy
+pub fn pending_child() -> &'static Cell<Option<PendingChild>> {
+    &Local::own().pending_child
 }
 
 pub fn traced() -> &'static Cell<MaybeUninit<Entry>> {
@@ -232,8 +232,8 @@ impl Local {
         } else {
             // A signal handler can make a child's first call before its fork handler has run.
             let is_inherited = ptr::eq(self.namespace.get(), namespace);
-            if let Some(legacy) = self.legacy.take().filter(|_| is_inherited) {
-                process::connection().attachments.inherit(Some(legacy));
+            if let Some(child) = self.pending_child.take().filter(|_| is_inherited) {
+                process::connection().attachments.inherit(Some(child));
             }
             let (identity, gate) = (Identity::own(process::pid()), &self.interruptions.gate);
             caller.write(namespace.join(membership, gate, identity.pid.space, &identity)?)

@@ -6,12 +6,12 @@
 //! detach is counted as it would be without a fork. Nothing is held from one handler to the next.
 
 use crate::attachments::space;
-use crate::call::{Cancellation, call, legacy, process};
+use crate::call::{Cancellation, call, pending_child, process};
 use crate::clib::{ForkHandler, at_fork, errno, pass_on_at_fork, set_errno};
 use core::mem::transmute;
 use core::sync::atomic::{AtomicBool, Ordering::AcqRel};
 use libc::{c_int, c_void, pid_t};
-use sysvshim_core::shm::Legacy;
+use sysvshim_core::shm::PendingChild;
 use sysvshim_core::{Done, View};
 
 hooks! {
@@ -81,33 +81,33 @@ pub fn without_handlers(fork: impl FnOnce() -> pid_t) -> pid_t {
 /// Makes a `fork` that runs the handlers, and tells the namespace what came of it.
 fn naming_child(fork: impl FnOnce() -> pid_t) -> pid_t {
     // A signal handler can fork within a fork.
-    let outer = legacy().take();
+    let outer = pending_child().take();
     let pid = fork();
     match pid {
-        0 => tell(outer, Legacy::close),
-        1.. => tell(legacy().replace(outer), |legacy, view| legacy.note_birth(view, pid)),
-        _ => tell(legacy().replace(outer), Legacy::close),
+        0 => tell(outer, PendingChild::close),
+        1.. => tell(pending_child().replace(outer), |child, view| child.note_birth(view, pid)),
+        _ => tell(pending_child().replace(outer), PendingChild::close),
     }
     pid
 }
 
-fn tell(legacy: Option<Legacy>, news: impl FnOnce(Legacy, View)) {
-    if let Some(legacy) = legacy
+fn tell(child: Option<PendingChild>, news: impl FnOnce(PendingChild, View)) {
+    if let Some(child) = child
         && let Some(namespace) = process::open_namespace()
     {
-        news(legacy, namespace.view());
+        news(child, namespace.view());
     }
 }
 
 extern "C" fn prepare() {
-    let bequeath = || call(Cancellation::NoPoint, |call| space().bequeath(call)).ok()?;
+    let count_for_child = || call(Cancellation::NoPoint, |call| space().prepare_fork(call)).ok()?;
     let saved = errno();
-    legacy().set(if space().is_empty() { None } else { bequeath() });
+    pending_child().set(if space().is_empty() { None } else { count_for_child() });
     set_errno(saved);
 }
 
 extern "C" fn in_parent() {
-    tell(legacy().get(), Legacy::note_fork);
+    tell(pending_child().get(), PendingChild::note_fork);
 }
 
 extern "C" fn in_child() {
@@ -115,10 +115,10 @@ extern "C" fn in_child() {
     crate::call::cancel::forked();
     crate::signals::forked();
     super::exec::handover::forked();
-    let (legacy, saved) = (legacy().take(), errno());
-    if legacy.is_some() || !space().is_empty() {
-        space().inherit(legacy);
-        let _ = call(Cancellation::NoPoint, |call| space().take_up(call).map(Done::with));
+    let (child, saved) = (pending_child().take(), errno());
+    if child.is_some() || !space().is_empty() {
+        space().inherit(child);
+        let _ = call(Cancellation::NoPoint, |call| space().ensure_own(call).map(Done::with));
     }
     set_errno(saved);
 }

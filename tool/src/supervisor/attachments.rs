@@ -130,23 +130,24 @@ impl Turn {
     }
 
     /// Counts what a forked child has inherited, and returns its attachments.
-    pub async fn bequeath(self, child: Client<'_>) -> Result<Rc<Attachments>> {
+    pub async fn fork(self, child: Client<'_>) -> Result<Rc<Attachments>> {
         let ranges = self.attachments.ranges.clone();
-        let heir = Rc::new(Attachments { ranges, ..Attachments::default() });
-        if let Reply::Bequest(heirlooms) = self.attachments.ask(child, Action::Bequeath).await? {
-            heir.ask(child, Action::Inherit(heirlooms)).await?;
+        let copy = Rc::new(Attachments { ranges, ..Attachments::default() });
+        if let Reply::ForChild(inherited) = self.attachments.ask(child, Action::PrepareFork).await?
+        {
+            copy.ask(child, Action::Inherit(inherited)).await?;
         }
         // `MADV_DONTFORK` keeps pages from a child. The file is closed to us if it is undumpable.
         if let Ok(mapped) = status::mappings(child.process.id) {
-            let turn = heir.take_turn().await;
+            let turn = copy.take_turn().await;
             let gaps = mapped.windows(2).map(|pair| pair[0].end..pair[1].start);
             for gap in gaps.filter(|gap| !gap.is_empty()) {
-                if heir.are_concerned_by(&Change::Vacate(gap.clone())) {
+                if copy.are_concerned_by(&Change::Vacate(gap.clone())) {
                     turn.record(child, Rearrangement { vacated: gap, copied: None }).await?;
                 }
             }
         }
-        Ok(heir)
+        Ok(copy)
     }
 }
 

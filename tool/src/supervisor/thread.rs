@@ -49,7 +49,7 @@ impl Thread {
 
     async fn live(&mut self, tracee: &Tracee, parents: Option<Turn>) -> Result<Infallible> {
         if let Some(turn) = parents.filter(Turn::has_attachments) {
-            self.attachments = turn.bequeath(self.client(tracee)?).await?;
+            self.attachments = turn.fork(self.client(tracee)?).await?;
         }
         loop {
             let stop = tracee.next_stop().await?;

@@ -54,11 +54,11 @@ impl StandIn {
             Action::Record(ref change) => {
                 member.run(identity, |call| space.record(call, convert(change))).map(recorded)
             }
-            Action::Bequeath => {
-                member.run(identity, |call| space.bequeath(call)).map(Reply::Bequest)
+            Action::PrepareFork => {
+                member.run(identity, |call| space.prepare_fork(call)).map(Reply::ForChild)
             }
-            Action::Inherit(ref heirlooms) => {
-                member.run(identity, |call| space.inherit(call, heirlooms)).map(recorded)
+            Action::Inherit(ref inherited) => {
+                member.run(identity, |call| space.inherit(call, inherited)).map(recorded)
             }
         };
         let reply = reply.unwrap_or_else(refusal);

@@ -70,7 +70,9 @@ pub fn end_with(reply: &Reply) {
         Reply::Failed(errno) => end(Err(Errno::from_raw_os_error(errno))),
         // The tracer has yet to say where the segment went.
         Reply::Map(_) => {}
-        Reply::Repeat | Reply::FetchMore | Reply::Bequest(_) | Reply::Recorded => CURRENT.set(None),
+        Reply::Repeat | Reply::FetchMore | Reply::ForChild(_) | Reply::Recorded => {
+            CURRENT.set(None)
+        }
     }
 }
 

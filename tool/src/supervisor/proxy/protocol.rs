@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sysvshim_core::shm::Heirloom;
+use sysvshim_core::shm::Inherited;
 
 use crate::supervisor::call::Kind;
 use crate::supervisor::status::Identity;
@@ -27,9 +27,9 @@ pub enum Action {
     /// The argument of `shmdt`. The reply is [`Reply::Unmap`].
     Detach(u64),
     Record(Rearrangement),
-    /// Asks a parent's keeper what a child gets. The reply is [`Reply::Bequest`].
-    Bequeath,
-    Inherit(Vec<Heirloom>),
+    /// Asks a parent's keeper what a child gets. The reply is [`Reply::ForChild`].
+    PrepareFork,
+    Inherit(Vec<Inherited>),
 }
 
 /// A call whose memory has been fetched, and converted to native layouts.
@@ -84,7 +84,7 @@ pub enum Reply {
     FetchMore,
     Map(Mapping),
     Unmap(Vec<Range<u64>>),
-    Bequest(Vec<Heirloom>),
+    ForChild(Vec<Inherited>),
     /// The attachments are up to date.
     Recorded,
 }

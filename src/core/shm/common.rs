@@ -1,7 +1,7 @@
 //! What all segments share. The lock of their registry guards it.
 
 use super::backing::{self, Backing, Contents, Site};
-use super::bequest::Bequest;
+use super::fork::ForkRecord;
 use super::segment::Segment;
 use crate::caller::Call;
 use crate::journal::{Field, Link};
@@ -37,7 +37,7 @@ impl Leftover {
 }
 
 shared! {
-    pub struct Stock {
+    pub struct Common {
         pub last_serial: Field<u64>,
         /// The bytes set aside for segments: in the main area, and in all the others together.
         reserved: [Field<u64>; 2],
@@ -46,7 +46,7 @@ shared! {
         pub measured: Atomic<Tick>,
         pub spares: [Spare; 4],
         pub leftovers: Link<Leftover>,
-        pub bequests: Link<Bequest>,
+        pub forks: Link<ForkRecord>,
         /// The segments that wait for their last attachment to go.
         pub removed: Link<Segment>,
         /// The one of those to look at next.
@@ -54,11 +54,11 @@ shared! {
     }
 }
 
-impl Root for Stock {
+impl Root for Common {
     const AREA: memory::Area = memory::Area::Attachments;
 }
 
-impl Stock {
+impl Common {
     pub fn of(view: View<'_>) -> &Self {
         view.root()
     }
@@ -78,7 +78,7 @@ impl Stock {
     pub fn supply(&self, tx: &Transaction, segment: &Segment, site: Site) -> Attempt<()> {
         let kept = || self.spares.iter().filter(|it| site.suits_reuse() && it.number.get() != 0);
         let fitting = kept().find(|it| it.length.get() == site.length);
-        // Lengths that nobody wants any more must not fill the shelf for good.
+        // Lengths that nobody wants any more must not take every place for good.
         let oldest =
             || kept().min_by_key(|it| it.number.get()).filter(|_| self.vacancy().is_none());
         let spare = fitting.map(|it| (it, Contents::Stale));

@@ -1,8 +1,8 @@
-//! Bequests: the stand-in for a child, from before its fork until it has become a member.
+//! A fork's record stands in for the child, from before the fork until it has become a member.
 //!
 //! A child counts in `shm_nattch` as soon as `fork` returns, whether it has run or not. So its
-//! parent adds holdings for it beforehand, and these name a bequest instead of a member. The child
-//! then makes them its own, and closes the bequest, which ends those that it had no use for.
+//! parent adds holdings for it beforehand, and these name the record instead of a member. The child
+//! then makes them its own, and closes the record, which ends those that it had no use for.
 //!
 //! ```text
 //! Forking --> Forked --> Born(pid) --> Closed       and any stage may be the last before Closed
@@ -40,9 +40,9 @@ pub enum Standing {
     Gone(Option<Pid>),
 }
 
-/// Whether a standing is worth system calls.
+/// Whether to make system calls to find out a [`Standing`].
 #[derive(Clone, Copy, PartialEq)]
-pub enum Care {
+pub enum Accuracy {
     /// It may err towards [`Standing::Attached`].
     Quick,
     Exact,
@@ -78,8 +78,8 @@ word!(
 
 shared! {
     /// Records are reused, but never freed, so whoever is late still finds one.
-    pub struct Bequest {
-        next: Link<Bequest>,
+    pub struct ForkRecord {
+        next: Link<ForkRecord>,
         state: Atomic<State>,
         parent: Atomic<MemberId>,
         parent_pid: Atomic<Pid>,
@@ -87,20 +87,20 @@ shared! {
     }
 }
 
-impl Bequest {
+impl ForkRecord {
     pub fn next(&self) -> &Link<Self> {
         &self.next
     }
 
-    fn legacy(&self, view: View) -> Option<Legacy> {
-        Some(Legacy { record: view.link(self)?, round: self.state.load().round })
+    fn child(&self, view: View) -> Option<PendingChild> {
+        Some(PendingChild { record: view.link(self)?, round: self.state.load().round })
     }
 
     /// Closes those that have been forgotten, up to the first that can be used again.
     pub fn close_stale(observer: Observer, first: &Link<Self>) -> Attempt<()> {
-        for bequest in observer.view.walk(first, Self::next) {
-            if let Some(legacy) = bequest?.legacy(observer.view)
-                && let Standing::Gone(_) = legacy.standing(observer, Care::Quick)?
+        for record in observer.view.walk(first, Self::next) {
+            if let Some(child) = record?.child(observer.view)
+                && let Standing::Gone(_) = child.standing(observer, Accuracy::Quick)?
             {
                 break;
             }
@@ -109,39 +109,39 @@ impl Bequest {
     }
 
     /// Opens one for a fork by the caller, who holds the lock of the list.
-    pub fn open(call: &mut Call, held: Held, first: &Link<Self>) -> Attempt<Option<Legacy>> {
+    pub fn open(call: &mut Call, held: Held, first: &Link<Self>) -> Attempt<Option<PendingChild>> {
         let is_closed = |it: &Self| it.state.load().stage == Stage::Closed;
         let closed = call.view.walk(first, Self::next).find(|it| it.map_or(true, is_closed));
-        let bequest = closed.unwrap_or_else(|| {
+        let record = closed.unwrap_or_else(|| {
             let mut tx = call.begin(held);
             let fresh: &Self = tx.allocate()?;
             tx.initialise(&fresh.next, first.get());
             let link = tx.view().link(fresh);
             tx.publish([first.change(|_| link)]).map(|_| fresh)
         })?;
-        bequest.parent.store(call.member());
-        bequest.parent_pid.store(call.identity.pid);
-        bequest.since.store(time::coarse());
-        let round = bequest.state.load().round.wrapping_add(1);
-        bequest.state.store(State { stage: Stage::Forking, child: 0, round });
-        Ok(bequest.legacy(call.view))
+        record.parent.store(call.member());
+        record.parent_pid.store(call.identity.pid);
+        record.since.store(time::coarse());
+        let round = record.state.load().round.wrapping_add(1);
+        record.state.store(State { stage: Stage::Forking, child: 0, round });
+        Ok(record.child(call.view))
     }
 }
 
-/// Names one fork's bequest. Once that is closed, this does nothing.
+/// Names one use of a [`ForkRecord`]. Once that is closed, this does nothing.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Legacy {
-    record: Offset<Bequest>,
+pub struct PendingChild {
+    record: Offset<ForkRecord>,
     round: u32,
 }
 
 word!(
-    Option<Legacy> as AtomicU64,
+    Option<PendingChild> as AtomicU64,
     |it| it.map_or(0, |it| u64::from(it.round) << 32 | u64::from(it.record.granules())),
-    |bits| Offset::new(bits as u32).map(|record| Legacy { record, round: (bits >> 32) as u32 })
+    |bits| Offset::new(bits as u32).map(|record| PendingChild { record, round: (bits >> 32) as u32 })
 );
 
-impl Legacy {
+impl PendingChild {
     /// Says that the fork's system call has returned.
     pub fn note_fork(self, view: View) {
         self.advance(view, &[Stage::Forking], Stage::Forked, 0);
@@ -157,41 +157,41 @@ impl Legacy {
     }
 
     fn advance(self, view: View, from: &[Stage], stage: Stage, child: i32) {
-        let Ok(bequest) = view.get(self.record) else { return };
+        let Ok(record) = view.get(self.record) else { return };
         loop {
-            let old = bequest.state.load();
+            let old = record.state.load();
             if old.round != self.round || !from.contains(&old.stage) {
                 return;
             }
-            bequest.since.store(time::coarse());
-            if bequest.state.replace(old, State { stage, child, ..old }) {
+            record.since.store(time::coarse());
+            if record.state.replace(old, State { stage, child, ..old }) {
                 return;
             }
         }
     }
 
     /// The child, if it is known.
-    pub(super) fn heir(self, view: View) -> Option<Pid> {
-        let bequest = view.get(self.record).ok()?;
-        let (space, state) = (bequest.parent_pid.load().space, bequest.state.load());
+    pub(super) fn pid(self, view: View) -> Option<Pid> {
+        let record = view.get(self.record).ok()?;
+        let (space, state) = (record.parent_pid.load().space, record.state.load());
         (state.round == self.round && state.child != 0)
             .then_some(Pid { number: state.child, space })
     }
 
-    /// A bequest that is found to have no heir is closed.
-    pub(super) fn standing(self, observer: Observer, care: Care) -> Attempt<Standing> {
+    /// Closes the record if there turns out to be no child.
+    pub(super) fn standing(self, observer: Observer, accuracy: Accuracy) -> Attempt<Standing> {
         let (view, gone) = (observer.view, Standing::Gone(None));
-        let bequest = view.get(self.record)?;
-        let (state, age) = (bequest.state.load(), time::coarse().abs_diff(bequest.since.load()));
+        let record = view.get(self.record)?;
+        let (state, age) = (record.state.load(), time::coarse().abs_diff(record.since.load()));
         let is_overdue = age > PATIENCE;
-        let is_orphan = || observer.is_alive(bequest.parent.load(), Tick::now()).map(|it| !it);
-        let is_visible = !bequest.parent_pid.load().space.differs_from(observer.space);
+        let is_orphan = || observer.is_alive(record.parent.load(), Tick::now()).map(|it| !it);
+        let is_visible = !record.parent_pid.load().space.differs_from(observer.space);
         let standing = match state.stage {
             _ if state.round != self.round => return Ok(gone),
-            Stage::Closed => return Ok(Standing::Gone(self.heir(view))),
+            Stage::Closed => return Ok(Standing::Gone(self.pid(view))),
             Stage::Forking if is_overdue && is_orphan()? => gone,
             Stage::Forking => Standing::Expected { is_overdue },
-            Stage::Born if care == Care::Quick && !is_overdue => Standing::Attached,
+            Stage::Born if accuracy == Accuracy::Quick && !is_overdue => Standing::Attached,
             Stage::Born if is_visible => {
                 let lives = process::is_alive(state.child, Birth::default())
                     && !(age > LONGEST_BIRTH && is_orphan()?);
@@ -203,9 +203,9 @@ impl Legacy {
         };
         Ok(match standing {
             Standing::Gone(_)
-                if bequest.state.replace(state, State { stage: Stage::Closed, ..state }) =>
+                if record.state.replace(state, State { stage: Stage::Closed, ..state }) =>
             {
-                Standing::Gone(self.heir(view))
+                Standing::Gone(self.pid(view))
             }
             Standing::Gone(_) => Standing::Unsure,
             standing => standing,
