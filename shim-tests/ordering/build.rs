@@ -45,8 +45,8 @@ fn prepare(file: &Path, function: &str, fault: usize) {
     let mut text = fs::read_to_string(file).unwrap();
     let start = ["(", "<"].iter().find_map(|next| text.find(&format!("fn {function}{next}")));
     let start = start.unwrap_or_else(|| panic!("the core has no `{function}` now: see faults.rs"));
-    let body = start + text[start..].find("{\n").unwrap() + 1;
-    text.insert_str(body, &format!("let _fault = crate::model::fault::enter({fault});"));
+    let body = start + text[start..].find("{\n").unwrap() + 2;
+    text.insert_str(body, &format!("let _fault = crate::model::fault::enter({fault});\n"));
     fs::write(file, text).unwrap();
 }
 

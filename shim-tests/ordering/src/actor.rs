@@ -27,7 +27,7 @@ pub fn join<const N: usize>(directory: &Path) -> [Actor; N] {
     let space = identity.pid.space;
     [(); N].map(|()| {
         let caller = namespace.join(&membership, Box::leak(Box::default()), space, &identity);
-        Actor(Box::leak(Box::new(caller.ok().expect("it can join"))))
+        Actor(Box::leak(Box::new(caller.expect("it can join"))))
     })
 }
 
