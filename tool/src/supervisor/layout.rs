@@ -1,5 +1,7 @@
 //! Converting a structure between a program's layout and the one that the core uses.
 
+use sysvshim_core::sys::abi;
+
 /// What a call's pointer can lead to, apart from bytes and arrays that every ABI lays out alike.
 #[derive(Clone, Copy)]
 pub enum Structure {
@@ -56,15 +58,14 @@ impl Structure {
     pub fn native_size(self) -> usize {
         match self {
             Self::MessageType => size_of::<libc::c_long>(),
-            Self::Timeout => size_of::<libc::timespec>(),
-            Self::Queue => size_of::<libc::msqid_ds>(),
-            Self::QueueInfo => size_of::<libc::msginfo>(),
-            Self::Set => size_of::<libc::semid_ds>(),
-            Self::SetInfo => size_of::<libc::seminfo>(),
-            Self::Segment => size_of::<libc::shmid_ds>(),
-            // The libc crate lacks these two, which are nine and six words.
-            Self::SegmentLimits => 72,
-            Self::SegmentUsage => 48,
+            Self::Timeout => size_of::<abi::Timespec>(),
+            Self::Queue => size_of::<abi::MsqidDs>(),
+            Self::QueueInfo => size_of::<abi::MsgInfo>(),
+            Self::Set => size_of::<abi::SemidDs>(),
+            Self::SetInfo => size_of::<abi::SemInfo>(),
+            Self::Segment => size_of::<abi::ShmidDs>(),
+            Self::SegmentLimits => size_of::<abi::ShmLimits>(),
+            Self::SegmentUsage => size_of::<abi::ShmUsage>(),
         }
     }
 

@@ -11,6 +11,7 @@ use std::rc::Rc;
 use async_channel::Receiver;
 use futures_lite::future;
 use libc::{c_int, c_uint};
+use linux_raw_sys::ptrace as kernel;
 use nix::Result;
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
@@ -134,9 +135,9 @@ impl Tracee {
     /// Lets the thread go on from a stop as it would untraced.
     pub fn resume(&self, stop: Stop) -> Result<()> {
         let how = match (stop, self.way) {
-            (Stop::Group, _) => libc::PTRACE_LISTEN,
-            (_, Way::EveryCall) => libc::PTRACE_SYSCALL,
-            _ => libc::PTRACE_CONT,
+            (Stop::Group, _) => kernel::PTRACE_LISTEN,
+            (_, Way::EveryCall) => kernel::PTRACE_SYSCALL,
+            _ => kernel::PTRACE_CONT,
         };
         self.restart(how, stop.signal())
     }
@@ -144,7 +145,7 @@ impl Tracee {
     /// Lets the thread take a signal, or none if it is zero, and run up to the next entry to or
     /// return from a system call.
     pub fn step(&self, signal: c_int) -> Result<()> {
-        self.restart(libc::PTRACE_SYSCALL, signal)
+        self.restart(kernel::PTRACE_SYSCALL, signal)
     }
 
     /// Brings about a stop before the thread next runs its own code.
@@ -162,8 +163,8 @@ impl Tracee {
         let mut before = 0u64;
         // SAFETY: each request reads or writes as many bytes as it is told, which is one mask.
         unsafe {
-            request(libc::PTRACE_GETSIGMASK, self.id(), size_of::<u64>(), &raw mut before)?;
-            request(libc::PTRACE_SETSIGMASK, self.id(), size_of::<u64>(), &raw mut mask)?;
+            request(kernel::PTRACE_GETSIGMASK, self.id(), size_of::<u64>(), &raw mut before)?;
+            request(kernel::PTRACE_SETSIGMASK, self.id(), size_of::<u64>(), &raw mut mask)?;
         }
         Ok(before)
     }
@@ -189,7 +190,7 @@ impl Tracee {
         // SAFETY: the kernel writes no more than the size that it is given.
         unsafe {
             request(
-                libc::PTRACE_GET_SYSCALL_INFO,
+                kernel::PTRACE_GET_SYSCALL_INFO,
                 self.id(),
                 size_of::<Details>(),
                 &raw mut details,
@@ -197,12 +198,12 @@ impl Tracee {
         }?;
         let Details { audit, number_or_result: number, arguments, .. } = details;
         let entered = Entered { audit, number, arguments };
-        match details.kind {
-            libc::PTRACE_SYSCALL_INFO_ENTRY => Ok(Stop::Entry(entered)),
-            libc::PTRACE_SYSCALL_INFO_SECCOMP => {
+        match details.kind.into() {
+            kernel::PTRACE_SYSCALL_INFO_ENTRY => Ok(Stop::Entry(entered)),
+            kernel::PTRACE_SYSCALL_INFO_SECCOMP => {
                 Ok(Stop::Filter(entered, details.filter_data == MARK))
             }
-            libc::PTRACE_SYSCALL_INFO_EXIT => Ok(Stop::Return(details.number_or_result)),
+            kernel::PTRACE_SYSCALL_INFO_EXIT => Ok(Stop::Return(details.number_or_result)),
             // It was killed in that stop, and has gone on to its last.
             _ => Err(Errno::ESRCH),
         }
@@ -224,7 +225,7 @@ impl Tracee {
         const _: () = assert!(size_of::<Details>() == size_of::<libc::siginfo_t>());
         let mut details = Details::default();
         // SAFETY: the kernel writes one `siginfo_t`.
-        unsafe { request(libc::PTRACE_GETSIGINFO, self.id(), 0, &raw mut details) }?;
+        unsafe { request(kernel::PTRACE_GETSIGINFO, self.id(), 0, &raw mut details) }?;
         let Details { code, audit, number, filter_data, .. } = details;
         Ok(match code {
             SYS_SECCOMP => {

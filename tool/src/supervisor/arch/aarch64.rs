@@ -1,6 +1,7 @@
 //! AArch64.
 
 use libc::user_regs_struct;
+use linux_raw_sys::ptrace::PTRACE_SETREGSET;
 use nix::Result;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
@@ -70,6 +71,6 @@ impl Registers {
         let mut call = call as i32;
         let mut place = libc::iovec { iov_base: (&raw mut call).cast(), iov_len: size_of::<i32>() };
         // SAFETY: the kernel reads the one number that `place` describes.
-        unsafe { request(libc::PTRACE_SETREGSET, thread, NT_ARM_SYSTEM_CALL, &raw mut place) }
+        unsafe { request(PTRACE_SETREGSET, thread, NT_ARM_SYSTEM_CALL, &raw mut place) }
     }
 }

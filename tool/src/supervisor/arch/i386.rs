@@ -2,10 +2,10 @@
 
 use std::mem::offset_of;
 
-use libc::{ipc_perm, msqid_ds, semid_ds, shmid_ds};
 use nix::Result;
 use nix::errno::Errno;
 use syscalls::x86::Sysno;
+use sysvshim_core::sys::abi::{IpcPerm, MsqidDs, SemidDs, ShmidDs};
 
 use super::Abi;
 use crate::supervisor::call::Syscall::*;
@@ -156,28 +156,28 @@ const OLD: Dialect = |structure| match structure {
 const SEGMENT_LIMITS: &[Field] = &[Clamped(0), Low(8, 4), Low(16, 4), Low(24, 4), Low(32, 4)];
 
 const PERMISSIONS: &[Field] = &[
-    Low(offset_of!(ipc_perm, __key), 4),
-    Low(offset_of!(ipc_perm, uid), 4),
-    Low(offset_of!(ipc_perm, gid), 4),
-    Low(offset_of!(ipc_perm, cuid), 4),
-    Low(offset_of!(ipc_perm, cgid), 4),
-    Low(offset_of!(ipc_perm, mode), 2),
+    Low(offset_of!(IpcPerm, key), 4),
+    Low(offset_of!(IpcPerm, uid), 4),
+    Low(offset_of!(IpcPerm, gid), 4),
+    Low(offset_of!(IpcPerm, cuid), 4),
+    Low(offset_of!(IpcPerm, cgid), 4),
+    Low(offset_of!(IpcPerm, mode), 2),
     Gap(2),
-    Low(offset_of!(ipc_perm, __seq), 2),
+    Low(offset_of!(IpcPerm, seq), 2),
     Gap(10),
 ];
 
 const QUEUE: Layout = &[
     PERMISSIONS,
     &[
-        Low(offset_of!(msqid_ds, msg_stime), 8),
-        Low(offset_of!(msqid_ds, msg_rtime), 8),
-        Low(offset_of!(msqid_ds, msg_ctime), 8),
-        Low(offset_of!(msqid_ds, __msg_cbytes), 4),
-        Low(offset_of!(msqid_ds, msg_qnum), 4),
-        Low(offset_of!(msqid_ds, msg_qbytes), 4),
-        Low(offset_of!(msqid_ds, msg_lspid), 4),
-        Low(offset_of!(msqid_ds, msg_lrpid), 4),
+        Low(offset_of!(MsqidDs, stime), 8),
+        Low(offset_of!(MsqidDs, rtime), 8),
+        Low(offset_of!(MsqidDs, ctime), 8),
+        Low(offset_of!(MsqidDs, cbytes), 4),
+        Low(offset_of!(MsqidDs, qnum), 4),
+        Low(offset_of!(MsqidDs, qbytes), 4),
+        Low(offset_of!(MsqidDs, lspid), 4),
+        Low(offset_of!(MsqidDs, lrpid), 4),
         Gap(8),
     ],
 ];
@@ -185,9 +185,9 @@ const QUEUE: Layout = &[
 const SET: Layout = &[
     PERMISSIONS,
     &[
-        Low(offset_of!(semid_ds, sem_otime), 8),
-        Low(offset_of!(semid_ds, sem_ctime), 8),
-        Low(offset_of!(semid_ds, sem_nsems), 4),
+        Low(offset_of!(SemidDs, otime), 8),
+        Low(offset_of!(SemidDs, ctime), 8),
+        Low(offset_of!(SemidDs, nsems), 4),
         Gap(8),
     ],
 ];
@@ -195,40 +195,40 @@ const SET: Layout = &[
 const SEGMENT: Layout = &[
     PERMISSIONS,
     &[
-        Low(offset_of!(shmid_ds, shm_segsz), 4),
-        Low(offset_of!(shmid_ds, shm_atime), 8),
-        Low(offset_of!(shmid_ds, shm_dtime), 8),
-        Low(offset_of!(shmid_ds, shm_ctime), 8),
-        Low(offset_of!(shmid_ds, shm_cpid), 4),
-        Low(offset_of!(shmid_ds, shm_lpid), 4),
-        Low(offset_of!(shmid_ds, shm_nattch), 4),
+        Low(offset_of!(ShmidDs, segsz), 4),
+        Low(offset_of!(ShmidDs, atime), 8),
+        Low(offset_of!(ShmidDs, dtime), 8),
+        Low(offset_of!(ShmidDs, ctime), 8),
+        Low(offset_of!(ShmidDs, cpid), 4),
+        Low(offset_of!(ShmidDs, lpid), 4),
+        Low(offset_of!(ShmidDs, nattch), 4),
         Gap(8),
     ],
 ];
 
 const OLD_PERMISSIONS: &[Field] = &[
-    Low(offset_of!(ipc_perm, __key), 4),
-    ShortId(offset_of!(ipc_perm, uid)),
-    ShortId(offset_of!(ipc_perm, gid)),
-    ShortId(offset_of!(ipc_perm, cuid)),
-    ShortId(offset_of!(ipc_perm, cgid)),
-    Low(offset_of!(ipc_perm, mode), 2),
-    Low(offset_of!(ipc_perm, __seq), 2),
+    Low(offset_of!(IpcPerm, key), 4),
+    ShortId(offset_of!(IpcPerm, uid)),
+    ShortId(offset_of!(IpcPerm, gid)),
+    ShortId(offset_of!(IpcPerm, cuid)),
+    ShortId(offset_of!(IpcPerm, cgid)),
+    Low(offset_of!(IpcPerm, mode), 2),
+    Low(offset_of!(IpcPerm, seq), 2),
 ];
 
 const OLD_QUEUE: Layout = &[
     OLD_PERMISSIONS,
     &[
         Gap(8),
-        Low(offset_of!(msqid_ds, msg_stime), 4),
-        Low(offset_of!(msqid_ds, msg_rtime), 4),
-        Low(offset_of!(msqid_ds, msg_ctime), 4),
+        Low(offset_of!(MsqidDs, stime), 4),
+        Low(offset_of!(MsqidDs, rtime), 4),
+        Low(offset_of!(MsqidDs, ctime), 4),
         Gap(8),
-        Low(offset_of!(msqid_ds, __msg_cbytes), 2),
-        Low(offset_of!(msqid_ds, msg_qnum), 2),
-        Low(offset_of!(msqid_ds, msg_qbytes), 2),
-        Low(offset_of!(msqid_ds, msg_lspid), 2),
-        Low(offset_of!(msqid_ds, msg_lrpid), 2),
+        Low(offset_of!(MsqidDs, cbytes), 2),
+        Low(offset_of!(MsqidDs, qnum), 2),
+        Low(offset_of!(MsqidDs, qbytes), 2),
+        Low(offset_of!(MsqidDs, lspid), 2),
+        Low(offset_of!(MsqidDs, lrpid), 2),
         Gap(2),
     ],
 ];
@@ -236,10 +236,10 @@ const OLD_QUEUE: Layout = &[
 const OLD_SET: Layout = &[
     OLD_PERMISSIONS,
     &[
-        Low(offset_of!(semid_ds, sem_otime), 4),
-        Low(offset_of!(semid_ds, sem_ctime), 4),
+        Low(offset_of!(SemidDs, otime), 4),
+        Low(offset_of!(SemidDs, ctime), 4),
         Gap(16),
-        Low(offset_of!(semid_ds, sem_nsems), 2),
+        Low(offset_of!(SemidDs, nsems), 2),
         Gap(2),
     ],
 ];
@@ -247,13 +247,13 @@ const OLD_SET: Layout = &[
 const OLD_SEGMENT: Layout = &[
     OLD_PERMISSIONS,
     &[
-        Low(offset_of!(shmid_ds, shm_segsz), 4),
-        Low(offset_of!(shmid_ds, shm_atime), 4),
-        Low(offset_of!(shmid_ds, shm_dtime), 4),
-        Low(offset_of!(shmid_ds, shm_ctime), 4),
-        Low(offset_of!(shmid_ds, shm_cpid), 2),
-        Low(offset_of!(shmid_ds, shm_lpid), 2),
-        Low(offset_of!(shmid_ds, shm_nattch), 2),
+        Low(offset_of!(ShmidDs, segsz), 4),
+        Low(offset_of!(ShmidDs, atime), 4),
+        Low(offset_of!(ShmidDs, dtime), 4),
+        Low(offset_of!(ShmidDs, ctime), 4),
+        Low(offset_of!(ShmidDs, cpid), 2),
+        Low(offset_of!(ShmidDs, lpid), 2),
+        Low(offset_of!(ShmidDs, nattch), 2),
         Gap(10),
     ],
 ];
