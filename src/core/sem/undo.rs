@@ -13,7 +13,7 @@ use crate::registry::Object;
 use crate::sys::file::File;
 use crate::sys::time::timestamp;
 use crate::transaction::Transaction;
-use crate::{Attempt, Done};
+use crate::{Attempt, Done, Failure::Damaged};
 use rustix::fd::BorrowedFd;
 
 /// A walk that passes more idle adjustments than this frees them all.
@@ -61,7 +61,7 @@ impl Semaphore {
 
 enum Survey<'n> {
     AllAlive { idle: usize },
-    Dead(&'n Owner),
+    Dead(&'n Adjustment),
 }
 
 /// Looks through a list of adjustments for one whose owner is dead.
@@ -80,7 +80,7 @@ fn survey<'n>(
             && !owner.was_assigned_to(caller.member())
             && !owner.is_alive(&caller.observer, now)?
         {
-            return Ok(Survey::Dead(owner));
+            return adjustment.map(Survey::Dead);
         }
     }
     Ok(Survey::AllAlive { idle })
@@ -127,7 +127,7 @@ impl LockedSet<'_> {
             match survey? {
                 Survey::AllAlive { idle } => break idle,
                 // A sleeper that this serves may come to own an adjustment that we have passed.
-                Survey::Dead(owner) => self.undo(call, owner)?,
+                Survey::Dead(adjustment) => self.undo(call, adjustment)?,
             }
         };
         // The dead process whose undo was interrupted may have had nothing left.
@@ -142,9 +142,10 @@ impl LockedSet<'_> {
         Ok(())
     }
 
-    /// Applies all the adjustments that a dead process has on the set, each in a transaction.
+    /// Applies all the adjustments on the set whose dead owner is `found`'s, each in a transaction.
     #[cold]
-    fn undo(&self, call: &mut Call, dead: &Owner) -> Attempt<()> {
+    fn undo(&self, call: &mut Call, found: &Adjustment) -> Attempt<()> {
+        let dead = &found.owner;
         self.mark_undoing(call, true)?;
         for adjustment in call.view.walk(&self.body.adjustments, Adjustment::next_in_set) {
             let adjustment = adjustment?;
@@ -159,6 +160,10 @@ impl LockedSet<'_> {
                 tx.set(&self.body.operated, timestamp())?;
                 tx.commit();
             }
+        }
+        // One that only its semaphore lists would be found again, for ever.
+        if found.amount.get() != 0 {
+            return Err(Damaged);
         }
         self.mark_undoing(call, false)?;
         self.serve_all(call)
