@@ -65,11 +65,7 @@ pub struct Difference {
 impl Script {
     pub fn replay(mut self, mut world: World) -> Result<Self, Difference> {
         for (number, (turn, expected)) in self.turns.iter().enumerate() {
-            let woken = expected.iter().filter_map(|event| match event {
-                Event::Woke(actor, _) => Some(*actor),
-                _ => None,
-            });
-            let events = world.take(turn, &woken.collect::<Vec<_>>());
+            let events = world.take(turn, expected);
             if events != *expected {
                 self.turns.truncate(number + 1);
                 return Err(Difference { script: self, events });

@@ -136,11 +136,16 @@ impl World {
         world
     }
 
-    /// `due` lists the sleepers that this turn woke on the kernel, if that is known yet.
-    pub fn take(&mut self, turn: &Turn, due: &[Actor]) -> Vec<Event> {
+    /// `expected` is what this turn gave on the kernel, if that is known yet.
+    pub fn take(&mut self, turn: &Turn, expected: &[Event]) -> Vec<Event> {
+        let due = Vec::from_iter(expected.iter().filter_map(|event| match event {
+            Event::Woke(actor, _) => Some(*actor),
+            _ => None,
+        }));
         let mut events = Vec::new();
-        let finished = self.act(turn.actor, &turn.action, &mut events).and_then(|()| {
-            let woken = self.settle(turn, due)?;
+        let looks = if let [Event::Returned(_), ..] = expected { SECOND_LOOKS } else { 1 };
+        let finished = self.act(turn.actor, &turn.action, looks, &mut events).and_then(|()| {
+            let woken = self.settle(turn, &due)?;
             events.extend(woken.into_iter().map(|(actor, outcome)| Event::Woke(actor, outcome)));
             Ok(())
         });
@@ -152,6 +157,7 @@ impl World {
         &mut self,
         actor: Actor,
         action: &Action,
+        looks: usize,
         events: &mut Vec<Event>,
     ) -> Result<(), Silence> {
         let process = &self.processes[actor];
@@ -163,10 +169,13 @@ impl World {
                 process.request(&Request::Calls(vec![call.clone()]));
                 thread::yield_now();
                 let mut outcome = self.come_to_rest(actor)?;
-                if outcome.is_none() {
-                    // It may only be waiting for a lock that a polling sleeper holds.
-                    self.wait_for_quiet()?;
-                    outcome = self.come_to_rest(actor)?;
+                for look in 0..looks {
+                    if outcome.is_none() {
+                        // It may only be waiting for a lock, or to see whether a sleeper is stopped.
+                        self.wait_for_quiet()?;
+                        thread::sleep(Duration::from_millis(look as u64));
+                        outcome = self.come_to_rest(actor)?;
+                    }
                 }
                 events.push(outcome.map_or(Event::Sleeps, Event::Returned));
             }

@@ -4,7 +4,7 @@ use super::time::{self, Nanoseconds, SECOND};
 use super::trap::surviving_traps;
 use crate::{Errno, Result};
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicU32};
 use rustix::thread::futex::{self, ClockId, Flags, Timespec, Wait, WaitFlags, WaitPtr, WaitvFlags};
 
 fn timespec(time: Nanoseconds) -> Timespec {
@@ -20,16 +20,15 @@ pub fn wait(word: &AtomicU32, expected: u32, limit: Nanoseconds) -> Result<()> {
     }
 }
 
-/// Whether the kernel has `futex_waitv`. Linux before 5.16, qemu-user and gVisor do not.
+/// Whether this thread may use `futex_waitv`. Linux before 5.16, qemu-user and gVisor lack it. Only
+/// a no is remembered, since the program may install a filter at any time.
 pub fn can_wait_on_several() -> bool {
-    const UNKNOWN: u8 = 0;
-    const PRESENT: u8 = 1;
-    static SUPPORT: AtomicU8 = AtomicU8::new(UNKNOWN);
-    if SUPPORT.load(Relaxed) == UNKNOWN {
-        let probe = || futex::waitv(&[], WaitvFlags::empty(), None, ClockId::Monotonic);
-        SUPPORT.store(PRESENT + u8::from(surviving_traps(probe) != Err(Errno::INVAL)), Relaxed);
+    static IS_MISSING: AtomicBool = AtomicBool::new(false);
+    let probe = || futex::waitv(&[], WaitvFlags::empty(), None, ClockId::Monotonic);
+    if !IS_MISSING.load(Relaxed) && surviving_traps(probe) != Err(Errno::INVAL) {
+        IS_MISSING.store(true, Relaxed);
     }
-    SUPPORT.load(Relaxed) == PRESENT
+    !IS_MISSING.load(Relaxed)
 }
 
 /// Like [`wait`], on the first `N` of `words`. `SA_RESTART` restarts it, so a handler that means to

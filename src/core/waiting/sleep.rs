@@ -34,7 +34,7 @@ impl Holders {
         Self { witnesses: [ThreadId::NOBODY; MOST_WATCHED], count: 0, has_unwatched: false };
 
     pub fn add(&mut self, witness: Option<ThreadId>) {
-        match (witness.filter(|_| futex::can_wait_on_several()), self.count) {
+        match (witness, self.count) {
             (Some(witness), _) if self.watched().contains(&witness) => {}
             (Some(witness), ..MOST_WATCHED) => {
                 self.witnesses[self.count] = witness;
@@ -183,7 +183,11 @@ impl<'n> Call<'n> {
         wait.is_sentry.store(false);
         let (had_holders, mut longest_poll) = (!holders.is_empty(), POLLING[1]);
         (holders.count, holders.has_unwatched) = (0, false);
-        let keeps_watch = match self.briefly(|call| look(call, holders)) {
+        let looked = self.briefly(|call| look(call, holders));
+        if holders.count != 0 && !futex::can_wait_on_several() {
+            (holders.count, holders.has_unwatched) = (0, true);
+        }
+        let keeps_watch = match looked {
             Ok(()) if wait.is_sentry.load() => !holders.is_empty(),
             Ok(()) if schedule.was_told => {
                 holders.count = 0;

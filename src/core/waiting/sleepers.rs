@@ -7,26 +7,27 @@
 use super::{Entry, Waiter};
 use crate::caller::Call;
 use crate::journal::Link;
-use crate::members::{Attention, MemberId, Observer, Outcome, ThreadId, Tick};
+use crate::members::{Attention, Observer, Outcome, ThreadId, Tick};
 use crate::memory::{Atomic, Offset, View, shared};
+use crate::sys::process::{Pid, PidSpace};
 use crate::transaction::{Held, Transaction};
 use crate::{Attempt, Done, Failure};
 
 /// How many sleepers keep watch for a list. One is enough unless it is stopped or killed, and a
 /// thousand would keep a CPU busy.
 const SENTRIES: usize = 4;
-/// How many of them may be one member's. They die together, perhaps with the waker, and do not
+/// How many of them may be one process's. They die together, perhaps with the waker, and do not
 /// watch for their own death.
-const SENTRIES_OF_A_MEMBER: usize = 2;
-const SEVERAL_MEMBERS: MemberId = MemberId(ThreadId::NOBODY);
+const SENTRIES_OF_A_PROCESS: usize = 2;
+const SEVERAL_PROCESSES: Pid = Pid { number: 0, space: PidSpace::UNKNOWN };
 
 shared! {
     pub struct Sleepers {
         first: Link<Entry>,
         last: Link<Entry>,
         spare: Link<Entry>,
-        /// The member of every sleeper since the list was last empty, if that is one.
-        member: Atomic<MemberId>,
+        /// The process of every sleeper since the list was last empty, if that is one.
+        process: Atomic<Pid>,
     }
 }
 
@@ -69,8 +70,9 @@ impl Sleepers {
         tx.initialise(&entry.thread, tx.caller().id());
         tx.initialise(&entry.number, own.wait.next_number());
         tx.initialise(&entry.arrival, arrival);
-        let is_alone = self.first.get() == self.last.get() || self.member.load() == own.member();
-        self.member.store(if is_alone { own.member() } else { SEVERAL_MEMBERS });
+        let pid = tx.caller().identity.pid;
+        let is_alone = self.first.get() == self.last.get() || self.process.load() == pid;
+        self.process.store(if is_alone { pid } else { SEVERAL_PROCESSES });
         tx.commit();
         Ok(entry)
     }
@@ -222,15 +224,16 @@ impl Sleepers {
         attention: Attention,
         concerns: impl Fn(&Waiter) -> bool,
     ) -> Attempt<()> {
-        let is_mixed = self.member.load() == SEVERAL_MEMBERS;
-        let wanted = if is_mixed { SENTRIES } else { SENTRIES_OF_A_MEMBER };
-        let (now, mut members, mut count) = (Tick::now(), [SEVERAL_MEMBERS; SENTRIES], 0);
+        let is_mixed = self.process.load() == SEVERAL_PROCESSES;
+        let wanted = if is_mixed { SENTRIES } else { SENTRIES_OF_A_PROCESS };
+        let (now, mut pids, mut count) = (Tick::now(), [SEVERAL_PROCESSES; SENTRIES], 0);
         for waiter in self.waiters(call.observer) {
             let waiter = waiter?;
-            let member = waiter.slot.member();
-            let fellows = members.iter().filter(|&&it| it == member).count();
-            if fellows < SENTRIES_OF_A_MEMBER && concerns(&waiter) && waiter.alert(attention, now) {
-                members[count] = member;
+            let pid = waiter.pid(call.view)?;
+            let fellows = pids.iter().filter(|&&it| it == pid).count();
+            if fellows < SENTRIES_OF_A_PROCESS && concerns(&waiter) && waiter.alert(attention, now)
+            {
+                pids[count] = pid;
                 count += 1;
             }
             if count == wanted {

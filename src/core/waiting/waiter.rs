@@ -69,16 +69,21 @@ impl<'n> Waiter<'n> {
         if !call.observer.confirm(self.slot)? {
             return Ok(false);
         }
-        if let Some(is_stopped) =
-            (!is_awake()).then(|| call.observer.is_stopped(self.slot)).flatten()
-        {
+        if is_awake() {
+            return Ok(true);
+        }
+        if let Some(is_stopped) = call.observer.is_stopped(self.slot) {
             return Ok(!is_stopped);
         }
-        // Out of sight, a sleeper that is not stopped soon shows that by going to sleep.
-        Ok((0..20).any(|round| {
-            nap(if round == 0 { 0 } else { 100 * MICROSECOND });
-            is_awake() || wait.is_asleep_in_kernel() || !self.is_waiting()
-        }))
+        // Out of sight, a sleeper that is not stopped soon shows that by going to sleep. Only waking
+        // it tells everywhere: gVisor does not count the threads that it requeues.
+        for _ in 0..20 {
+            if wait.wake() || is_awake() || !self.is_waiting() {
+                return Ok(true);
+            }
+            nap(100 * MICROSECOND);
+        }
+        Ok(false)
     }
 
     /// Makes it look at its object as soon as `attention` says. Returns false if that is unsure.

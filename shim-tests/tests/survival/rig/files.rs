@@ -46,7 +46,8 @@ pub fn extent(namespace: &Path) -> u64 {
 fn extent_of(state: &File) -> u64 {
     const GRANULE: u64 = 128;
     let mut granules = [0; 4];
-    state.read_exact_at(&mut granules, GRANULE).unwrap();
+    // A file that is just being made is still empty.
+    state.read_at(&mut granules, GRANULE).unwrap();
     u64::from(u32::from_ne_bytes(granules)) * GRANULE
 }
 

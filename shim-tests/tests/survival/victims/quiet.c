@@ -5,6 +5,8 @@
  * It prints "unguarded" where it cannot install the filter that sees to that. */
 #include "habitat.h"
 
+#include <time.h>
+
 static void make_calls(int queue, int set)
 {
     static struct message message = {.type = 1};
@@ -27,9 +29,22 @@ static bool allow_only_writing_and_exiting(void)
            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
+/* For about its first second, gVisor's vDSO asks the kernel for the time. */
+static bool is_the_clock_quiet(void)
+{
+    int status;
+    if (fork() == 0) {
+        allow_only_writing_and_exiting();
+        _exit(clock_gettime(CLOCK_REALTIME_COARSE, &(struct timespec){0}));
+    }
+    return wait(&status) > 0 && status == 0;
+}
+
 int main(int count, char **argv)
 {
     REQUIRE(count == 2);
+    while (!is_the_clock_quiet())
+        usleep(200000);
     int queue = msgget(IPC_PRIVATE, 0600), set = semget(IPC_PRIVATE, 1, 0600);
     make_calls(queue, set);
     const char *verdict = allow_only_writing_and_exiting() ? "quiet\n" : "unguarded\n";
