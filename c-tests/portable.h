@@ -38,6 +38,9 @@ struct open_how { uint64_t flags, mode, resolve; };
 #define RESOLVE_IN_ROOT 0x10
 #endif
 
+/* The kernel's `struct clone_args`. */
+struct clone_request { uint64_t flags, pointers[3], exit_signal, stack[2], tls, set_tid, set_tid_size; };
+
 #if !GLIBC_SINCE(27)
 #define memfd_create(name, flags) ((int)syscall(SYS_memfd_create, name, flags))
 #endif

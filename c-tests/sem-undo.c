@@ -208,8 +208,7 @@ TEST(a_sleeper_notices_a_holder_that_came_after_it) {
 }
 
 static pid_t fork_as(pid_t wanted) {
-    struct { uint64_t flags, pointers[3], exit_signal, stack[2], tls, set_tid, set_tid_size; } request = {
-        .exit_signal = SIGCHLD, .set_tid = (uintptr_t)&wanted, .set_tid_size = 1};
+    struct clone_request request = {.exit_signal = SIGCHLD, .set_tid = (uintptr_t)&wanted, .set_tid_size = 1};
     pid_t child;
     UNTIL((child = syscall(SYS_clone3, &request, sizeof request)) >= 0 || errno != EEXIST);
     ASSERT(child >= 0);

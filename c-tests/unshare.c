@@ -1,6 +1,5 @@
 /* CLONE_NEWIPC gives a thread, and all that it starts, objects of their own. */
 #include "check.h"
-#include <linux/sched.h>
 #include <spawn.h>
 
 static char self[PATH_MAX], stack[256 * 1024];
@@ -50,7 +49,7 @@ TEST(other_flags_and_refused_calls_change_nothing) {
     prepare();
     OK(unshare(CLONE_NEWUTS));
     FAILS(unshare(CLONE_NEWIPC | CLONE_VFORK), EINVAL);
-    FAILS(syscall(SYS_clone3, NULL, sizeof(struct clone_args)), EFAULT);
+    FAILS(syscall(SYS_clone3, NULL, sizeof(struct clone_request)), EFAULT);
     expect_first();
 }
 
@@ -69,7 +68,7 @@ static void be_fresh_if_child(long pid) {
 
 TEST(every_kind_of_clone_isolates_its_child) {
     int flags = CLONE_NEWIPC | SIGCHLD;
-    struct clone_args request = {.flags = CLONE_NEWIPC, .exit_signal = SIGCHLD};
+    struct clone_request request = {.flags = CLONE_NEWIPC, .exit_signal = SIGCHLD};
     prepare();
     REAP(clone(start_fresh, stack + sizeof stack, flags, self));
     REAP(clone(start_program, stack + sizeof stack, flags | CLONE_VM | CLONE_VFORK, self));

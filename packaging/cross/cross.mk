@@ -23,6 +23,7 @@ test-libcs: all dist-x86_64
 test-aarch64: dist-aarch64
 	$(call require,qemu-system-aarch64:qemu-system-arm cpio:cpio)
 	packaging/cross/test-aarch64.sh
+	packaging/cross/test-supervisor.sh
 
 test-qemu-user: dist
 	$(call require,qemu-aarch64:qemu-user)

@@ -21,11 +21,17 @@ fn open(view: View, slot: u16) -> Result<File> {
     view.files().open(FILE, slot.into(), OFlags::RDONLY)
 }
 
+/// qemu-user cannot map an empty file for a guest whose pages are larger than the host's.
+#[cold]
+fn create(view: View, slot: u16) -> Result<File> {
+    view.files().create(FILE, slot.into(), OFlags::RDWR).inspect(|it| _ = file::resize(it, 1))
+}
+
 impl Lease {
     /// Fails with `EBUSY` if another process holds the slot's lease.
     pub(super) fn take(view: View, slot: u16) -> Result<Self> {
         let file = match open(view, slot) {
-            Err(Errno::NOENT) => view.files().create(FILE, slot.into(), OFlags::RDONLY),
+            Err(Errno::NOENT) => create(view, slot),
             opened => opened,
         };
         let file = file.map_err(|errno| if errno == Errno::EXIST { Errno::BUSY } else { errno })?;

@@ -115,9 +115,11 @@ extern "C" fn in_child() {
     crate::call::cancel::forked();
     crate::signals::forked();
     super::exec::handover::forked();
-    let (child, saved) = (pending_child().take(), errno());
+    let (child, saved) = (pending_child().get(), errno());
     if child.is_some() || !space().is_empty() {
         space().inherit(child);
+        // Until now, a signal handler's call had to find it here.
+        pending_child().set(None);
         let _ = call(Cancellation::NoPoint, |call| space().ensure_own(call).map(Done::with));
     }
     set_errno(saved);

@@ -52,6 +52,7 @@ pub struct Call {
 }
 
 #[derive(Clone, Copy, PartialEq)]
+#[allow(dead_code, reason = "only x86 has them all")]
 pub enum Syscall {
     Ipc(Kind),
     /// `ipc()`, whose first argument chooses the call.
