@@ -76,6 +76,7 @@ static sigjmp_buf outside;
 static void jump_out(int signal) { siglongjmp(outside, signal); }
 
 TEST(a_jump_out_of_fork_leaves_the_count_right) {
+    SKIP_UNLESS(GLIBC_SINCE(28) || !GLIBC_SINCE(0), "glibc before 2.28 then hangs in exit");
     create_and_attach(PAGE);
     handle(SIGALRM, jump_out, 0);
     static long round;

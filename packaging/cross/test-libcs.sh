@@ -1,6 +1,6 @@
 #!/bin/sh
-# Runs suite.sh on the unpacked x86-64 archive, with programs of glibc 2.17 and of musl, and then the
-# differential tester with an agent that is linked with musl.
+# Runs suite.sh on the unpacked x86-64 archive, with programs of glibc 2.17 and of musl, and on the
+# library as a musl host builds it. Then runs the differential tester with an agent that uses musl.
 set -eu
 umask 022
 cd "$(dirname "$0")/../.."
@@ -14,10 +14,14 @@ tar --extract --file "$dist.tar.gz" --directory "$scratch" --strip-components 1
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else unshare --map-root-user "$@"; fi; }
 
-for libc in ${LIBCS:-glibc-2.17 musl}; do
+for libc in glibc-2.17 musl; do
     compile_suite "$libc" '' "$scratch/$libc"
     as_root packaging/cross/suite.sh "$scratch/sysvshim" "$scratch/$libc"
 done
+
+build_for_musl - --package libsysvshim
+install "$built-musl/release/libsysvshim.so" "$scratch"
+as_root packaging/cross/suite.sh "$scratch/sysvshim" "$scratch/musl"
 
 build_for_musl - --package shim-tests --bin differential-agent
 DIFFERENTIAL_AGENT=$built-musl/release/differential-agent \

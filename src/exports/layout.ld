@@ -2,7 +2,8 @@
    touches first, and after a context switch it pays again to translate each.
    Only speed depends on these patterns, which match mangled names. */
 
-/* These follow the loader's tables, which are read first of all. */
+/* These follow the loader's tables, which are read first of all. Old glibc needs its two lists of
+   relocations side by side. */
 SECTIONS {
     .rodata.early : { *(.rodata .rodata.*) }
     .text.early : {
@@ -22,7 +23,7 @@ SECTIONS {
         *(.text.semop .text.*9functions5semop5serve* .text.*3sem4wait* .text.*3sem5serve* .text.*3sem7operate*)
         *(.text.msgsnd .text.msgrcv .text.*9functions6msg???5serve* .text.*3msg4send* .text.*3msg7receive*)
     }
-} INSERT AFTER .rela.dyn;
+} INSERT AFTER .rela.plt;
 
 SECTIONS {
     .data.early : ALIGN(4096) {

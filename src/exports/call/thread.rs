@@ -13,7 +13,7 @@ use core::mem::MaybeUninit;
 use core::ptr;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
-use libc::{c_int, pthread_t};
+use libc::c_int;
 use sysvshim_core::shm::PendingChild;
 use sysvshim_core::store::Cause;
 use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
@@ -119,21 +119,21 @@ pub fn expect_asynchronous_cancellation() {
     HABITS.fetch_or(CANCELS_ASYNCHRONOUSLY, SeqCst);
 }
 
-/// Cancels `thread` by making the `request` to libc.
+/// Cancels `thread`, a `pthread_t`, by making the `request` to libc.
 ///
 /// # Safety
 /// It must be a thread that may be passed to `pthread_cancel`.
-pub unsafe fn cancel_thread(thread: pthread_t, request: impl FnOnce() -> c_int) -> c_int {
+pub unsafe fn cancel_thread(thread: usize, request: impl FnOnce() -> c_int) -> c_int {
     HABITS.fetch_or(CANCELS, SeqCst);
     // SAFETY: it takes no arguments and changes nothing.
-    let (local, own) = (Local::own(), unsafe { libc::pthread_self() });
+    let (local, own) = (Local::own(), unsafe { libc::pthread_self() } as usize);
     if thread == own || thread == 0 || local.interruptions.gate.phase() != Phase::Outside {
         return request();
     }
     // SAFETY: every thread's block lies at the same distance from its descriptor. Only fields that
     // are meant for other threads are borrowed.
     let (gate, postponement) = unsafe {
-        let other = thread_block().wrapping_add(thread.wrapping_sub(own) as usize).cast::<Local>();
+        let other = thread_block().wrapping_add(thread.wrapping_sub(own)).cast::<Local>();
         (&(*other).interruptions.gate, &(*other).postponement)
     };
     // The other thread waits for us, so nothing may carry us away halfway.

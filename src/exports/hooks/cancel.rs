@@ -1,10 +1,10 @@
 //! Thread cancellation. Until a program uses it, calls spend no time on it.
 
 use crate::call::{self, cancel};
-use libc::{c_int, pthread_t};
+use libc::c_int;
 
 hooks! {
-    fn pthread_cancel(thread: pthread_t) -> c_int = |next| {
+    fn pthread_cancel(thread: usize) -> c_int = |next| {
         call::cancel_thread(thread, || next(thread))
     };
     fn pthread_setcanceltype(kind: c_int, old: *mut c_int) -> c_int = |next| {
