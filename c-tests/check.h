@@ -70,9 +70,8 @@ static long arguments[2];
 /* Shared with every forked child. */
 static struct { atomic_long checks, failures; } *tally;
 
-__attribute__((format(printf, 4, 5)))
-static inline void judge(bool passed, const char *file, int line, const char *format, ...) {
-    if (passed) return;
+__attribute__((format(printf, 3, 4)))
+static inline void report_failure(const char *file, int line, const char *format, ...) {
     char text[2048];
     va_list values;
     va_start(values, format);
@@ -87,7 +86,8 @@ static inline const char *errno_name(int error) { return strerrorname_np(error) 
 /* A check is counted before its call is made. Whoever sees the call's effect may then kill the
  * caller at once, and the total is the same. */
 #define COUNTED(...) ({ tally->checks++; __VA_ARGS__; })
-#define VERDICT(passed, ...) judge(passed, __FILE__, __LINE__, __VA_ARGS__)
+/* A check that passes calls nothing, and so is safe in a signal handler. */
+#define VERDICT(passed, ...) ((passed) ? (void)0 : report_failure(__FILE__, __LINE__, __VA_ARGS__))
 
 #define JUDGE(passed, ...) COUNTED(VERDICT(passed, __VA_ARGS__))
 #define CHECK(condition) JUDGE(condition, "false: %s", #condition)

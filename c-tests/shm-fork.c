@@ -32,8 +32,9 @@ TEST(a_daemon_keeps_a_removed_segment) {
         segment = new_segment(PAGE);
         IN_CHILD(attach(segment); OK(shmctl(segment, IPC_RMID, NULL)); ASSERT(daemon(1, 1) == 0);
                  *daemon_pid = getpid(); linger());
-        ATTACHED(1);
-        UNTIL(*(volatile pid_t *)daemon_pid);
+        /* musl forks twice, so there may be a process in between. */
+        CHECK(attachments(segment) >= 1);
+        UNTIL(*(volatile pid_t *)daemon_pid && attachments(segment) == 1);
         kill(*daemon_pid, SIGKILL);
         UNTIL(shmctl(segment, IPC_STAT, &(struct shmid_ds){0}) != 0);
     }

@@ -11,7 +11,7 @@ static struct shm_info usage(void) {
 static char *vacant_address(void) {
     char *address = map(64 * MIB, PROT_NONE, MAP_PRIVATE);
     munmap(address, 64 * MIB);
-    return address + 32 * MIB - (uintptr_t)address % SHMLBA;
+    return address + 32 * MIB - (uintptr_t)address % PAGE;
 }
 
 static const char *protection_at(void *address) {
@@ -86,11 +86,11 @@ TEST(an_address_must_be_aligned_or_rounded) {
     int segment = new_segment(PAGE);
     char *address = vacant_address();
     FAILS(shmat(segment, address + 1, 0), EINVAL);
-    EQUAL(shmat(segment, address + SHMLBA - 1, SHM_RND), address);
-    EQUAL(shmat(segment, address + SHMLBA, 0), address + SHMLBA);
+    EQUAL(shmat(segment, address + PAGE - 1, SHM_RND), address);
+    EQUAL(shmat(segment, address + PAGE, 0), address + PAGE);
     FAILS(shmat(segment, NULL, SHM_REMAP), EINVAL);
     FAILS(shmat(segment, (void *)1, SHM_RND | SHM_REMAP), EINVAL);
-    FAILS(shmat(segment, (void *)-(long)SHMLBA, 0), EINVAL);
+    FAILS(shmat(segment, (void *)-(long)PAGE, 0), EINVAL);
     EQUAL(attachments(segment), 2);
 }
 

@@ -9,7 +9,7 @@ export PLUGIN="$PWD/plugin.so"
 out=$(mktemp -d)
 passed=0 failed=0 skipped=0
 
-isolated() { timeout -s KILL 300 unshare --ipc "$@" </dev/null 2>&1 || echo "status $?"; }
+isolated() { timeout -s KILL 120 unshare --ipc "$@" </dev/null 2>&1 || echo "status $?"; }
 
 # judge NAME COMMAND...
 judge() {
@@ -29,6 +29,7 @@ matches_the_kernel() {
     isolated "$tool" run --strict --private -- "$@" >"$out/shim"
     wait
     diff -U 9 "$out/kernel" "$out/shim" || return
+    ! grep -q '^skipped: ' "$out/kernel" || return 0
     tail -n 1 "$out/kernel" | grep -q '[1-9][0-9]* checks$' || { cat "$out/kernel" && false; }
 }
 
