@@ -19,9 +19,10 @@ for libc in glibc-2.17 musl; do
     as_root packaging/cross/suite.sh "$scratch/sysvshim" "$scratch/$libc"
 done
 
-build_for_musl - --package libsysvshim
+build_for_musl - --config profile.release.lto=true --package libsysvshim
 install "$built-musl/release/libsysvshim.so" "$scratch"
 as_root packaging/cross/suite.sh "$scratch/sysvshim" "$scratch/musl"
+"$scratch/sysvshim" run --private --strict -- ipcmk --queue
 
 build_for_musl - --package shim-tests --bin differential-agent
 DIFFERENTIAL_AGENT=$built-musl/release/differential-agent \

@@ -95,10 +95,13 @@ build_for_old_glibc() {
 build_for_musl() {
     flags="-Ctarget-feature=$1crt-static
 -Clink-self-contained=no
--Clink-arg=-B$musl/usr/lib/$processor-linux-musl
--L$musl/usr/lib/$processor-linux-musl"
-    [ "$1" = + ] || flags="$flags
--Clink-arg=-Wl,--dynamic-linker,/lib/ld-musl-$processor.so.1"
+-Clink-arg=-B$musl/usr/lib/$processor-linux-musl"
+    case $1 in
+        +) flags="$flags
+-L$musl/usr/lib/$processor-linux-musl" ;;
+        -) flags="$flags
+-Clink-arg=-Wl,--dynamic-linker,/lib/ld-musl-$processor.so.1" ;;
+    esac
     shift
     (
         export RUSTC_BOOTSTRAP=1

@@ -55,7 +55,8 @@ impl Kind {
     pub fn status_bytes(self) -> usize {
         match self {
             Self::Msg => size_of::<libc::msqid_ds>(),
-            Self::Sem => size_of::<libc::semid_ds>(),
+            // The libc crate lacks this one for musl.
+            Self::Sem => size_of::<sysvshim_core::sys::abi::SemidDs>(),
             Self::Shm => size_of::<libc::shmid_ds>(),
         }
     }
