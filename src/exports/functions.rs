@@ -7,7 +7,7 @@
 
 use crate::attachments::space;
 use crate::call::{Cancellation, call};
-use crate::clib::{Next, Symbols, for_c};
+use crate::clib::{Next, Symbols, for_c, segment_size};
 use crate::{config, trace};
 use core::mem::transmute;
 use core::sync::atomic::AtomicUsize;
@@ -158,7 +158,7 @@ exports! {
         };
 
     fn shmget(key: key_t, size: size_t, flags: c_int) -> c_int
-        = SYS_shmget, NoPoint, |call| shm::get(call, Key(key), size as u64, flags);
+        = SYS_shmget, NoPoint, |call| shm::get(call, Key(key), segment_size(size) as u64, flags);
     fn shmat(segment: c_int, address: Address, flags: c_int) -> Address
         = SYS_shmat, NoPoint, |call| {
             // SAFETY: with `SHM_REMAP` the program gives up what is at the address.

@@ -35,6 +35,7 @@ pub use glibc::after_destructors;
 pub(crate) use musl::hook;
 #[cfg(target_env = "gnu")]
 pub(crate) use redhook::hook;
+pub use musl::segment_size;
 pub use redirect::{Symbols, redirect};
 
 use core::ffi::CStr;

@@ -19,6 +19,11 @@ pub fn plain_name(name: &str) -> Option<&str> {
     first_object().and(name.strip_suffix("64"))
 }
 
+/// musl's `shmget` passes every size that no pointer difference can hold as the largest.
+pub fn segment_size(size: usize) -> usize {
+    if size > isize::MAX as usize && first_object().is_some() { usize::MAX } else { size }
+}
+
 pub fn at_fork([prepare, parent, child]: [ForkHandler; 3]) -> Option<c_int> {
     type Register = extern "C" fn(ForkHandler, ForkHandler, ForkHandler) -> c_int;
     let address = super::next_definition("pthread_atfork")?.get();
