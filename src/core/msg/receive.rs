@@ -12,7 +12,7 @@ use crate::sys::user::{Bytes, User};
 use crate::transaction::{Guard, Transaction};
 use crate::{Attempt, Done, Errno, Failure, Result, refuse};
 
-const STRIDE: u32 = 16;
+const STRIDE: u32 = 2;
 
 /// The program's buffer.
 #[derive(Clone, Copy)]

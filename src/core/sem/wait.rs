@@ -18,7 +18,7 @@ use crate::transaction::provide;
 use crate::waiting::Holders;
 use crate::{Attempt, Done, Failure};
 
-const STRIDE: u32 = 4;
+const STRIDE: u32 = 2;
 /// A waiter is due this long after its first attempt, at the latest.
 const GRACE: Nanoseconds = 900 * MICROSECOND;
 
