@@ -23,6 +23,8 @@ const RELAYING: Nanoseconds = 8 * MICROSECOND;
 const MOST_RENEWALS: u32 = 16;
 /// A turn on the CPU longer than this was a busy program's time slice, not a partner's reply.
 const LONG_TURN: Nanoseconds = 500 * MICROSECOND;
+/// One as long as this is evidence enough by itself.
+const WHOLE_SLICE: Nanoseconds = 2500 * MICROSECOND;
 
 /// Whether a tactic is worth trying. Each failure in a row doubles the chances that it sits out.
 #[derive(Default)]
@@ -99,13 +101,18 @@ impl Pace {
         }
     }
 
+    /// Stops the yielding for a while, and for longer each time, once it feeds busy programs.
     fn yielded(&self, now: Nanoseconds, away: Nanoseconds, turns: u32) {
-        let calm = self.yields_since_long_turn.get();
+        const TOLERATED: u32 = 2;
+        const MOST: u32 = 8;
+        let (calm, turn) = (self.yields_since_long_turn.get(), away / u64::from(turns.max(1)));
         self.yields_since_long_turn.set(calm.saturating_add(1));
-        if away / u64::from(turns.max(1)) > LONG_TURN {
+        if turn > LONG_TURN {
             self.yields_since_long_turn.set(0);
-            self.long_turns.set(if calm < 16 { (self.long_turns.get() + 1).min(8) } else { 0 });
-            if let Some(repeats) = self.long_turns.get().checked_sub(2) {
+            let in_a_row = if calm < 16 { self.long_turns.get() + 1 } else { 0 };
+            let least = if turn > WHOLE_SLICE { MOST - 1 } else { 0 };
+            self.long_turns.set(in_a_row.clamp(least, MOST));
+            if let Some(repeats) = self.long_turns.get().checked_sub(TOLERATED) {
                 self.no_yields_until.set(now + (away.min(4 * MILLISECOND) << repeats));
             }
         }
@@ -165,6 +172,7 @@ impl Linger {
         let pace = &call.pace;
         let longest = if self.now >= pace.no_yields_until.get() { SPINNING } else { LINGERING };
         let end = self.end.unwrap_or(0).min(self.now + longest);
+        call.count_turn();
         let has_paid = spin(end, stride, has_changed);
         pace.spinning.record(has_paid);
         if has_paid {
@@ -235,14 +243,23 @@ fn spin(end: Nanoseconds, stride: u32, has_changed: impl Fn() -> bool) -> bool {
     }
 }
 
-/// For each CPU, how often a caller has yielded it.
-type Yields = [Line<Atomic<u32>>; 64];
+/// For each CPU, how often a caller has spun on it or yielded it.
+type Turns = [Line<Atomic<u32>>; 64];
 
-impl Root for Yields {
-    const AREA: Area = Area::Yields;
+impl Root for Turns {
+    const AREA: Area = Area::Turns;
 }
 
 impl Caller<'_> {
+    /// Returns this CPU's counter, and what it was.
+    fn count_turn(&self) -> (&Atomic<u32>, u32) {
+        let counters = self.view.root::<Turns>();
+        let counter = &counters[time::current_cpu() % counters.len()];
+        let before = counter.load();
+        counter.store(before.wrapping_add(1));
+        (counter, before)
+    }
+
     /// Lets other threads run, unless that has lately fed a busy program, and returns the time
     /// afterwards. Being away for long is fine if many of the namespace's threads had a turn
     /// meanwhile, so each CPU counts them.
@@ -250,10 +267,7 @@ impl Caller<'_> {
         if start < self.pace.no_yields_until.get() {
             return start;
         }
-        let counters = self.view.root::<Yields>();
-        let counter = &counters[time::current_cpu() % counters.len()];
-        let before = counter.load();
-        counter.store(before.wrapping_add(1));
+        let (counter, before) = self.count_turn();
         rustix::thread::sched_yield();
         let now = time::now();
         self.pace.yielded(now, now - start, counter.load().wrapping_sub(before));

@@ -11,7 +11,7 @@ pub enum Area {
     Limits,
     Heap,
     Members,
-    Yields,
+    Turns,
     Queues,
     Sets,
     Segments,

@@ -33,9 +33,9 @@ mod redirect;
 pub use glibc::after_destructors;
 #[cfg(target_env = "musl")]
 pub(crate) use musl::hook;
+pub use musl::segment_size;
 #[cfg(target_env = "gnu")]
 pub(crate) use redhook::hook;
-pub use musl::segment_size;
 pub use redirect::{Symbols, redirect};
 
 use core::ffi::CStr;
