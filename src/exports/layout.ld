@@ -21,6 +21,8 @@ SECTIONS {
         *(.text.*3sys4time* .text.*3sys5futex* .text.*7journal3log* .text.*9wait_slot*)
         *(.text.*sysvshim_core6caller* .text.*sysvshim_core7waiting*)
         *(.text.semop .text.*9functions5semop5serve* .text.*3sem4wait* .text.*3sem5serve* .text.*3sem7operate*)
+        *(.text.*11Transaction5serve* .text.*5Queue4lock* .text.*12wake_senders* .text.*5Stamp3set*)
+        *(.text.*4User5probe* .text.sysvshim_copy)
         *(.text.msgsnd .text.msgrcv .text.*9functions6msg???5serve* .text.*3msg4send* .text.*3msg7receive*)
     }
 } INSERT AFTER .rela.plt;
