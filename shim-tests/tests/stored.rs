@@ -14,7 +14,7 @@ use rustix::fs::{FlockOperation, flock};
 use shim_tests::{CProgram, Fixture, Namespace, Supervise};
 use sysvshim_core::admin::{self, Options};
 
-const NEWEST_FIXTURES: u64 = 1;
+const NEWEST_FIXTURES: u64 = 2;
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 fn command(namespace: &Namespace, program: &str, case: &str) -> Command {
@@ -54,7 +54,7 @@ fn a_stored_namespace_of_every_format_up_to_the_present_one_opens_whole() {
     let fresh = Namespace::new();
     command(&fresh, "stored", "fill").finish().success();
     let present = present_format(&fresh);
-    assert!(present <= NEWEST_FIXTURES + 1, "run shim-tests/stored/store.sh");
+    assert_eq!(present, NEWEST_FIXTURES, "run shim-tests/stored/store.sh");
     assert_whole(&fresh);
     (1..=NEWEST_FIXTURES).for_each(|format| assert_whole(&unpack(&format!("format-{format}")).1));
 }
