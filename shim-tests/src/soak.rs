@@ -1,4 +1,5 @@
-//! `make test` runs a sample of the long tests. `make soak` runs all of them, and adds up their work.
+//! `make test` runs a sample of the long tests. `make soak` runs all of them, and adds up their
+//! work.
 
 use std::env;
 use std::fs::File;

@@ -2,8 +2,8 @@
 
 use shim_tests::{CProgram, Namespace, Outcome, Supervise, needs};
 
-/// Runs a script with Docker's /dev/shm, and a /var/tmp of `overflow_size`. /tmp has no room. In it,
-/// `play` runs a part of `c-tests/storage.c` in the namespace `test`.
+/// Runs a script with Docker's /dev/shm, and a /var/tmp of `overflow_size`. /tmp has no room. In
+/// it, `play` runs a part of `c-tests/storage.c` in the namespace `test`.
 fn in_container(overflow_size: &str, script: &str) -> Outcome {
     const SET_UP: &str = r#"
         mount -t tmpfs -o size=64m,noexec none /dev/shm

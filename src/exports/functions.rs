@@ -1,4 +1,5 @@
-//! The twelve System V functions. Unless `SYSVSHIM_ONLY` leaves one out, it never reaches the kernel.
+//! The twelve System V functions. Unless `SYSVSHIM_ONLY` leaves one out, it never reaches the
+//! kernel.
 //!
 //! # Safety
 //! For each, what the program's pointers point to must be the call's to read or write as its

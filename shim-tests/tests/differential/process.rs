@@ -91,8 +91,8 @@ impl Process {
         }
     }
 
-    /// Whether it sleeps where a blocked call does: in the kernel's call, in the shim's futex, or in
-    /// the `ppoll` where the supervisor parks it.
+    /// Whether it sleeps where a blocked call does: in the kernel's call, in the shim's futex, or
+    /// in the `ppoll` where the supervisor parks it.
     pub fn is_blocked(&self) -> bool {
         let call = read_again(&self.proc_syscall).split(' ').next().and_then(|n| n.parse().ok());
         // A thread that has been woken but has yet to run still shows its call, but not as `S`.

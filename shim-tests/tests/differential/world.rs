@@ -171,7 +171,8 @@ impl World {
                 let mut outcome = self.come_to_rest(actor)?;
                 for look in 0..looks {
                     if outcome.is_none() {
-                        // It may only be waiting for a lock, or to see whether a sleeper is stopped.
+                        // It may only be waiting for a lock, or to see whether a sleeper is
+                        // stopped.
                         self.wait_for_quiet()?;
                         thread::sleep(Duration::from_millis(look as u64));
                         outcome = self.come_to_rest(actor)?;

@@ -15,7 +15,8 @@ const SPINNING: Nanoseconds = 4 * MICROSECOND;
 const LINGERING: Nanoseconds = 50 * MICROSECOND;
 /// This many yields cost less CPU than a sleep, however long other threads' turns take.
 const LEAST_YIELDS: u32 = 16;
-/// Success after more slow yields than this counts as failure, or a crowd would keep itself yielding.
+/// Success after more slow yields than this counts as failure, or a crowd would keep itself
+/// yielding.
 const GAINFUL_YIELDS: u32 = 2;
 /// A thread that has just woken another stays on its CPU this long, even if lingering has not paid.
 /// The woken one often wakes a third, and an idle CPU would take longer than that to start it.
@@ -190,8 +191,8 @@ impl Linger {
             && self.now >= call.pace.no_yields_until.get()
     }
 
-    /// Yields until `has_changed`. Returns false when it is time to sleep instead. Others may run for
-    /// long meanwhile, so a caller whose turn matters has queued first.
+    /// Yields until `has_changed`. Returns false when it is time to sleep instead. Others may run
+    /// for long meanwhile, so a caller whose turn matters has queued first.
     pub fn yield_until(&mut self, call: &Call, has_changed: impl Fn() -> bool) -> Attempt<bool> {
         call.wake_now();
         while self.may_yield(call) {

@@ -1,8 +1,9 @@
 //! The exec lock: a process's sign of life after an exec, for other PID namespaces.
 //!
 //! Only a POSIX lock is both kept over exec and left out of a fork. A process with undo adjustments
-//! takes one, on a byte of its own in the file `exec.0`, and the new program inherits the descriptor.
-//! If that program is preloaded, it joins the namespace at once and closes the descriptor.
+//! takes one, on a byte of its own in the file `exec.0`, and the new program inherits the
+//! descriptor. If that program is preloaded, it joins the namespace at once and closes the
+//! descriptor.
 #![allow(unsafe_code)]
 
 use super::slot::Description;

@@ -97,7 +97,8 @@ impl<'n> Observer<'n> {
         }
         let has_founder_ended = self.presumed_running(member.0)?.is_none();
         if has_founder_ended && self.running_thread_of(member)?.is_none() {
-            // A leader that ends alone is rare, but cannot be ruled out while anything else can tell.
+            // A leader that ends alone is rare, but cannot be ruled out while anything else can
+            // tell.
             let is_only_sign = !is_local && !tenant.has_lease && founder.tid.load() == host.number;
             if is_only_sign || description.is_in_exec.load() {
                 return Ok(false);

@@ -154,8 +154,8 @@ impl Owner {
                 && self.birth().matches(Birth::of(pid.number)) == Some(true)
                 && process::is_alive(pid.number, self.birth())
         };
-        // An exec passes the sign of life from a member to the exec lock, and on to the next member.
-        // So the absence of all three counts only if no such step came between the looks.
+        // An exec passes the sign of life from a member to the exec lock, and on to the next
+        // member. So the absence of all three counts only if no such step came between the looks.
         loop {
             let transitions = view.members().transitions.load();
             if observer.is_alive(self.member.get(), now)?

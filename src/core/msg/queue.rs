@@ -166,7 +166,8 @@ impl Queue {
     }
 
     /// Tells as many sleeping senders to retry as there is room for. A stopped one is told too, but
-    /// no room is set aside for it. One that never uses its room is made up for by the next one's look.
+    /// no room is set aside for it. One that never uses its room is made up for by the next one's
+    /// look.
     #[cold]
     #[inline(never)]
     pub fn wake_senders(&self, call: &mut Call, head: &Guard<Head>) -> Attempt<()> {

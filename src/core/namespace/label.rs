@@ -16,7 +16,8 @@ shared! {
         pub is_extended: Atomic<bool>,
         layout: Atomic<u64>,
         checksum: Atomic<u64>,
-        /// The file and the boot that its members belong to. These three change, and are not summed.
+        /// The file and the boot that its members belong to. These three change, and are not
+        /// summed.
         pub(super) file: Atomic<u64>,
         pub(super) boot_id: Atomic<u64>,
         pub(super) boot_time: Atomic<u64>,

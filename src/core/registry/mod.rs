@@ -42,8 +42,8 @@ pub trait Object: Shared + 'static {
     fn header(&self) -> &Header;
 
     /// Wakes the sleepers of a removed object and frees all that it owns, leaving the slot fit for
-    /// reuse. It may be repeated after a kill. Nobody else looks past a cleared ID, so it needs only
-    /// the registry's lock.
+    /// reuse. It may be repeated after a kill. Nobody else looks past a cleared ID, so it needs
+    /// only the registry's lock.
     fn dismantle(&self, call: &mut Call, held: Held) -> Attempt<()>;
 
     /// What the object adds to its registry's total: semaphores, or pages.

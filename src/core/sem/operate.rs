@@ -200,8 +200,8 @@ impl LockedSet<'_> {
         Ok(None)
     }
 
-    /// Applies the operations in order on behalf of `thread`, and leaves them uncommitted. Or applies
-    /// none, and fails if the one that has to wait may not.
+    /// Applies the operations in order on behalf of `thread`, and leaves them uncommitted. Or
+    /// applies none, and fails if the one that has to wait may not.
     pub fn perform<'t, 'n>(
         &'t self,
         call: &'t mut Call<'n>,

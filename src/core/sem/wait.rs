@@ -1,9 +1,10 @@
 //! A `semop` that has to wait.
 //!
-//! It spins first, and joins the sleepers before it gives up the CPU. But a semaphore that is handed
-//! from sleeper to sleeper forms a convoy, at a context switch for each operation. So for its first
-//! moments a waiter that is still yielding is not *due*: wakers pass it over and it retries by
-//! itself, which to others is a call made a little later. From then on it is served in order.
+//! It spins first, and joins the sleepers before it gives up the CPU. But a semaphore that is
+//! handed from sleeper to sleeper forms a convoy, at a context switch for each operation. So for
+//! its first moments a waiter that is still yielding is not *due*: wakers pass it over and it
+//! retries by itself, which to others is a call made a little later. From then on it is served in
+//! order.
 
 use super::operate::{Obstacle, Try, shortcut};
 use super::operation::Operations;

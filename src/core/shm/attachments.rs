@@ -223,7 +223,8 @@ impl Attachments {
         check_removed(call, 1, Accuracy::Quick)
     }
 
-    /// `shmdt`, which has `unmap` deal with every piece of the attachment that was made at `address`.
+    /// `shmdt`, which has `unmap` deal with every piece of the attachment that was made at
+    /// `address`.
     pub fn detach(
         &self,
         call: &mut Call,

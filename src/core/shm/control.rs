@@ -17,8 +17,8 @@ use crate::sys::identity::Capability;
 use crate::sys::user::User;
 use crate::{Attempt, Done, Errno, Failure, refuse};
 
-/// A removed segment that should be gone takes up an index, and so can change the next ID. This many
-/// are looked at before each creation.
+/// A removed segment that should be gone takes up an index, and so can change the next ID. This
+/// many are looked at before each creation.
 const CHECKED_FOR_AN_ID: usize = 32;
 
 pub fn get(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>> {

@@ -1,4 +1,5 @@
-//! Counting the attachments of another process, which does its own mapping. A supervisor needs this.
+//! Counting the attachments of another process, which does its own mapping. A supervisor needs
+//! this.
 
 use super::attachments::{Attachments, Mapper, Placement, Rearrangement, admit, withdraw};
 use super::pieces::{Piece, WORDS};

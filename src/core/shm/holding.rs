@@ -11,9 +11,9 @@ use crate::memory::{Atomic, View, shared};
 use crate::sys::process::Pid;
 use crate::sys::time::{self, MILLISECOND, Nanoseconds};
 
-/// An exit or an exec ends a member's threads, then closes its pipes, and only then frees its lease.
-/// Whoever watched such a pipe must find the attachments gone. So a member whose founder has ended
-/// is given this long to follow, once.
+/// An exit or an exec ends a member's threads, then closes its pipes, and only then frees its
+/// lease. Whoever watched such a pipe must find the attachments gone. So a member whose founder has
+/// ended is given this long to follow, once.
 const LAST_MOMENTS: Nanoseconds = 20 * MILLISECOND;
 
 /// Whose a holding is.

@@ -65,7 +65,8 @@ impl<'n> LockedSegment<'n> {
         Ok(segment.header.id.get().is_some_and(is_meant).then_some(Self { segment, holdings }))
     }
 
-    /// Locks a segment that was found as `id`. Fails if it is gone, or was only waiting to be seen so.
+    /// Locks a segment that was found as `id`. Fails if it is gone, or was only waiting to be seen
+    /// so.
     #[inline]
     pub fn enter(call: &mut Call<'n>, segment: &'n Segment, id: Id) -> Attempt<Self> {
         let locked = Self::lock(call, segment, |it| it == id)?.ok_or(Errno::IDRM)?;

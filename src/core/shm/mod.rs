@@ -11,9 +11,9 @@
 //! | The registry's | The [`Common`](common::Common) | No system call of this module |
 //! | A process's turn | Its private table | `mmap` and `munmap`, but no wait for anyone |
 //!
-//! They are taken in that order. Detaching needs only the last: a holding's count is one word, which
-//! only its member changes. What is left to do then, such as destroying a removed segment, is done
-//! by whoever looks next.
+//! They are taken in that order. Detaching needs only the last: a holding's count is one word,
+//! which only its member changes. What is left to do then, such as destroying a removed segment, is
+//! done by whoever looks next.
 //!
 //! Each module uses only those before it:
 //!

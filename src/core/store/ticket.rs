@@ -33,7 +33,8 @@ impl Ticket {
     }
 
     /// The value of `SYSVSHIM_TICKET`: the ticket, a mark for the binding, and a digest of the
-    /// namespace's name. That tells a child that has lost its namespace from one that named another.
+    /// namespace's name. That tells a child that has lost its namespace from one that named
+    /// another.
     pub fn issued(&self, name: &[u8], binding: Binding) -> Text<{ LENGTH + 10 }> {
         let fnv = |sum: u32, &byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193);
         let (digest, mut text) = (name.iter().fold(0x811c_9dc5, fnv), Text::of(self));

@@ -1,9 +1,9 @@
 //! The namespaces that stand in for the kernel's after `unshare(CLONE_NEWIPC)`.
 //!
 //! One is created at its first use, so that a sandbox with its own `/dev/shm` keeps it there, and
-//! one that uses no IPC leaves nothing. Its name, `unshared-PID-USER-IPC-RANDOM`, has the numbers of
-//! three of the kernel's namespaces: it may go once no process is in `IPC`, and a process in `PID`
-//! and `USER` can see whether that is so.
+//! one that uses no IPC leaves nothing. Its name, `unshared-PID-USER-IPC-RANDOM`, has the numbers
+//! of three of the kernel's namespaces: it may go once no process is in `IPC`, and a process in
+//! `PID` and `USER` can see whether that is so.
 
 use super::location::home_uid;
 use super::{Absence, Binding, Request, Result, Ticket, failed_to};

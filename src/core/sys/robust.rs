@@ -89,12 +89,12 @@ impl RobustWord {
         super::futex::wake_one(self.word(&self.thread));
     }
 
-    /// Has the kernel flag this when the calling thread ends. Returns false if it will not. A filter
-    /// may trap the attempt.
+    /// Has the kernel flag this when the calling thread ends. Returns false if it will not. A
+    /// filter may trap the attempt.
     ///
     /// # Safety
-    /// Until the thread ends or calls [`RobustWord::disarm`], this must stay mapped, and nobody else
-    /// may arm it: libc keeps list pointers in it.
+    /// Until the thread ends or calls [`RobustWord::disarm`], this must stay mapped, and nobody
+    /// else may arm it: libc keeps list pointers in it.
     pub unsafe fn arm(&self, thread: i32) -> bool {
         self.is_exec_armed.store(0, Release);
         // musl registers its list when a thread first takes such a mutex.

@@ -246,8 +246,8 @@ impl Heap {
         self.list(tx, block, backed)
     }
 
-    /// Returns the free blocks' storage to the file system. Claiming less storage than there is does
-    /// no harm, so this needs no journal.
+    /// Returns the free blocks' storage to the file system. Claiming less storage than there is
+    /// does no harm, so this needs no journal.
     #[cold]
     fn trim(&self, log: Log, view: View) -> Attempt<()> {
         self.idle.store(0);

@@ -129,7 +129,8 @@ impl<'n> Call<'n> {
         }
         let reason = loop {
             self.wake_now();
-            // Read before all that a change of it announces, so that the kernel refuses to sleep past one.
+            // Read before all that a change of it announces, so that the kernel refuses to sleep
+            // past one.
             let word = wait.futex.load(SeqCst);
             if wait.is_served() {
                 break Errno::INTR.into();
@@ -156,7 +157,8 @@ impl<'n> Call<'n> {
             }
         };
         self.pace.slept(time::now() - start);
-        // A handler that was installed behind our back may have used the slot for a wait of its own.
+        // A handler that was installed behind our back may have used the slot for a wait of its
+        // own.
         if wait.last_number() != number {
             return refuse(Errno::INTR);
         }
@@ -223,7 +225,8 @@ impl<'n> Call<'n> {
         let result = wait.in_kernel(|| match holders.watched() {
             [] => futex::wait(&wait.futex, word, limit),
             witnesses => {
-                // For a witness that has just ended we wait on a wrong value, which returns at once.
+                // For a witness that has just ended we wait on a wrong value, which returns at
+                // once.
                 let ended = (&wait.futex, !word);
                 let words = witnesses.iter().map(|&witness| {
                     let slot = self.observer.presumed_running(witness).ok().flatten();

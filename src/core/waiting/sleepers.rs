@@ -208,8 +208,8 @@ impl Sleepers {
         Ok(to.serve(tx, Outcome::Delivered(offset.cast())))
     }
 
-    /// Makes the oldest few sleepers that are not stopped look at the object, as soon as `attention`
-    /// says. That comes before any change which they should hear of.
+    /// Makes the oldest few sleepers that are not stopped look at the object, as soon as
+    /// `attention` says. That comes before any change which they should hear of.
     #[inline]
     pub fn alert(&self, call: &Call, attention: Attention) -> Attempt<()> {
         if self.is_empty() { Ok(()) } else { self.alert_among(call, attention, |_| true) }

@@ -56,7 +56,8 @@ impl<'n> Waiter<'n> {
         Ok(view.description(self.slot.member())?.pid.load())
     }
 
-    /// Whether it may be given a message or a semaphore. As on Linux, a dead or stopped one may not.
+    /// Whether it may be given a message or a semaphore. As on Linux, a dead or stopped one may
+    /// not.
     pub fn can_take(&self, call: &Call) -> Attempt<bool> {
         let wait = &self.slot.wait;
         let is_awake = || Self::is_ahead(wait.awake_until.load());
@@ -75,8 +76,8 @@ impl<'n> Waiter<'n> {
         if let Some(is_stopped) = call.observer.is_stopped(self.slot) {
             return Ok(!is_stopped);
         }
-        // Out of sight, a sleeper that is not stopped soon shows that by going to sleep. Only waking
-        // it tells everywhere: gVisor does not count the threads that it requeues.
+        // Out of sight, a sleeper that is not stopped soon shows that by going to sleep. Only
+        // waking it tells everywhere: gVisor does not count the threads that it requeues.
         for _ in 0..20 {
             if wait.wake() || is_awake() || !self.is_waiting() {
                 return Ok(true);

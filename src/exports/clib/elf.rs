@@ -1,7 +1,7 @@
 //! The symbol tables of loaded objects, read without the loader's help.
 //!
-//! `dlsym` takes a lock and clears `dlerror`, so a hook may not call it on first use, and calling it
-//! for every hook at start-up would slow every process down.
+//! `dlsym` takes a lock and clears `dlerror`, so a hook may not call it on first use, and calling
+//! it for every hook at start-up would slow every process down.
 
 use core::ffi::{CStr, c_char, c_int, c_ulong};
 use core::iter::successors;
@@ -58,7 +58,8 @@ impl Object {
         let entries = (0..).map(|at| unsafe { *self.dynamic.add(at) });
         let [_, address] = entries.take_while(|entry| entry[0] != 0).find(|it| it[0] == tag)?;
         // Only glibc relocates these in place, and only if the section is writable. The right
-        // reading is the one inside the object, wherever that was linked: gVisor's vDSO is very high.
+        // reading is the one inside the object, wherever that was linked: gVisor's vDSO is very
+        // high.
         let readings = [address, self.base.wrapping_add(address)];
         readings.into_iter().min_by_key(|reading| reading.abs_diff(self.dynamic.addr()))
     }

@@ -1,9 +1,10 @@
 //! Fork. A child gets its own thread slot at its first call, and no undo adjustments; what needs
 //! doing here is to count its attachments.
 //!
-//! That is done in fork handlers, since `daemon` and `forkpty` fork without passing a hook. Ours are
-//! registered before any other, and so run closest to the system call: whatever the others attach or
-//! detach is counted as it would be without a fork. Nothing is held from one handler to the next.
+//! That is done in fork handlers, since `daemon` and `forkpty` fork without passing a hook. Ours
+//! are registered before any other, and so run closest to the system call: whatever the others
+//! attach or detach is counted as it would be without a fork. Nothing is held from one handler to
+//! the next.
 
 use crate::attachments::space;
 use crate::call::{Cancellation, call, pending_child, process};

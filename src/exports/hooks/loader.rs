@@ -1,4 +1,5 @@
-//! Catching look-ups that skip preloads: `RTLD_DEEPBIND`, `dlsym` on a handle to libc, and `dlvsym`.
+//! Catching look-ups that skip preloads: `RTLD_DEEPBIND`, `dlsym` on a handle to libc, and
+//! `dlvsym`.
 //!
 //! We point libc's own symbols at our functions. No other symbol binds differently. That costs as
 //! much as the rest of our start-up, so it waits for the first call that could lead to such a

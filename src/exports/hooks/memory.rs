@@ -1,7 +1,8 @@
 //! Following attachments through `munmap`, `mremap` and `mmap` with `MAP_FIXED`.
 //!
 //! A process with no attachment pays one load. One with attachments searches its table, and takes a
-//! lock only when it touches one of them: allocators call these functions with their own locks held.
+//! lock only when it touches one of them: allocators call these functions with their own locks
+//! held.
 
 use crate::attachments::space;
 use crate::call::{Cancellation, call};

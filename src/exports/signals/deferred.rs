@@ -1,8 +1,8 @@
 //! Signals that arrive during a call.
 //!
-//! Such a signal is noted, and further ones are blocked. When the call ends it is sent to the thread
-//! again and all are unblocked. So it is the kernel that runs the handler, with the stack, mask,
-//! registers and floating-point state that it always gives one.
+//! Such a signal is noted, and further ones are blocked. When the call ends it is sent to the
+//! thread again and all are unblocked. So it is the kernel that runs the handler, with the stack,
+//! mask, registers and floating-point state that it always gives one.
 //!
 //! A real-time signal that is sent again would fall in behind later ones of its number. So we keep
 //! its details and send a blank. Each of that number that arrives before the blank gives its

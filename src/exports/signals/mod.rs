@@ -1,8 +1,8 @@
 //! Standing between the kernel and the program's signal handlers.
 //!
 //! The kernel calls an entry point of ours in the place of each. That turns a fault in a guarded
-//! copy into `EFAULT`, and holds a signal back while a call runs. Otherwise it jumps to the handler,
-//! which finds the stack just as the kernel left it.
+//! copy into `EFAULT`, and holds a signal back while a call runs. Otherwise it jumps to the
+//! handler, which finds the stack just as the kernel left it.
 #![allow(unsafe_code)]
 
 mod actions;

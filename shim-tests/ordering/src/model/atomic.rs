@@ -1,8 +1,9 @@
-//! Atomics that have the real ones' layout, so that they can lie in a namespace, and loom's meaning.
+//! Atomics that have the real ones' layout, so that they can lie in a namespace, and loom's
+//! meaning.
 //!
-//! In an execution, each address gets one of loom's atomics at its first use. loom counts the making
-//! of an atomic as a write, so they are all made beforehand, as zeroes, and each holds the difference
-//! from real memory. That is kept in its top bits, so that sums wrap as they should.
+//! In an execution, each address gets one of loom's atomics at its first use. loom counts the
+//! making of an atomic as a write, so they are all made beforehand, as zeroes, and each holds the
+//! difference from real memory. That is kept in its top bits, so that sums wrap as they should.
 
 pub use core::sync::atomic::{
     AtomicBool, AtomicI32, AtomicPtr, AtomicUsize, Ordering, compiler_fence,

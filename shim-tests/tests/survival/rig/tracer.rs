@@ -144,8 +144,8 @@ impl Tracee {
         self.step_and_tell(most, |_, _| ())
     }
 
-    /// Steps through the rest of the call. Returns the addresses of the instructions that were never
-    /// seen to enter the kernel, or to change what `shared_state` returns.
+    /// Steps through the rest of the call. Returns the addresses of the instructions that were
+    /// never seen to enter the kernel, or to change what `shared_state` returns.
     pub fn idle_instructions<T: PartialEq>(
         &mut self,
         mut shared_state: impl FnMut() -> T,

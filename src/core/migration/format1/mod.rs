@@ -50,7 +50,8 @@ pub struct Image {
 #[derive(Clone, Copy)]
 pub struct State<'a> {
     fixed: Record<'a>,
-    /// Whether the processes that it records may still run: it was not copied, nor the system booted.
+    /// Whether the processes that it records may still run: it was not copied, nor the system
+    /// booted.
     is_in_place: bool,
 }
 

@@ -65,7 +65,8 @@ impl<'a> Record<'a> {
     }
 
     /// The nodes of the list that starts at the link `first`, and goes on at each node's `next`.
-    /// The list is walked once beforehand, so that a circle is found before anything is done for it.
+    /// The list is walked once beforehand, so that a circle is found before anything is done for
+    /// it.
     pub fn list(
         self,
         first: usize,

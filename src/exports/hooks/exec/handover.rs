@@ -1,8 +1,9 @@
 //! Carrying a process's undo adjustments over an exec.
 //!
 //! The new program inherits a descriptor that shows other PID namespaces that the process lives.
-//! `SYSVSHIM_EXEC=DESCRIPTOR:PID` names it. If that program is preloaded too, it joins the namespace
-//! at once, so that its death is again seen without a system call, and closes the descriptor.
+//! `SYSVSHIM_EXEC=DESCRIPTOR:PID` names it. If that program is preloaded too, it joins the
+//! namespace at once, so that its death is again seen without a system call, and closes the
+//! descriptor.
 
 use crate::call::{Cancellation, call, process};
 use crate::clib::environment::{environment, variable};

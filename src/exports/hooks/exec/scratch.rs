@@ -11,7 +11,8 @@ pub fn with_words<R>(count: usize, f: impl FnOnce(&mut [usize]) -> R) -> Option<
     if count <= ON_STACK {
         return Some(f(&mut [0; ON_STACK][..count]));
     }
-    // A vfork child that execs leaves its mapping behind in its parent, where the next one finds it.
+    // A vfork child that execs leaves its mapping behind in its parent, where the next one finds
+    // it.
     let (latest, process) = (call::scratch(), rustix::process::getpid().as_raw_pid());
     if latest.get().process != process {
         unmap(latest.take());

@@ -1,9 +1,9 @@
 //! Putting back the variables that a child's environment lacks.
 //!
 //! This applies only under `sysvshim run`, which sets a ticket. A child whose environment has an
-//! empty `SYSVSHIM_TICKET` is let go. So is one of another word size or processor, but only from the
-//! preload, which its loader would refuse with an error. After `CLONE_NEWIPC`, the variables that
-//! name the namespace are replaced, with or without `run`.
+//! empty `SYSVSHIM_TICKET` is let go. So is one of another word size or processor, but only from
+//! the preload, which its loader would refuse with an error. After `CLONE_NEWIPC`, the variables
+//! that name the namespace are replaced, with or without `run`.
 
 use super::program::Program;
 use super::scratch;

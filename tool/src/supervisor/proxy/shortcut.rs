@@ -1,4 +1,5 @@
-//! Calls that the tracer makes itself, which saves two changes of process: those that need not wait.
+//! Calls that the tracer makes itself, which saves two changes of process: those that need not
+//! wait.
 //!
 //! The tracer outlives its callers, so its own membership must own nothing of theirs. It makes a
 //! call with `SEM_UNDO` as a visitor in the caller's name. The caller's first such call goes to a
