@@ -178,6 +178,7 @@ TEST(a_programs_own_filter_works_as_it_would_untraced) {
 
 /* Waits in msgrcv, with a segment attached and an adjustment held, once it has printed a line. */
 ROLE(hold_and_wait) {
+    signal(SIGTSTP, SIG_DFL); /* Whoever started the tests may ignore it. */
     OK(change(new_set(1), 0, 1, SEM_UNDO));
     attach(new_segment(PAGE));
     int queue = new_queue();

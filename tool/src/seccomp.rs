@@ -14,11 +14,8 @@ macro_rules! tables {
     };
 }
 
-fn tables() -> [(u32, Vec<(&'static str, i32)>); 2] {
-    #[cfg(target_arch = "x86_64")]
-    return tables!(x86_64 = 0xc000_003e, x86 = 0x4000_0003);
-    #[cfg(target_arch = "aarch64")]
-    return tables!(aarch64 = 0xc000_00b7, arm = 0x4000_0028);
+fn tables() -> [(u32, Vec<(&'static str, i32)>); 4] {
+    tables!(x86_64 = 0xc000_003e, x86 = 0x4000_0003, aarch64 = 0xc000_00b7, arm = 0x4000_0028)
 }
 
 /// The x32 ABI sets this bit in the numbers of x86-64.

@@ -95,8 +95,8 @@ fn a_job_stops_and_continues_in_the_middle_of_a_call() {
         job.signal(libc::SIGCONT);
         assert!(next(WaitIdOptions::CONTINUED).continued());
         wait_until("it waits again", waits);
-        job.signal(libc::SIGINT);
-        assert_eq!(job.finish().status.signal(), Some(libc::SIGINT), "{sandbox:?}");
+        job.signal(libc::SIGTERM);
+        assert_eq!(job.finish().status.signal(), Some(libc::SIGTERM), "{sandbox:?}");
     }
 }
 
