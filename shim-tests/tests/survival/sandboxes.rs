@@ -157,7 +157,8 @@ fn under_proot_all_works() {
 fn gvisor(_: &Namespace, program: &Path) -> Command {
     let script = r#"LD_PRELOAD=$0 SYSVSHIM_NAMESPACE=/dev/shm/test "$@" && test -d /dev/shm/test"#;
     let mut command = Command::new("runsc");
-    command.args(["--network=none", "--rootless", "do", "sh", "-c", script]);
+    command.args(["--network=none", "--rootless", "--panic-log=/dev/stderr"]);
+    command.args(["do", "sh", "-c", script]);
     command.arg(shim_tests::library()).arg(program);
     command
 }
