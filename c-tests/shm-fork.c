@@ -95,6 +95,32 @@ TEST(a_jump_out_of_fork_leaves_the_count_right) {
     IS_GONE();
 }
 
+static atomic_bool is_done;
+
+static void *attach_and_detach(void *unused) {
+    while (!is_done) ASSERT(shmdt(shmat(segment, NULL, 0)) == 0);
+    return unused;
+}
+
+/* The parent has none attached while each child counts. */
+TEST(a_child_is_counted_for_what_another_thread_was_attaching_or_detaching) {
+    segment = new_segment(PAGE);
+    atomic_bool *may_count = shared_page();
+    REPEAT(round, 40) {
+        is_done = *may_count = false;
+        pthread_t thread = start_thread(attach_and_detach, NULL);
+        usleep(300);
+        pid_t child = SPAWN(
+            UNTIL(*may_count);
+            char *maps = read_file("/proc/self/maps");
+            ATTACHED(strstr(maps, "/SYSV") || strstr(maps, "/segment.")));
+        is_done = true;
+        join(thread);
+        *may_count = true;
+        REAP(child);
+    }
+}
+
 TEST(a_child_does_not_get_what_madv_dontfork_keeps_from_it) {
     create_and_attach(64 * PAGE);
     char *partly = attach(segment);

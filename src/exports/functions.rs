@@ -8,7 +8,7 @@
 
 use crate::attachments::space;
 use crate::call::{Cancellation, call};
-use crate::clib::{Next, Symbols, for_c, segment_size};
+use crate::clib::{Next, Symbols, for_c, is_single_threaded, segment_size};
 use crate::{config, trace};
 use core::mem::transmute;
 use core::sync::atomic::AtomicUsize;
@@ -163,7 +163,7 @@ exports! {
     fn shmat(segment: c_int, address: Address, flags: c_int) -> Address
         = SYS_shmat, NoPoint, |call| {
             // SAFETY: with `SHM_REMAP` the program gives up what is at the address.
-            unsafe { space().attach(call, Id(segment), address, flags) }
+            unsafe { space().attach(call, Id(segment), address, flags, is_single_threaded()) }
         };
     fn shmdt(address: Address) -> c_int
         = SYS_shmdt, NoPoint, |call| {

@@ -238,8 +238,9 @@ impl Attachments {
         let end = address.saturating_add(first.length).max(first.end);
         for piece in onwards.take_while(|it| it.start < end) {
             if (piece.base, piece.serial) == (address, first.serial) {
-                Self::cut(call, &editor, piece.range(), u64::MAX);
+                // In this order, a child that is forked in between finds a hole and drops the piece.
                 unmap(piece.range());
+                Self::cut(call, &editor, piece.range(), u64::MAX);
             }
         }
         drop(editor);

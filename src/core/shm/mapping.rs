@@ -5,6 +5,7 @@ use super::attachments::Placement;
 use crate::sys::arch::{page_size, system_call};
 use crate::sys::file::File;
 use crate::{Errno, Result};
+use core::ffi::c_void;
 use core::ops::Range;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
@@ -13,16 +14,32 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 /// # Safety
 /// If the placement may replace something, nothing may refer to that any more.
 pub unsafe fn map(file: &File, placement: &Placement, length: usize) -> Result<usize> {
+    // SAFETY: passed on to the caller.
+    place(placement, length, |wanted, flags| unsafe {
+        mm::mmap(wanted, length, placement.protection, MapFlags::SHARED | flags, file, 0)
+    })
+}
+
+/// Takes the addresses where [`map`] would put a segment, if they are free, and maps nothing there.
+pub fn take_addresses(placement: &Placement, length: usize) -> Result<usize> {
+    // SAFETY: nothing is replaced.
+    place(&Placement { may_replace: false, ..*placement }, length, |wanted, flags| unsafe {
+        mm::mmap_anonymous(wanted, length, ProtFlags::empty(), MapFlags::PRIVATE | flags)
+    })
+}
+
+fn place(
+    placement: &Placement,
+    length: usize,
+    mmap: impl FnOnce(*mut c_void, MapFlags) -> Result<*mut c_void>,
+) -> Result<usize> {
     let flags = match placement.start {
         Some(_) if placement.may_replace => MapFlags::FIXED,
         Some(_) => MapFlags::FIXED_NOREPLACE,
         None => MapFlags::empty(),
     };
     let wanted = placement.start.unwrap_or(0) as _;
-    // SAFETY: passed on to the caller.
-    match unsafe {
-        mm::mmap(wanted, length, placement.protection, MapFlags::SHARED | flags, file, 0)
-    } {
+    match mmap(wanted, flags) {
         Ok(start) if placement.start.is_none() || start == wanted => Ok(start as usize),
         // A kernel older than the flag takes the address for a hint.
         Ok(start) => {

@@ -16,11 +16,12 @@ use crate::caller::Call;
 use crate::memory::Word;
 use crate::registry::{Id, Object};
 use crate::store::Cause;
+use crate::sys::file::File;
 use crate::sys::process::Pid;
-use crate::{Attempt, Done, Errno, Failure};
+use crate::{Attempt, Done, Errno, Failure, Result};
 use core::ops::Range;
-use core::sync::atomic::Ordering::{Acquire, Release};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use rustix::mm::ProtFlags;
 
 #[derive(Default)]
@@ -32,6 +33,8 @@ pub struct OwnSpace {
     /// What the parent has left for this process, until it has been taken.
     child: AtomicU64,
     has_uncounted: AtomicBool,
+    /// The start and the end of an attachment that is being made. The end is zero if there is none.
+    unfinished: [AtomicUsize; 2],
 }
 
 impl OwnSpace {
@@ -42,12 +45,13 @@ impl OwnSpace {
             member: AtomicU64::new(0),
             child: AtomicU64::new(0),
             has_uncounted: AtomicBool::new(false),
+            unfinished: [const { AtomicUsize::new(0) }; 2],
         }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.attachments.pieces.is_empty()
+        self.attachments.pieces.is_empty() && self.unfinished[1].load(Acquire) == 0
     }
 
     /// Whether an attachment overlaps `range`. It never waits, and may be asked outside a call.
@@ -61,7 +65,7 @@ impl OwnSpace {
         Pid::unpack(self.pid.load(Acquire)).number == rustix::process::getpid().as_raw_pid()
     }
 
-    /// `shmat`.
+    /// `shmat`. `is_alone` says that no other thread can fork meanwhile.
     ///
     /// # Safety
     /// With `SHM_REMAP`, nothing may refer any more to what the segment replaces.
@@ -71,6 +75,7 @@ impl OwnSpace {
         id: Id,
         address: usize,
         flags: i32,
+        is_alone: bool,
     ) -> Attempt<Done<usize>> {
         let (id, placement) = (id.checked()?, Placement::new(address, flags)?);
         self.ensure_own(call)?;
@@ -78,12 +83,17 @@ impl OwnSpace {
         let editor = self.attachments.pieces.edit(call);
         // Room comes first, since a mapping that has replaced another cannot be taken back.
         let start = editor.reserve(call.view).or(Err(Errno::NOMEM)).and_then(|()| {
-            // SAFETY: passed on to the caller.
-            unsafe { mapping::map(&file, &placement, piece.length) }
+            if is_alone || placement.may_replace {
+                // SAFETY: passed on to the caller.
+                unsafe { mapping::map(&file, &placement, piece.length) }
+            } else {
+                self.map_as_unfinished(&file, &placement, piece.length)
+            }
         });
         if let Ok(start) = start {
             Attachments::place(call, &editor, piece.moved_by(start));
         }
+        self.unfinished[1].store(0, Release);
         drop((editor, file));
         if start == Err(Errno::PERM) && placement.protection.contains(ProtFlags::EXEC) {
             call.view.files().report(Cause::NotExecutable);
@@ -93,6 +103,31 @@ impl OwnSpace {
             Ok(_) => self.attachments.tidy(call),
             Err(_) => withdraw(call, &piece),
         }))
+    }
+
+    /// A child that another thread forks just now gets the mapping, but not yet its place in the
+    /// table. So the addresses are taken and noted first, and such a child gives them up.
+    fn map_as_unfinished(
+        &self,
+        file: &File,
+        placement: &Placement,
+        length: usize,
+    ) -> Result<usize> {
+        let start = mapping::take_addresses(placement, length)?;
+        self.unfinished[0].store(start, Release);
+        self.unfinished[1].store(start + length, Release);
+        let placement = Placement { start: Some(start), may_replace: true, ..*placement };
+        // SAFETY: the addresses have just been taken, and nobody has been told.
+        unsafe { mapping::map(file, &placement, length).inspect_err(|_| self.drop_unfinished()) }
+    }
+
+    /// Needs the turn.
+    fn drop_unfinished(&self) {
+        let range = self.unfinished[0].load(Acquire)..self.unfinished[1].swap(0, AcqRel);
+        if !range.is_empty() {
+            // SAFETY: no `shmat` of this process has returned these addresses.
+            unsafe { mapping::unmap(range) };
+        }
     }
 
     /// `shmdt`.
@@ -174,6 +209,7 @@ impl OwnSpace {
     fn disown(&self, call: &Call) {
         let (editor, pid) = (self.attachments.pieces.edit(call), call.identity.pid.pack());
         if self.pid.load(Acquire) != pid && self.member.load(Acquire) != call.member().pack() {
+            self.drop_unfinished();
             while editor.take_retired().is_some() {}
             let mut address = 0;
             while let Some(piece) = editor.from(address) {

@@ -4,6 +4,7 @@ use super::elf::{Object, Rendezvous};
 use super::environment::Strings;
 use super::{ForkHandler, anywhere};
 use core::mem::transmute;
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use libc::c_int;
 
 /// Where a `FILE` keeps its descriptor: after its flags, eleven buffer pointers and two links.
@@ -13,6 +14,13 @@ weak_reference!(sysvshim_glibc_rendezvous: Option<&'static Rendezvous> = _r_debu
 
 pub fn first_object() -> Option<&'static Object> {
     sysvshim_glibc_rendezvous?.first
+}
+
+weak_reference!(sysvshim_single_threaded: Option<&'static AtomicU8> = __libc_single_threaded);
+
+/// Whether the process surely has one thread, which glibc says from 2.32 on.
+pub fn is_single_threaded() -> bool {
+    sysvshim_single_threaded.is_some_and(|it| it.load(Relaxed) != 0)
 }
 
 /// Whether glibc before 2.34 keeps this function in libdl or libpthread, which may be loaded late.

@@ -30,7 +30,7 @@ mod glibc;
 mod musl;
 mod redirect;
 
-pub use glibc::after_destructors;
+pub use glibc::{after_destructors, is_single_threaded};
 #[cfg(target_env = "musl")]
 pub(crate) use musl::hook;
 pub use musl::segment_size;
