@@ -151,6 +151,18 @@ TEST(a_post_belongs_at_once_to_the_oldest_sleeper) {
     }
 }
 
+TEST(waits_for_zero_are_counted_where_they_stopped_until_a_value_becomes_zero) {
+    int set = new_set(3);
+    OK(SEMOP(set, {1, 1, 0}, {2, 1, 0}));
+    pid_t sleeper = BLOCK(OK(SEMOP(set, {0, 0, 0}, {1, 0, 0}, {2, 0, 0})));
+    OK(change(set, 0, 1, 0));
+    CHECK(semctl(set, 0, GETZCNT) == 0 && semctl(set, 1, GETZCNT) == 1);
+    OK(change(set, 2, -1, 0));
+    CHECK(semctl(set, 0, GETZCNT) == 1 && semctl(set, 1, GETZCNT) == 0);
+    OK(SEMOP(set, {0, -1, 0}, {1, -1, 0}));
+    REAP(sleeper);
+}
+
 TEST(a_small_request_passes_a_large_one) {
     int set = new_set(1);
     pid_t large = BLOCK(OK(change(set, 0, -3, 0))), small = BLOCK(OK(change(set, 0, -1, 0)));

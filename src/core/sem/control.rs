@@ -164,7 +164,9 @@ impl Set {
         tx.set(&semaphore.value, value)?;
         tx.set(&semaphore.pid, tx.caller().identity.pid)?;
         tx.set(&self.header.changed, timestamp())?;
-        Ok(tx.finish(()).then(|| set.serve(call, u16::try_from(number).into_iter())))
+        Ok(tx
+            .finish(())
+            .then(|| set.serve(call, u16::try_from(number).into_iter(), || set.is_any_zero())))
     }
 
     fn set_all(&self, call: &mut Call, id: Id, buffer: User) -> Attempt<Done<()>> {

@@ -161,12 +161,14 @@ impl Set {
         self.header.check(call, access)?;
         let numbers = operations.clone().map(|operation| operation.num);
         set.catch_up(call, numbers.clone())?;
-        let done = match set.perform(call, call.id(), operations)? {
+        let done = match set.perform(call, call.id(), operations.clone())? {
             Try::Performed(tx) => Try::Performed(tx.finish(())),
             Try::Blocked(obstacle) => Try::Blocked(obstacle),
         };
         let result = match done {
-            Try::Performed(done) => Try::Performed(done.then(|| set.serve(call, numbers))),
+            Try::Performed(done) => Try::Performed(
+                done.then(|| set.serve(call, numbers, || set.has_zeroed(operations.clone()))),
+            ),
             blocked => blocked,
         };
         Ok((set, result))

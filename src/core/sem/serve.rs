@@ -3,9 +3,12 @@
 //! The waker performs a sleeper's operations for it, one transaction for each sleeper. A semaphore
 //! is served by itself, unless a spanning sleeper ties it to others. All that are tied are served
 //! as one group.
+//!
+//! Linux looks again at an array of waits for zero only after a change that `has_zeroed` some
+//! semaphore. Until then `GETZCNT` counts it where it last stopped, and its `IPC_NOWAIT` rests.
 
 use super::operate::Try;
-use super::operation::operations_of;
+use super::operation::{Operations, operations_of};
 use super::set::{LockedSet, Semaphore, Waits};
 use crate::caller::Call;
 use crate::members::{Attention, Outcome};
@@ -33,7 +36,7 @@ impl LockedSet<'_> {
                 if waits.is_spanned.load() {
                     return self.catch_up_on_all(call);
                 }
-                self.serve_group(call, Group::One(waits))?;
+                self.serve_group(call, Group::One(waits), false)?;
             }
             if semaphore.adjustments.get().is_some() {
                 self.undo_for_the_dead(call, Some(semaphore))?;
@@ -46,31 +49,51 @@ impl LockedSet<'_> {
     pub fn catch_up_on_all(&self, call: &mut Call) -> Attempt<()> {
         // A sleeper must not see half of what one death does.
         if !call.view.follow(&self.body.waits)?.is_some_and(|waits| waits.is_undoing.get()) {
-            self.serve_all(call)?;
+            self.serve_every(call, || false)?;
         }
         self.undo_for_the_dead(call, None)
     }
 
     /// Follows a change to the semaphores `numbers`.
     #[inline]
-    pub fn serve(&self, call: &mut Call, numbers: impl Iterator<Item = u16>) -> Attempt<()> {
+    pub fn serve(
+        &self,
+        call: &mut Call,
+        numbers: impl Iterator<Item = u16>,
+        has_zeroed: impl Fn() -> bool,
+    ) -> Attempt<()> {
         let mut is_spanned = false;
         for number in numbers {
             match call.view.follow(&self.semaphore(number)?.waits)?.filter(|it| it.is_anybody_due())
             {
                 Some(waits) if waits.is_spanned.load() => is_spanned = true,
-                Some(waits) => self.serve_group(call, Group::One(waits))?,
+                Some(waits) => self.serve_group(call, Group::One(waits), false)?,
                 None => {}
             }
         }
-        if is_spanned { self.serve_group(call, Group::Spanned) } else { Ok(()) }
+        if is_spanned { self.serve_group(call, Group::Spanned, has_zeroed()) } else { Ok(()) }
     }
 
+    /// Follows a change that was no `semop`, and may have been to any semaphore.
     pub fn serve_all(&self, call: &mut Call) -> Attempt<()> {
+        self.serve_every(call, || self.is_any_zero())
+    }
+
+    pub fn is_any_zero(&self) -> bool {
+        self.semaphores.iter().any(|it| it.value.get() == 0)
+    }
+
+    /// Whether these operations, just performed, changed something and left one of theirs at zero.
+    pub fn has_zeroed(&self, mut operations: impl Operations) -> bool {
+        operations.clone().any(Sembuf::alters)
+            && operations.any(|it| self.semaphore(it.num).is_ok_and(|it| it.value.get() == 0))
+    }
+
+    fn serve_every(&self, call: &mut Call, has_zeroed: impl Fn() -> bool) -> Attempt<()> {
         let mut failure = Ok(());
         let all =
             self.body.all_waits(call.view).map_while(|it| it.map_err(|it| failure = Err(it)).ok());
-        self.serve(call, all.map(|waits| waits.number.get() as u16)).and(failure)
+        self.serve(call, all.map(|waits| waits.number.get() as u16), has_zeroed).and(failure)
     }
 
     /// Comes before a change to `semaphore`: see [`Sleepers::alert`].
@@ -114,10 +137,17 @@ impl LockedSet<'_> {
     }
 
     #[inline(never)]
-    fn serve_group<'n>(&self, call: &mut Call<'n>, group: Group<'n>) -> Attempt<()> {
+    fn serve_group<'n>(
+        &self,
+        call: &mut Call<'n>,
+        group: Group<'n>,
+        mut has_zeroed: bool,
+    ) -> Attempt<()> {
         // Serving one changes values, which may suit an older sleeper.
-        while let Some(sleeper) = self.next_to_serve(call, group)? {
+        while let Some(sleeper) = self.next_to_serve(call, group, has_zeroed)? {
             self.serve_one(call, sleeper)?;
+            has_zeroed = self.has_zeroed(operations_of(&sleeper))
+                || (has_zeroed && !operations_of(&sleeper).any(Sembuf::alters));
         }
         match group {
             Group::One(waits) => self.update_due(call, waits),
@@ -129,6 +159,7 @@ impl LockedSet<'_> {
         &self,
         call: &mut Call<'n>,
         group: Group<'n>,
+        has_zeroed: bool,
     ) -> Attempt<Option<Waiter<'n>>> {
         // Linux serves single waits for zero before arrays of them, which shows in `GETPID`.
         let rank = |sleeper: &Waiter| {
@@ -139,7 +170,7 @@ impl LockedSet<'_> {
         self.each_list(call, group, |call, list| {
             let visited = list.visit(call, self.held(), |call, sleeper| {
                 let is_better = best.is_none_or(|best| rank(&sleeper) < rank(&best));
-                if is_better && sleeper.is_due() && self.would_end(call, &sleeper)? {
+                if is_better && sleeper.is_due() && self.would_end(call, &sleeper, has_zeroed)? {
                     best = Some(sleeper);
                     // Nobody further down can outrank a lone operation of the list's own kind.
                     if sleeper.words.len() == 1 {
@@ -154,12 +185,15 @@ impl LockedSet<'_> {
     }
 
     /// Whether the sleeper's call would now succeed or fail, rather than wait.
-    fn would_end(&self, call: &mut Call, sleeper: &Waiter) -> Attempt<bool> {
+    fn would_end(&self, call: &mut Call, sleeper: &Waiter, has_zeroed: bool) -> Attempt<bool> {
         if sleeper.words.is_empty() {
             return Err(Failure::Damaged);
         }
         let obstacle = call.briefly(|call| self.find_obstacle(call, operations_of(sleeper)))?;
         Ok(obstacle.is_none_or(|obstacle| {
+            if !has_zeroed && !operations_of(sleeper).any(Sembuf::alters) {
+                return false;
+            }
             sleeper.entry.obstacle.store(obstacle.position);
             !operations_of(sleeper).nth(obstacle.position as usize).is_some_and(Sembuf::may_block)
         }))

@@ -9,7 +9,7 @@ use crate::caller::{Call, Caller};
 use crate::journal::{Field, Link, Next};
 use crate::members::{Attention, MemberId, Owner, ThreadId, Tick};
 use crate::memory::{View, shared};
-use crate::registry::Object;
+use crate::registry::{Limit, Object};
 use crate::sys::file::File;
 use crate::sys::time::timestamp;
 use crate::transaction::Transaction;
@@ -212,13 +212,17 @@ impl LockedSet<'_> {
     }
 }
 
-/// Comes before an exec. If the process has adjustments, returns a descriptor for the new program
-/// to inherit, by which other PID namespaces see that the process lives on.
+/// Comes before an exec. If the process has adjustments, or segments that may go with it, returns a
+/// descriptor for the new program to inherit, by which other PID namespaces see that it lives on.
 pub fn announce_exec(call: &mut Call) -> Attempt<Done<Option<File>>> {
     let (view, description) = (call.view, call.view.description(call.member())?);
     description.set_in_exec(true);
     if !description.is_identified() {
         return Ok(Done::with(None));
+    }
+    let announce = || Ok(Done::with(description.take_exec_lock(view).ok()));
+    if Limit::ShmRmidForced.get(view) != 0 {
+        return announce();
     }
     for found in Set::registry(view).iter(view) {
         let (set, id) = found?;
@@ -238,7 +242,7 @@ pub fn announce_exec(call: &mut Call) -> Attempt<Done<Option<File>>> {
             )
         };
         if call.briefly(has_one) != Ok(false) {
-            return Ok(Done::with(description.take_exec_lock(view).ok()));
+            return announce();
         }
     }
     Ok(Done::with(None))
