@@ -93,6 +93,8 @@ pub struct Pace {
     no_yields_until: Cell<Nanoseconds>,
     long_turns: Cell<u32>,
     yields_since_long_turn: Cell<u32>,
+    /// It has just waited in vain for a sleeper that seems to be stopped.
+    pub(crate) impatient_until: Cell<Nanoseconds>,
 }
 
 impl Pace {

@@ -14,6 +14,8 @@ use crate::{Attempt, Done};
 /// No sleeper puts its due time, or the end of its being awake, further ahead than this. A time
 /// that seems to be was read in another time namespace.
 pub const HORIZON: Nanoseconds = 10 * MILLISECOND;
+/// How long a waker waits for a sign from a sleeper that may be stopped.
+const PATIENCE: Nanoseconds = 50 * MILLISECOND;
 
 /// A thread that was waiting a moment ago.
 #[derive(Clone, Copy)]
@@ -73,18 +75,26 @@ impl<'n> Waiter<'n> {
         if is_awake() {
             return Ok(true);
         }
-        if let Some(is_stopped) = call.observer.is_stopped(self.slot) {
-            return Ok(!is_stopped);
-        }
-        // Out of sight, a sleeper that is not stopped soon shows that by going to sleep. Only
-        // waking it tells everywhere: gVisor does not count the threads that it requeues.
-        for _ in 0..20 {
-            if wait.wake() || is_awake() || !self.is_waiting() {
-                return Ok(true);
+        Ok(call.observer.is_stopped(self.slot).map_or_else(|| self.shows_life(call), |it| !it))
+    }
+
+    /// Out of sight, a sleeper that is not stopped shows that as soon as it gets a CPU. Only waking
+    /// it tells everywhere: gVisor does not count the threads that it requeues.
+    #[cold]
+    fn shows_life(&self, call: &Call) -> bool {
+        let (wait, start, impatient_until) =
+            (&self.slot.wait, time::now(), &call.pace.impatient_until);
+        // Sleepers are often stopped together, and each must not cost the whole wait.
+        let patience = if start < impatient_until.get() { PATIENCE / 50 } else { PATIENCE };
+        while !(wait.wake() || Self::is_ahead(wait.awake_until.load()) || !self.is_waiting()) {
+            let waited = time::now() - start;
+            if waited > patience {
+                impatient_until.set(start + 2 * PATIENCE);
+                return false;
             }
-            nap(100 * MICROSECOND);
+            nap(100 * MICROSECOND + waited / 8);
         }
-        Ok(false)
+        true
     }
 
     /// Makes it look at its object as soon as `attention` says. Returns false if that is unsure.

@@ -89,7 +89,14 @@ impl<'a> Scene<'a> {
             assert!(!HONEST_ERRORS.contains(&&*usual.answer), "{usual:?}");
             let Hardship::Injected(Injection { seen, .. }) = none else { unreachable!() };
             let untouched = trials.survey_without_the_call();
-            for mut hardship in hardships(arrival, seen) {
+            // A fork cannot be refused, and its child inherits a limit that lets it map nothing.
+            let is_hopeless = |it: &Hardship| {
+                matches!(
+                    (self.script.last(), arrival, it),
+                    (Some(Call("beget")), Arrival::Thrifty, Hardship::AddressSpace(_))
+                )
+            };
+            for mut hardship in hardships(arrival, seen).into_iter().filter(|it| !is_hopeless(it)) {
                 let (ending, was_refused) = trials.run(&mut hardship, Some(&untouched));
                 assert_eq!(ending, usual, "{arrival:?}, {hardship:?}");
                 (runs, refusals) = (runs + 1, refusals + usize::from(was_refused));
@@ -190,7 +197,9 @@ impl<'a> Trials<'a> {
         cast.survivor.run_all(waking);
 
         let path = self.stage.path.clone().unwrap();
-        let was_refused = HONEST_ERRORS.contains(&&*answer);
+        // Linux's `shmat` gives this for a segment that may not be locked in memory.
+        let is_over_limit = answer == "EAGAIN" && matches!(context.0, Hardship::LockedMemory(_));
+        let was_refused = HONEST_ERRORS.contains(&&*answer) || is_over_limit;
         if let (true, Some(untouched), Some(&Call(call))) = (was_refused, untouched, script.last())
         {
             assert_eq!(survey(&mut cast), untouched, "the call gave {answer}");
