@@ -101,6 +101,14 @@ fn a_job_stops_and_continues_in_the_middle_of_a_call() {
 }
 
 #[test]
+fn a_run_inside_another_supervises_too() {
+    let (namespace, program) = (Namespace::new(), static_build(TRACED));
+    let mut nested = Sandbox::NoRoom.run(&namespace, &[], &namespace.tool());
+    let outcome = nested.args(["run", "--private"]).arg(program).arg("use_everything").finish();
+    assert!(outcome.success().ends_with(" checks\n") && outcome.stderr.is_empty(), "{outcome}");
+}
+
+#[test]
 fn a_containers_first_process_does_not_find_the_tracer_among_its_children() {
     let (namespace, mut command) = (Namespace::new(), Sandbox::NoRoom.enter());
     command.args(["unshare", "--pid", "--kill-child", "--mount-proc"]).arg(namespace.tool());

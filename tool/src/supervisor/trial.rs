@@ -11,6 +11,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, fork};
+use sysvshim_core::sys::arch::system_call;
 
 use super::arch::ABIS;
 use super::call::Syscall;
@@ -80,8 +81,9 @@ fn make_calls(interception: &Interception, calls: &[i64]) -> Result<()> {
     // An outer filter may kill it, which should leave no core file.
     prctl::set_dumpable(false)?;
     interception.install_filter()?;
+    // They go by instruction, since the preload of an enclosing run would serve libc's `syscall`.
     // SAFETY: if one reaches the kernel after all, it names nothing and creates nothing.
-    calls.iter().all(|&call| unsafe { libc::syscall(call, -1i64, 0, 0, 0, 0) } == ANSWER);
+    calls.iter().all(|&call| unsafe { system_call(call, [usize::MAX, 0, 0, 0, 0, 0]) } == ANSWER);
     Ok(())
 }
 
