@@ -84,7 +84,14 @@ static void handle_directly(int signal, void (*handler)(int, siginfo_t *, void *
     CHECK(sigaction(signal, &action, NULL) == 0);
     CHECK(syscall(SYS_rt_sigaction, signal, NULL, &raw, sizeof raw.mask) == 0);
     raw.handler = handler;
-    CHECK(syscall(SYS_rt_sigaction, signal, &raw, NULL, sizeof raw.mask) == 0);
+    /* By instruction, because the shim also wraps libc's syscall(). */
+    register long size __asm__("r10") = sizeof raw.mask;
+    long result;
+    __asm__ volatile("syscall"
+                     : "=a"(result)
+                     : "0"((long)SYS_rt_sigaction), "D"((long)signal), "S"(&raw), "d"(0L), "r"(size)
+                     : "rcx", "r11", "memory");
+    CHECK(result == 0);
 }
 
 static void fill_and_drain(int queue) {
