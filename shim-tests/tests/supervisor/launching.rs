@@ -103,7 +103,7 @@ fn a_job_stops_and_continues_in_the_middle_of_a_call() {
 #[test]
 fn a_run_inside_another_supervises_too() {
     let (namespace, program) = (Namespace::new(), static_build(TRACED));
-    let mut nested = Sandbox::NoRoom.run(&namespace, &[], &namespace.tool());
+    let mut nested = Sandbox::NoRoom.run(&namespace, &[], namespace.tool());
     let outcome = nested.args(["run", "--private"]).arg(program).arg("use_everything").finish();
     assert!(outcome.success().ends_with(" checks\n") && outcome.stderr.is_empty(), "{outcome}");
 }
