@@ -127,3 +127,15 @@ TEST(a_blocked_receiver_loses_its_access_to_ipc_set) {
     OK(give(&mechanisms[0], 0, OWNER, GROUP, 0600));
     REAP(receiver);
 }
+
+TEST(a_blocked_sender_loses_its_access_only_once_there_is_room) {
+    NEEDS_REAL_ROOT();
+    create_all(0666);
+    while (send_text(0, 1, "x", IPC_NOWAIT) == 0) {}
+    pid_t sender = BLOCK(become(STRANGER, ELSEWHERE); FAILS(send_text(0, 1, "x", 0), EACCES));
+    OK(give(&mechanisms[0], 0, OWNER, GROUP, 0600));
+    usleep(700000);
+    asleep(sender);
+    OK(receive(0, 0, 0));
+    REAP(sender);
+}

@@ -194,8 +194,9 @@ impl Queue {
             locked.head.senders.add(call, locked.held(), [size as u64].into_iter(), 0, 0)?;
         call.begin_wait(entry, Attention::Regular, time::now(), 0);
         drop(locked);
+        // As on Linux, a sender that loses its permission learns that only once there is room.
         let outcome = call.sleep(Some(Attention::Regular), &mut |call, _| {
-            self.wake_senders(call, &self.lock(call, id, Access::WRITE)?.head)
+            self.wake_senders(call, &self.lock(call, id, Access::NONE)?.head)
         });
         outcome.map(drop)
     }
