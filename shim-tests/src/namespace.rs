@@ -53,6 +53,15 @@ impl Namespace {
         command
     }
 
+    /// `program` under qemu-user. Only the guest is preloaded, so a call that it passed to the
+    /// emulator would meet the filter.
+    pub fn emulate(&self, program: &Path) -> Command {
+        let mut command = self.preload(format!("qemu-{}", std::env::consts::ARCH));
+        let preload = format!("LD_PRELOAD={}", self.library().display());
+        command.env_remove("LD_PRELOAD").args(["-E", &preload]).arg(program);
+        command
+    }
+
     /// `sysvshim run --namespace PATH -- program`, with the kernel's System V calls forbidden.
     pub fn run(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = off_kernel(self.tool());

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use shim_tests::{CProgram, Confine, Namespace, Supervise, compile_with, on_kernel};
+use shim_tests::{CProgram, Confine, Namespace, Supervise, compile_with, effort, on_kernel};
 
 #[test]
 fn a_handler_that_waited_for_a_call_runs_as_any_other() {
@@ -101,7 +101,7 @@ fn threads_forks_execs_cancellations_signals_and_attachments_mix() {
     let first = env::var("MIXTURE_SEED").map_or(1, |seed| seed.parse().unwrap());
     let expected = mix(&mut on_kernel(program.path()), first);
     assert!(expected.contains("\n1800 steps\n"), "{expected}");
-    let end = Instant::now() + Duration::from_secs(env::var_os("SOAK").map_or(0, |_| 60));
+    let end = Instant::now() + Duration::from_secs(effort(0, 60));
     for seed in (first..).take_while(|&seed| seed < first + 2 || Instant::now() < end) {
         let namespace = Namespace::new();
         assert_eq!(mix(&mut namespace.run(program.path()), seed), expected, "seed {seed}");

@@ -78,19 +78,11 @@ fn programs_of_glibc_and_musl_share_a_namespace() {
     assert_share_a_namespace(&|it| it.preload(&glibc), &|it| it.preload(&musl));
 }
 
-/// Only the guest is preloaded, so a call that it passed to the emulator would meet the filter.
-fn emulated(namespace: &Namespace, program: &Path) -> Command {
-    let mut command = namespace.preload(format!("qemu-{ARCH}"));
-    let preload = format!("LD_PRELOAD={}", namespace.library().display());
-    command.env_remove("LD_PRELOAD").args(["-E", &preload]).arg(program);
-    command
-}
-
 #[test]
 fn a_guest_of_qemu_user_shares_a_namespace_with_a_native_program() {
     needs!("qemu-x86_64");
     let peers = compile(PEERS);
-    assert_share_a_namespace(&|it| it.preload(&peers), &|it| emulated(it, &peers));
+    assert_share_a_namespace(&|it| it.preload(&peers), &|it| it.emulate(&peers));
 }
 
 #[test]
@@ -101,7 +93,7 @@ fn a_guest_with_another_layout_is_refused_with_a_message() {
     let variable = |name: &str| (name == "SYSVSHIM_NAMESPACE").then(|| path.as_os_str().as_bytes());
     request.read(variable).unwrap();
     sysvshim_core::Namespace::open(&request, !LAYOUT, Absence::Create).unwrap();
-    let outcome = emulated(&namespace, &compile(PEERS)).arg("lead").finish();
+    let outcome = namespace.emulate(&compile(PEERS)).arg("lead").finish();
     assert!(outcome.stderr.contains("made by a build with another layout"), "{outcome}");
     assert!(outcome.stderr.contains("msgget(KEY, CREATE) failed"), "{outcome}");
 }

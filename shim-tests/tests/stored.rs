@@ -11,7 +11,7 @@ use std::process::Command;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use rustix::fs::{FlockOperation, flock};
-use shim_tests::{CProgram, Fixture, Namespace, Supervise};
+use shim_tests::{CProgram, Fixture, Namespace, Supervise, effort};
 use sysvshim_core::admin::{self, Options};
 
 const NEWEST_FIXTURES: u64 = 2;
@@ -198,7 +198,7 @@ fn a_damaged_file_is_refused_untouched_or_becomes_a_sound_one() {
     let sound = fs::read(&state).unwrap();
     let used: Vec<_> =
         (0..sound.len()).step_by(4).filter(|&at| sound[at..at + 4] != [0; 4]).collect();
-    let rounds = if std::env::var_os("SOAK").is_some() { 10_000 } else { 250 };
+    let rounds = effort(250, 10_000);
     let mut random = TestRng::from_seed(RngAlgorithm::XorShift, b"damaged format 1");
     let mut below = |bound: usize| random.next_u32() as usize % bound;
     let mut refusals = 0;

@@ -2,9 +2,11 @@
 
 use std::process::Command;
 
-use shim_tests::{CProgram, Namespace, Supervise, compile_by, needs, project_path, skip_unless};
+use shim_tests::{
+    CProgram, Namespace, Supervise, compile_by, effort, needs, project_path, skip_unless,
+};
 
-use crate::support::{Sandbox, TRACED, is_soak, static_build};
+use crate::support::{Sandbox, TRACED, static_build};
 
 /// They use the sysctls or the listings, which stay the kernel's for a supervised program.
 const FOR_PROC: &str = include_str!("cases-for-proc.txt");
@@ -13,7 +15,7 @@ const FOR_SOAK: &str = include_str!("cases-for-soak.txt");
 
 fn assert_matches_linux(program: &CProgram, sandbox: Sandbox) {
     let mut cases = program.cases();
-    let left_out = [FOR_PROC, if is_soak() { "" } else { FOR_SOAK }].concat();
+    let left_out = [FOR_PROC, effort(FOR_SOAK, "")].concat();
     cases.retain(|case| !left_out.lines().any(|line| line == case));
     assert!(!cases.is_empty());
     program.assert_match_linux(&cases, |namespace, program| {
@@ -26,7 +28,7 @@ macro_rules! programs {
     ($($test:ident: $file:literal, $sandbox:ident;)+) => {$(
         #[test]
         fn $test() {
-            let sandboxes = if is_soak() { &Sandbox::ALL[..] } else { &[Sandbox::$sandbox] };
+            let sandboxes = effort(&[Sandbox::$sandbox][..], &Sandbox::ALL);
             for &sandbox in sandboxes {
                 assert_matches_linux(&CProgram::at(static_build($file)), sandbox);
             }

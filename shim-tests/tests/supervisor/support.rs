@@ -56,7 +56,3 @@ impl Sandbox {
 pub fn static_build(name: &str) -> PathBuf {
     compile_with(format!("c-tests/{name}.c"), &["-static"])
 }
-
-pub fn is_soak() -> bool {
-    std::env::var_os("SOAK").is_some()
-}

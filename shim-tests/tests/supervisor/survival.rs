@@ -6,9 +6,9 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use shim_tests::{Namespace, Running, Supervise, compile_with, wait_until};
+use shim_tests::{Namespace, Running, Supervise, compile_with, effort, wait_until};
 
-use crate::support::{Sandbox, TRACED, is_soak, static_build};
+use crate::support::{Sandbox, TRACED, static_build};
 
 struct Scene {
     namespace: Namespace,
@@ -93,7 +93,7 @@ fn a_storm_of_kills_loses_nothing() {
     // A supervised worker needs longer to get anything done.
     let options = ["-static", "-DLONGEST_LIFE_NS=30000000"];
     let storm = compile_with("shim-tests/tests/survival/victims/storm.c", &options);
-    let kills = if is_soak() { "10000" } else { "300" };
+    let kills = effort("300", "10000");
     for sandbox in [Sandbox::NoRoom, Sandbox::Errno, Sandbox::Kill] {
         let namespace = Namespace::new();
         let report = sandbox.run(&namespace, &[], &storm).args([kills, "1"]).finish().success();

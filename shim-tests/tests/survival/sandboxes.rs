@@ -104,31 +104,24 @@ fn starts(launch: impl Fn(&Namespace, &Path) -> Command) -> bool {
     launch(&Namespace::new(), Path::new("/bin/true")).finish().status.success()
 }
 
-fn qemu(namespace: &Namespace, program: &Path) -> Command {
-    let mut command = namespace.preload("qemu-x86_64");
-    let preload = format!("LD_PRELOAD={}", namespace.library().display());
-    command.env_remove("LD_PRELOAD").args(["-E", &preload]).arg(program);
-    command
-}
-
 #[test]
 fn under_qemu_user_all_works() {
     needs!("qemu-x86_64");
-    skip_unless!(starts(qemu), "qemu does not start");
-    assert_mixes_with_native_processes(qemu);
-    assert_survives_a_storm(qemu);
-    assert_cases_pass(&[], qemu);
+    skip_unless!(starts(Namespace::emulate), "qemu does not start");
+    assert_mixes_with_native_processes(Namespace::emulate);
+    assert_survives_a_storm(Namespace::emulate);
+    assert_cases_pass(&[], Namespace::emulate);
 }
 
 /// qemu refuses filters, so its own trace counts. Before 8.2 it has no vDSO to tell the time.
 #[test]
 fn under_qemu_user_uncontended_calls_ask_the_kernel_only_for_the_time() {
     needs!("qemu-x86_64");
-    skip_unless!(starts(qemu), "qemu does not start");
+    skip_unless!(starts(Namespace::emulate), "qemu does not start");
     let other_calls = |rounds| {
         let namespace = Namespace::new();
         let outcome =
-            qemu(&namespace, &victim("quiet")).env("QEMU_STRACE", "1").arg(rounds).finish();
+            namespace.emulate(&victim("quiet")).env("QEMU_STRACE", "1").arg(rounds).finish();
         assert_eq!(outcome.success(), "unguarded\n");
         outcome.stderr.lines().filter(|line| !line.contains(" clock_gettime(")).count()
     };
