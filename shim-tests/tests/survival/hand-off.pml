@@ -1,5 +1,6 @@
-/* Sleeping, waking, hand-off and withdrawal, as src/core/namespace/{sleepers,seat,wait,journal}.rs
- * implement them, on one semaphore. A message is handed over by the same `serve`.
+/* Sleeping, waking, hand-off and withdrawal, as format 1 did them, on one semaphore. Today's code
+ * also has sentries, leases and due times, which are not modelled.
+ * A message is handed over by the same `serve`.
  *
  * Each waker posts once, and may be killed between any two steps, also while it recovers another.
  * Each sleeper takes one post, and may be signalled at any time. Every statement is one access to
