@@ -54,11 +54,11 @@ impl Namespace {
     }
 
     /// `program` under qemu-user. Only the guest is preloaded, so a call that it passed to the
-    /// emulator would meet the filter.
+    /// emulator would meet the filter. `-L /` spares qemu a lock that can hang a forked child.
     pub fn emulate(&self, program: &Path) -> Command {
         let mut command = self.preload(format!("qemu-{}", std::env::consts::ARCH));
         let preload = format!("LD_PRELOAD={}", self.library().display());
-        command.env_remove("LD_PRELOAD").args(["-E", &preload]).arg(program);
+        command.env_remove("LD_PRELOAD").args(["-L", "/", "-E", &preload]).arg(program);
         command
     }
 

@@ -17,12 +17,16 @@ const PROGRAMS: [&str; 7] =
     ["sem-undo", "shm-lifetime", "msg-blocking", "msg", "sem", "shm", "signals"];
 
 const PID_REUSE: &str = "a_reused_pid_is_not_taken_for_the_holder";
+/// Every sample has this one, since it makes thousands of hand-offs to sleepers.
+const HAND_OFFS: &str = "many_senders_reach_many_receivers_in_order";
 
 fn assert_cases_pass(except: &[&str], launch: impl Fn(&Namespace, &Path) -> Command) {
     let (mut passed, mut failures) = (0, Vec::new());
     for program in PROGRAMS.map(CProgram::new) {
-        let cases = program.cases().into_iter().step_by(effort(10, 1));
-        for case in cases.filter(|case| !except.contains(&&**case)) {
+        for (nth, case) in program.cases().into_iter().enumerate() {
+            if except.contains(&&*case) || (nth % effort(10, 1) != 0 && case != HAND_OFFS) {
+                continue;
+            }
             let namespace = Namespace::new();
             let running = launch(&namespace, program.path()).arg(&case).start();
             let outcome = running.finish_within(PATIENCE);
@@ -135,14 +139,20 @@ fn proot(namespace: &Namespace, program: &Path) -> Command {
     command
 }
 
+/// proot 5.1 crashes a program whose second thread execs, with or without us.
 #[test]
-fn under_proot_all_works() {
+fn under_proot_all_works_but_an_exec_by_a_thread() {
+    const EXECS_BY_A_THREAD: [&str; 3] = [
+        "it_lasts_through_an_exec_by_any_thread_into_any_program",
+        "a_sleeper_proceeds_while_the_holder_is_a_zombie_and_nobody_calls",
+        PID_REUSE,
+    ];
     needs!("proot");
     skip_unless!(starts(proot), "proot does not start");
     assert_quiet(proot);
     assert_mixes_with_native_processes(proot);
     assert_survives_a_storm(proot);
-    assert_cases_pass(&[], proot);
+    assert_cases_pass(&EXECS_BY_A_THREAD, proot);
 }
 
 /// gVisor has System V calls of its own, which no filter out here sees. So a run counts only if it

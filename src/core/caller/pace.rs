@@ -193,23 +193,22 @@ impl Linger {
             && self.now >= call.pace.no_yields_until.get()
     }
 
-    /// Yields until `has_changed`. Returns false when it is time to sleep instead. Others may run
-    /// for long meanwhile, so a caller whose turn matters has queued first.
-    pub fn yield_until(&mut self, call: &Call, has_changed: impl Fn() -> bool) -> Attempt<bool> {
+    /// Yields until `has_changed`. Returns false when it is time to sleep or give up instead. Others
+    /// may run for long meanwhile, so a caller whose turn matters has queued first.
+    pub fn yield_until(&mut self, call: &Call, has_changed: impl Fn() -> bool) -> bool {
         call.wake_now();
-        while self.may_yield(call) {
+        while self.may_yield(call) && call.time_left(self.now).is_ok() {
             self.now = call.yield_cpu(self.now);
             self.yields += 1;
             if has_changed() {
                 if self.is_hopeful {
                     call.pace.lingering.record(self.has_time() || self.yields <= GAINFUL_YIELDS);
                 }
-                return Ok(true);
+                return true;
             }
-            call.time_left(self.now)?;
         }
         self.stop(call);
-        Ok(false)
+        false
     }
 
     /// Records that lingering did not pay.

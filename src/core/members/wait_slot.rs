@@ -9,6 +9,7 @@ use super::Tick;
 use crate::journal::Change;
 use crate::memory::{Atomic, Offset, View, shared, word};
 use crate::sys::futex;
+use crate::sys::process::PidSpace;
 use crate::sys::time::Nanoseconds;
 use crate::{Attempt, Errno};
 use core::sync::atomic::AtomicU32;
@@ -250,7 +251,12 @@ impl WaitSlot {
         result
     }
 
-    pub fn is_asleep_in_kernel(&self) -> bool {
-        self.in_kernel.load(SeqCst) != 0 && futex::is_awaited(&self.futex, self.futex.load(SeqCst))
+    /// Asks without waking it, unless the kernel may be gVisor, which names no PID namespace.
+    pub fn is_asleep_in_kernel(&self, space: PidSpace) -> bool {
+        self.in_kernel.load(SeqCst) != 0
+            && match space {
+                PidSpace::UNKNOWN => self.wake(),
+                _ => futex::is_awaited(&self.futex, self.futex.load(SeqCst)),
+            }
     }
 }

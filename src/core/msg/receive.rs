@@ -209,9 +209,8 @@ impl Queue {
         call.begin_wait(entry, Attention::Regular, linger.now(), 0);
         drop(locked);
         let outcome = match call.linger_queued(linger, || false) {
-            Ok(true) => call.end_wait(Failure::Restart),
-            Err(reason) => call.end_wait(reason),
-            Ok(false) => call.sleep(Some(Attention::Regular), &mut |call, _| {
+            true => call.end_wait(Failure::Restart),
+            false => call.sleep(Some(Attention::Regular), &mut |call, _| {
                 self.lock(call, id, Access::READ).map(drop)
             }),
         };

@@ -170,7 +170,7 @@ impl Queue {
                     message.text = Text::Kept(kept);
                 }
                 // Linux promises senders no order, so they need not queue before they yield.
-                if !linger.yield_until(call, has_changed)? {
+                if !linger.yield_until(call, has_changed) {
                     self.sleep_as_sender(call, id, size)?;
                 }
             }

@@ -53,25 +53,17 @@ impl Set {
                 )?;
                 drop(set);
                 // Where others are taking turns, ours may be near.
-                let is_promising = match is_yielding {
-                    true => call.linger_queued(&mut linger, has_changed).map(|has_paid| {
-                        linger.now() < due
-                            && (has_paid || (semaphore.pid.get() != user && linger.renew(call)))
-                    }),
-                    false => Ok(false),
+                let is_promising = is_yielding && {
+                    let has_paid = call.linger_queued(&mut linger, has_changed);
+                    linger.now() < due
+                        && (has_paid || (semaphore.pid.get() != user && linger.renew(call)))
                 };
-                let outcome = match is_promising {
-                    Ok(true) => call.end_wait(Failure::Restart).or_else(retry),
-                    Err(reason) => call.end_wait(reason),
-                    Ok(false) => {
-                        linger.stop(call);
-                        self.sleep(
-                            call,
-                            id,
-                            operations.clone(),
-                            Some(attention).filter(|_| !is_yielding),
-                        )
-                    }
+                let outcome = if is_promising {
+                    call.end_wait(Failure::Restart).or_else(retry)
+                } else {
+                    linger.stop(call);
+                    let attention = Some(attention).filter(|_| !is_yielding);
+                    self.sleep(call, id, operations.clone(), attention)
                 };
                 if outcome? == Outcome::Performed {
                     return Ok(Done::with(()));

@@ -58,7 +58,8 @@ pub fn wake_one(word: &AtomicU32) -> bool {
     futex::wake(word, Flags::empty(), 1).is_ok_and(|woken| woken > 0)
 }
 
-/// Whether a thread is asleep on `word` right now. Requeueing it in place does not wake it.
+/// Whether a thread is asleep on `word` right now. Requeueing it in place does not wake it. Under
+/// gVisor the answer is always no, and the thread may miss every later wake-up.
 pub fn is_awaited(word: &AtomicU32, value: u32) -> bool {
     futex::cmp_requeue(word, Flags::empty(), 0, 1, word, value).is_ok_and(|count| count > 0)
 }

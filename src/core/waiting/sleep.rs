@@ -86,12 +86,13 @@ impl<'n> Call<'n> {
         wait.begin(entry.number.get());
     }
 
-    /// Yields for a while, until the wait has an outcome or `has_changed`.
+    /// Yields for a while, until the wait has an outcome or `has_changed`. Otherwise
+    /// [`Call::sleep`] must follow, also to end the wait, since it may be a sentry by now.
     pub(crate) fn linger_queued(
         &self,
         linger: &mut Linger,
         has_changed: impl Fn() -> bool,
-    ) -> Attempt<bool> {
+    ) -> bool {
         let wait = &self.slot().wait;
         wait.awake_until.store(linger.now() + HORIZON);
         linger.yield_until(self, || wait.is_served() || has_changed())
@@ -123,8 +124,8 @@ impl<'n> Call<'n> {
         let mut schedule =
             Schedule { attention, look_at: start + first, polling: SOON, was_told: false };
         let (number, mut seen) = (wait.last_number(), wait.futex.load(SeqCst));
-        // It may have been alerted since the wait began.
-        if wait.is_sentry.load() && wait.has_promised(Attention::Soon, Tick::now()) {
+        // It has been alerted since the wait began.
+        if wait.is_sentry.load() {
             schedule.hurry(start);
         }
         let reason = loop {
@@ -183,6 +184,8 @@ impl<'n> Call<'n> {
         schedule.attention = if was_alerted { Attention::Regular } else { Attention::Rare };
         wait.promise(schedule.attention, Tick::now());
         wait.is_sentry.store(false);
+        // The lock's holder may be waiting for a sign from us.
+        wait.awake_until.store(time::now() + HORIZON);
         let (had_holders, mut longest_poll) = (!holders.is_empty(), POLLING[1]);
         (holders.count, holders.has_unwatched) = (0, false);
         let looked = self.briefly(|call| look(call, holders));
@@ -205,16 +208,20 @@ impl<'n> Call<'n> {
             Err(failure) => return Err(failure),
         };
         schedule.was_told &= holders.has_unwatched;
-        if keeps_watch {
+        let now = time::now();
+        schedule.look_at = now
+            + match (keeps_watch, schedule.attention) {
+                (true, _) if holders.has_unwatched => schedule.next_poll(longest_poll),
+                (false, Attention::Rare) => RARE,
+                _ => REGULAR,
+            };
+        // A waker wakes us and then promises for us, which may have come after our own promise.
+        if wait.has_promised(Attention::Soon, Tick::now()) {
+            schedule.hurry(now);
+        } else if keeps_watch {
             schedule.attention = Attention::Regular;
             wait.promise(Attention::Regular, Tick::now());
         }
-        schedule.look_at = time::now()
-            + match schedule.attention {
-                _ if keeps_watch && holders.has_unwatched => schedule.next_poll(longest_poll),
-                Attention::Rare => RARE,
-                _ => REGULAR,
-            };
         Ok(())
     }
 

@@ -65,7 +65,7 @@ impl<'n> Waiter<'n> {
         let is_awake = || Self::is_ahead(wait.awake_until.load());
         if self.thread == call.id()
             || (self.slot.is_watched() && is_awake())
-            || wait.is_asleep_in_kernel()
+            || wait.is_asleep_in_kernel(call.observer.space)
         {
             return Ok(true);
         }
@@ -78,8 +78,7 @@ impl<'n> Waiter<'n> {
         Ok(call.observer.is_stopped(self.slot).map_or_else(|| self.shows_life(call), |it| !it))
     }
 
-    /// Out of sight, a sleeper that is not stopped shows that as soon as it gets a CPU. Only waking
-    /// it tells everywhere: gVisor does not count the threads that it requeues.
+    /// Out of sight, a sleeper that is not stopped shows that as soon as it gets a CPU.
     #[cold]
     fn shows_life(&self, call: &Call) -> bool {
         let (wait, start, impatient_until) =
