@@ -34,9 +34,13 @@ macro_rules! exports {
 
                 #[inline(always)]
                 pub unsafe fn make($($argument: $type,)* cancellation: Cancellation) -> $result {
-                    let make = if config::is_plain() { serve } else { serve_as_configured };
                     // SAFETY: passed on to the caller.
-                    unsafe { make($($argument,)* cancellation) }
+                    unsafe {
+                        match config::is_plain() {
+                            true => serve($($argument,)* cancellation),
+                            false => serve_as_configured($($argument,)* cancellation),
+                        }
+                    }
                 }
 
                 #[inline(never)]
@@ -45,6 +49,7 @@ macro_rules! exports {
                 }
 
                 #[cold]
+                #[inline(never)]
                 unsafe extern "C" fn serve_as_configured(
                     $($argument: $type,)* cancellation: Cancellation
                 ) -> $result {

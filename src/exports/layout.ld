@@ -17,13 +17,21 @@ SECTIONS {
         *(.text.*9Namespace4open* .text.*7Request9directory* .text.*5Files4open* .text.*6memory4view*)
         *(.text.*7members5claim* .text.*7members4life* .text.*3sys6robust* .text.*3Pid3own*)
         *(.text.???get .text.*9functions6???get5serve*)
-        /* Calling, waiting and waking. */
-        *(.text.*3sys4time* .text.*3sys5futex* .text.*7journal3log* .text.*9wait_slot*)
-        *(.text.*sysvshim_core6caller* .text.*sysvshim_core7waiting*)
-        *(.text.semop .text.*9functions5semop5serve* .text.*3sem4wait* .text.*3sem5serve* .text.*3sem7operate*)
-        *(.text.*11Transaction5serve* .text.*5Queue4lock* .text.*12wake_senders* .text.*5Stamp3set*)
-        *(.text.*4User5probe* .text.sysvshim_copy)
-        *(.text.msgsnd .text.msgrcv .text.*9functions6msg???5serve* .text.*3msg4send* .text.*3msg7receive*)
+        /* What every wait uses lies between the calls on semaphores and those on queues. */
+        . = ALIGN(4096);
+        *(.text.semop .text.*9functions5semop5serve1*)
+        *(.text.*13provide_waits*)
+        *(.text.*4time3now* .text.*4time6coarse* .text.*3log6append* .text.*9wait_slot*)
+        *(.text.*6Linger6resume* .text.*6Waiter2of1* .text.*10stale_last* .text.*15free_kept_entry*)
+        *(.text.*10begin_wait* .text.*4User5probe* .text.sysvshim_copy .text.msgsnd .text.msgrcv)
+        *(.text.*8Sleepers3add1* .text.*8Sleepers6unlink* .text.*8Sleepers6append* .text.*13provide_spare*)
+        *(.text.*6Waiter8can_take* .text.*6Waiter5alert* .text.*5Queue4lock* .text.*5Stamp3set*)
+        *(.text.*9functions6msgsnd5serve1* .text.*9functions6msgrcv5serve1*)
+        *(.text.*20send_with_both_locks* .text.*17receive_when_sent*)
+        /* Sleeping and waking. */
+        *(.text.*3sys4time* .text.*3sys5futex* .text.*7journal3log* .text.*sysvshim_core6caller*)
+        *(.text.*sysvshim_core7waiting* .text.*3sem4wait* .text.*3sem5serve* .text.*3sem7operate*)
+        *(.text.*14share_out_room* .text.*3msg4send* .text.*3msg7receive*)
     }
 } INSERT AFTER .rela.plt;
 

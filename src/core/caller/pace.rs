@@ -27,21 +27,22 @@ const LONG_TURN: Nanoseconds = 500 * MICROSECOND;
 /// One as long as this is evidence enough by itself.
 const WHOLE_SLICE: Nanoseconds = 2500 * MICROSECOND;
 
-/// Whether a tactic is worth trying. Each failure in a row doubles the chances that it sits out.
+/// Whether a tactic is worth trying. Each failure in a row doubles the chances that it sits out, up
+/// to `MOST`.
 #[derive(Default)]
-struct Backoff {
+struct Backoff<const MOST: u32> {
     sitting_out: Cell<u32>,
     penalty: Cell<u32>,
 }
 
-impl Backoff {
+impl<const MOST: u32> Backoff<MOST> {
     fn is_worth_trying(&self) -> bool {
         self.sitting_out.replace(self.sitting_out.get().saturating_sub(1)) == 0
     }
 
     fn record(&self, has_paid: bool) {
         self.sitting_out.set(if has_paid { 0 } else { self.penalty.get() });
-        self.penalty.set(if has_paid { 0 } else { (2 * self.penalty.get() + 1).min(127) });
+        self.penalty.set(if has_paid { 0 } else { (2 * self.penalty.get() + 1).min(MOST) });
     }
 }
 
@@ -86,8 +87,8 @@ fn pause(times: u32) {
 pub struct Pace {
     pub sending: Batching,
     pub receiving: Batching,
-    lingering: Backoff,
-    spinning: Backoff,
+    lingering: Backoff<127>,
+    spinning: Backoff<511>,
     pub(super) has_woken: Cell<bool>,
     /// Yielding to a busy program loses a whole time slice, where a sleeper would preempt it.
     no_yields_until: Cell<Nanoseconds>,
@@ -195,6 +196,7 @@ impl Linger {
 
     /// Yields until `has_changed`. Returns false when it is time to sleep or give up instead. Others
     /// may run for long meanwhile, so a caller whose turn matters has queued first.
+    #[inline(always)]
     pub fn yield_until(&mut self, call: &Call, has_changed: impl Fn() -> bool) -> bool {
         call.wake_now();
         while self.may_yield(call) && call.time_left(self.now).is_ok() {
@@ -265,6 +267,7 @@ impl Caller<'_> {
     /// Lets other threads run, unless that has lately fed a busy program, and returns the time
     /// afterwards. Being away for long is fine if many of the namespace's threads had a turn
     /// meanwhile, so each CPU counts them.
+    #[inline(always)]
     pub(crate) fn yield_cpu(&self, start: Nanoseconds) -> Nanoseconds {
         if start < self.pace.no_yields_until.get() {
             return start;

@@ -42,6 +42,7 @@ enum State {
 word!(State as AtomicU64, |state| state.encode(), |bits| State::decode(bits));
 
 impl State {
+    #[inline(always)]
     fn encode(self) -> u64 {
         let (kind, waker, value) = match self {
             Self::Empty => (0, 0, 0),
@@ -56,10 +57,14 @@ impl State {
         kind | u64::from(waker) << 3 | u64::from(value) << 32
     }
 
+    /// Few cases at a time, since a jump table is dear just after a context switch.
+    #[inline(always)]
     fn decode(bits: u64) -> Self {
-        let outcome = match (bits & 7, (bits >> 32) as u32) {
-            (0, _) => return Self::Empty,
-            (1, number) => return Self::Waiting(number),
+        let (kind, value) = (bits & 7, (bits >> 32) as u32);
+        if kind < 2 {
+            return if kind == 0 { Self::Empty } else { Self::Waiting(value) };
+        }
+        let outcome = match (kind, value) {
             (2, _) => Outcome::Performed,
             (3, errno @ 1..4096) => Outcome::Failed(Errno::from_raw_os_error(errno as i32)),
             (4, block) => Offset::new(block).map_or(Outcome::Retry, Outcome::Delivered),
@@ -192,6 +197,7 @@ impl WaitSlot {
 
     /// Gives `outcome` to a wait of the sleeper in slot `to`, unless that wait is over. `self` is
     /// the waker's, in slot `from`. On success `commit` runs before the evidence is withdrawn.
+    #[inline(always)]
     pub fn offer(
         &self,
         from: u16,

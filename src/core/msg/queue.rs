@@ -168,9 +168,14 @@ impl Queue {
     /// Tells as many sleeping senders to retry as there is room for. A stopped one is told too, but
     /// no room is set aside for it. One that never uses its room is made up for by the next one's
     /// look.
+    #[inline(always)]
+    pub fn wake_senders(&self, call: &mut Call, head: &Guard<Head>) -> Attempt<()> {
+        if head.senders.is_empty() { Ok(()) } else { self.share_out_room(call, head) }
+    }
+
     #[cold]
     #[inline(never)]
-    pub fn wake_senders(&self, call: &mut Call, head: &Guard<Head>) -> Attempt<()> {
+    fn share_out_room(&self, call: &mut Call, head: &Guard<Head>) -> Attempt<()> {
         let (mut contents, limit) = (self.contents(), self.common.limit.get());
         let visited = head.senders.visit(call, head.held(), |call, sender| {
             let size = sender.words.first().map_or(0, Field::get) as usize;

@@ -111,9 +111,7 @@ impl Queue {
         // As on Linux, a message is gone even if the buffer turns out to be bad.
         let answer = incoming.fill(message.kind, message.text);
         let mut done = self.take(call, &head, ring, message)?.and(answer);
-        if !head.senders.is_empty() {
-            done = done.then(|| self.wake_senders(call, &head));
-        }
+        done = done.then(|| self.wake_senders(call, &head));
         drop(head);
         if ring.0.len() > Ring::LARGEST_KEPT && self.contents().messages == 0 {
             done = done.then(|| self.release_ring(call, id));
@@ -194,9 +192,7 @@ impl Queue {
         if self.select(call, &locked.head, self.ring(view)?, request)?.is_some() {
             return Ok(None);
         }
-        if !locked.head.senders.is_empty() {
-            self.wake_senders(call, &locked.head)?;
-        }
+        self.wake_senders(call, &locked.head)?;
         let longest = request.longest.min(Limit::MsgMax.get(view) as usize);
         let entry = locked.tail.receivers.add(
             call,

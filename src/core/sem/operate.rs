@@ -7,7 +7,7 @@ use crate::caller::{Call, WaitLimit};
 use crate::members::{Attention, ThreadId};
 use crate::registry::{Access, Id, Limit, Object};
 use crate::sys::abi::{Sembuf, Timespec};
-use crate::sys::time::{Nanoseconds, SECOND, timestamp};
+use crate::sys::time::{self, Nanoseconds, SECOND, timestamp};
 use crate::sys::user::User;
 use crate::transaction::Transaction;
 use crate::{Attempt, Done, Errno, Failure::Damaged, Result, refuse};
@@ -51,7 +51,7 @@ pub fn operate(
             match is_valid
                 .then(
                     #[inline(always)]
-                    || shortcut(call, id, operation),
+                    || shortcut(call, id, operation, time::now),
                 )
                 .flatten()
             {
@@ -118,8 +118,13 @@ fn run(
 /// Performs one operation in the commonest case: it can proceed, no sleeper is due, and no other
 /// process's adjustment is involved. In any other case it changes nothing.
 #[inline(always)]
-pub(super) fn shortcut(call: &mut Call, id: Id, operation: Sembuf) -> Option<Done<()>> {
-    let (now, view, caller) = (timestamp(), call.view, call.caller());
+pub(super) fn shortcut(
+    call: &mut Call,
+    id: Id,
+    operation: Sembuf,
+    now: impl FnOnce() -> Nanoseconds,
+) -> Option<Done<()>> {
+    let (stamp, view, caller) = (timestamp(), call.view, call.caller());
     let set = Set::registry(view).find(caller, id).ok()?;
     let body = set.body.try_lock(call)?;
     set.header.confirm(id).ok()?;
@@ -130,11 +135,13 @@ pub(super) fn shortcut(call: &mut Call, id: Id, operation: Sembuf) -> Option<Don
         (view.follow(&semaphore.adjustments).ok()?, view.follow(&semaphore.waits).ok()?);
     let is_own =
         |it: &Adjustment| it.owner.was_assigned_to(caller.member()) && it.next().get().is_none();
-    (adjustment.is_none_or(is_own) && !waits.is_some_and(|it| it.is_anybody_due())).then_some(())?;
+    if !adjustment.is_none_or(is_own) || matches!(waits, Some(it) if it.is_anybody_due(now)) {
+        return None;
+    }
 
     let tx = call.begin(body.held());
     tx.set(&semaphore.pid, caller.identity.pid).ok()?;
-    tx.set(&body.operated, now).ok()?;
+    tx.set(&body.operated, stamp).ok()?;
     let value = semaphore.value.change(|_| value);
     if operation.is_undone() {
         let amount = operation.undone_with(adjustment?.amount.get()).ok()?;

@@ -13,7 +13,7 @@ use super::set::{LockedSet, Semaphore, Waits};
 use crate::caller::Call;
 use crate::members::{Attention, Outcome};
 use crate::sys::abi::Sembuf;
-use crate::sys::time::Nanoseconds;
+use crate::sys::time::{self, Nanoseconds};
 use crate::waiting::{Sleepers, Step, Waiter};
 use crate::{Attempt, Errno, Failure};
 
@@ -31,7 +31,7 @@ impl LockedSet<'_> {
         for number in numbers {
             let semaphore = self.semaphore(number)?;
             if let Some(waits) =
-                call.view.follow(&semaphore.waits)?.filter(|it| it.is_anybody_due())
+                call.view.follow(&semaphore.waits)?.filter(|it| it.is_anybody_due(time::now))
             {
                 if waits.is_spanned.load() {
                     return self.catch_up_on_all(call);
@@ -64,7 +64,10 @@ impl LockedSet<'_> {
     ) -> Attempt<()> {
         let mut is_spanned = false;
         for number in numbers {
-            match call.view.follow(&self.semaphore(number)?.waits)?.filter(|it| it.is_anybody_due())
+            match call
+                .view
+                .follow(&self.semaphore(number)?.waits)?
+                .filter(|it| it.is_anybody_due(time::now))
             {
                 Some(waits) if waits.is_spanned.load() => is_spanned = true,
                 Some(waits) => self.serve_group(call, Group::One(waits), false)?,

@@ -89,9 +89,9 @@ impl Waits {
 
     /// Whether a call on this semaphore must look at the sleepers.
     #[inline(always)]
-    pub fn is_anybody_due(&self) -> bool {
+    pub fn is_anybody_due(&self, now: impl FnOnce() -> Nanoseconds) -> bool {
         let due = self.due.load();
-        due != Self::NEVER && !Waiter::is_ahead(due)
+        due != Self::NEVER && !Waiter::is_ahead(due, now)
     }
 }
 

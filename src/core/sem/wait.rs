@@ -59,18 +59,21 @@ impl Set {
                         && (has_paid || (semaphore.pid.get() != user && linger.renew(call)))
                 };
                 let outcome = if is_promising {
-                    call.end_wait(Failure::Restart).or_else(retry)
+                    call.end_wait(Failure::Restart).or_else(retry)?
                 } else {
                     linger.stop(call);
                     let attention = Some(attention).filter(|_| !is_yielding);
-                    self.sleep(call, id, operations.clone(), attention)
+                    self.sleep(call, id, operations.clone(), attention)?
                 };
-                if outcome? == Outcome::Performed {
-                    return Ok(Done::with(()));
+                match outcome {
+                    Outcome::Performed => return Ok(Done::with(())),
+                    _ if is_promising => {}
+                    _ => continue,
                 }
             }
+            // It has been lingering, so its last reading of the clock is a recent one.
             if let (1, Some(only)) = (operations.len(), operations.clone().next())
-                && let Some(done) = shortcut(call, id, only)
+                && let Some(done) = shortcut(call, id, only, || linger.now())
             {
                 return Ok(done);
             }

@@ -16,6 +16,7 @@ pub const SECOND: Nanoseconds = 1000 * MILLISECOND;
 
 type ClockGettime = unsafe extern "C" fn(clockid_t, *mut timespec) -> c_int;
 type Time = unsafe extern "C" fn(*mut i64) -> i64;
+type GetCpu = unsafe extern "C" fn(&mut u32, usize, usize);
 
 /// The address of the vDSO's function `name`, or else of `fallback`, kept in `cache`.
 #[inline(always)]
@@ -75,6 +76,13 @@ pub fn timestamp() -> i64 {
 }
 
 pub fn current_cpu() -> usize {
-    // SAFETY: takes no arguments and changes nothing.
-    unsafe { libc::sched_getcpu() as usize }
+    unsafe extern "C" fn ask(cpu: &mut u32, _: usize, _: usize) {
+        // SAFETY: takes no arguments and changes nothing.
+        *cpu = unsafe { libc::sched_getcpu() } as u32;
+    }
+    static CACHE: AtomicUsize = AtomicUsize::new(0);
+    let (address, mut cpu) = (function(&CACHE, "getcpu", ask as *const () as usize), 0);
+    // SAFETY: either function takes these arguments, and the last two may be null.
+    unsafe { core::mem::transmute::<usize, GetCpu>(address)(&mut cpu, 0, 0) };
+    cpu as usize
 }

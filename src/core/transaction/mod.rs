@@ -114,6 +114,7 @@ impl<'n> Transaction<'_, 'n> {
 
     /// Commits by giving `outcome` to a wait of `thread`, or rolls back if that wait is over. The
     /// sleeper is woken when the call has let go of its locks.
+    #[inline(always)]
     pub fn serve(
         self,
         thread: ThreadId,

@@ -88,6 +88,7 @@ impl<'n> Call<'n> {
 
     /// Yields for a while, until the wait has an outcome or `has_changed`. Otherwise
     /// [`Call::sleep`] must follow, also to end the wait, since it may be a sentry by now.
+    #[inline(always)]
     pub(crate) fn linger_queued(
         &self,
         linger: &mut Linger,

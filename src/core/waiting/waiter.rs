@@ -37,13 +37,13 @@ impl<'n> Waiter<'n> {
 
     /// Whether `time`, which a sleeper has stored, is still to come.
     #[inline(always)]
-    pub fn is_ahead(time: Nanoseconds) -> bool {
-        time != 0 && (1..=HORIZON).contains(&time.wrapping_sub(time::now()))
+    pub fn is_ahead(time: Nanoseconds, now: impl FnOnce() -> Nanoseconds) -> bool {
+        time != 0 && (1..=HORIZON).contains(&time.wrapping_sub(now()))
     }
 
     /// Whether wakers must serve it. Until then it counts as a call that is yet to be made.
     pub fn is_due(&self) -> bool {
-        !Self::is_ahead(self.slot.wait.due.load())
+        !Self::is_ahead(self.slot.wait.due.load(), time::now)
     }
 
     pub fn is_alive(&self, observer: Observer) -> Attempt<bool> {
@@ -62,7 +62,7 @@ impl<'n> Waiter<'n> {
     /// not.
     pub fn can_take(&self, call: &Call) -> Attempt<bool> {
         let wait = &self.slot.wait;
-        let is_awake = || Self::is_ahead(wait.awake_until.load());
+        let is_awake = || Self::is_ahead(wait.awake_until.load(), time::now);
         if self.thread == call.id()
             || (self.slot.is_watched() && is_awake())
             || wait.is_asleep_in_kernel(call.observer.space)
@@ -85,7 +85,10 @@ impl<'n> Waiter<'n> {
             (&self.slot.wait, time::now(), &call.pace.impatient_until);
         // Sleepers are often stopped together, and each must not cost the whole wait.
         let patience = if start < impatient_until.get() { PATIENCE / 50 } else { PATIENCE };
-        while !(wait.wake() || Self::is_ahead(wait.awake_until.load()) || !self.is_waiting()) {
+        while !(wait.wake()
+            || Self::is_ahead(wait.awake_until.load(), time::now)
+            || !self.is_waiting())
+        {
             let waited = time::now() - start;
             if waited > patience {
                 impatient_until.set(start + 2 * PATIENCE);
@@ -104,7 +107,7 @@ impl<'n> Waiter<'n> {
         let wait = &self.slot.wait;
         let _ = wait.is_sentry.load() || wait.is_sentry.replace(false, true);
         let will_look = wait.has_promised(attention, now) || {
-            let was_woken = wait.wake() || Self::is_ahead(wait.awake_until.load());
+            let was_woken = wait.wake() || Self::is_ahead(wait.awake_until.load(), time::now);
             if was_woken {
                 wait.promise(Attention::Soon, now);
                 wait.awake_until.store(time::now() + 100 * MICROSECOND);
@@ -115,6 +118,7 @@ impl<'n> Waiter<'n> {
     }
 
     /// Commits `tx` by giving the sleeper `outcome`, or rolls it back if the sleeper has left.
+    #[inline(always)]
     pub fn serve(&self, tx: Transaction<'_, 'n>, outcome: Outcome) -> Option<Done<()>> {
         self.alert(Attention::Regular, Tick::now());
         tx.serve(self.thread, self.slot, self.number, outcome)
