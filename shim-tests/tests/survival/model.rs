@@ -3,41 +3,62 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
-use shim_tests::{Supervise, needs, project_path};
+use shim_tests::{Supervise, effort, needs, note_count, project_path};
 
-use crate::rig::{figure, report};
+use crate::rig::report;
 
 const MODEL: &str = "shim-tests/tests/survival/hand-off.pml";
 
-/// Searches every interleaving, and returns Spin's report.
-fn search(macros: &[&str], optimisation: &str) -> String {
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Cast {
+    wakers: u8,
+    holders: u8,
+    sleepers: u8,
+}
+
+const SMALL_CASTS: [Cast; 4] = [
+    Cast { wakers: 2, holders: 1, sleepers: 1 },
+    Cast { wakers: 1, holders: 1, sleepers: 2 },
+    Cast { wakers: 1, holders: 0, sleepers: 2 },
+    Cast { wakers: 2, holders: 0, sleepers: 1 },
+];
+/// Its states are too many to store. They are hashed into a GiB of bits, which misses a few.
+const LARGE_CAST: Cast = Cast { wakers: 2, holders: 1, sleepers: 2 };
+const FAULT_OF_THE_LARGE_CAST: &str = "FAULT_LATE_PROMISE_IGNORED";
+
+/// Searches the interleavings, and returns Spin's report.
+fn search(cast: Cast, fault: Option<&str>) -> String {
     let directory = tempfile::tempdir().unwrap();
-    let run = |command: &mut Command| command.current_dir(&directory).finish().success();
-    let macros = macros.iter().map(|name| format!("-D{name}"));
+    let run = |command: &mut Command| {
+        command.current_dir(&directory).start().finish_within(Duration::from_secs(3600)).success()
+    };
+    let Cast { wakers, holders, sleepers } = cast;
+    let macros = format!("WAKERS={wakers} HOLDER={holders} SLEEPERS={sleepers}");
+    let macros = macros.split(' ').chain(fault).map(|name| format!("-D{name}"));
     run(Command::new("spin").args(macros).arg("-a").arg(project_path(MODEL)));
-    // Partial-order reduction is unsound with `provided`, which is how the model kills.
-    run(Command::new("cc").args([
-        optimisation,
-        "-w",
-        "-DSAFETY",
-        "-DNOREDUCE",
-        "pan.c",
-        "-o",
-        "pan",
-    ]));
-    // The observer judges end states, and the dead leave code unreached.
-    run(Command::new(directory.path().join("pan")).args(["-E", "-n", "-w22"]))
+    let (flags, table) = match cast {
+        LARGE_CAST => (&["-O2", "-DBITSTATE"][..], "-w33"),
+        _ => (&["-O0"][..], "-w23"),
+    };
+    run(Command::new("cc").args(flags).args(["-w", "-DSAFETY", "-DNOREDUCE", "pan.c", "-opan"]));
+    // The observer judges end states, and no cast reaches all of the code.
+    run(Command::new(directory.path().join("pan")).args(["-E", "-n", table]))
 }
 
 #[test]
 fn no_wake_up_is_lost_and_no_hand_off_is_lost_or_doubled() {
     needs!("spin");
-    for cast in [["WAKERS=2", "SLEEPERS=1"], ["WAKERS=1", "SLEEPERS=2"]] {
-        let result = search(&cast, "-O1");
-        assert!(result.contains("errors: 0"), "{result}");
+    for cast in SMALL_CASTS.into_iter().chain(effort(None, Some(LARGE_CAST))) {
+        let result = search(cast, None);
+        assert!(result.contains("errors: 0"), "{cast:?}: {result}");
         assert!(!result.contains("too small") && !result.contains("not completed"), "{result}");
-        report(&format!("{cast:?}: {} states", figure(&result, "states, stored")));
+        // Spin prints a large count with an exponent.
+        let line = result.lines().find_map(|line| line.strip_suffix(" states, stored"));
+        let states = line.unwrap().trim().parse::<f64>().unwrap() as u64;
+        note_count(states, "states of the model");
+        report(&format!("{cast:?}: {states} states"));
     }
 }
 
@@ -46,10 +67,14 @@ fn every_planted_fault_is_found() {
     needs!("spin");
     let model = fs::read_to_string(project_path(MODEL)).unwrap();
     let conditions = model.lines().filter_map(|line| line.strip_prefix("#if")?.split(' ').nth(1));
-    let faults: BTreeSet<_> = conditions.collect();
-    assert_eq!(faults.len(), 9);
-    for fault in faults {
-        let result = search(&["WAKERS=2", "SLEEPERS=1", fault], "-O0");
-        assert!(result.contains("pan:1: assertion violated"), "{fault}: {result}");
+    let mut faults: BTreeSet<_> = conditions.collect();
+    assert_eq!(faults.len(), 18);
+    let finds = |cast, fault| search(cast, Some(fault)).contains("pan:1: assertion violated");
+    assert!(faults.remove(FAULT_OF_THE_LARGE_CAST));
+    for fault in faults.into_iter().step_by(effort(3, 1)) {
+        assert!(SMALL_CASTS.into_iter().any(|cast| finds(cast, fault)), "{fault}");
+    }
+    if effort(false, true) {
+        assert!(finds(LARGE_CAST, FAULT_OF_THE_LARGE_CAST));
     }
 }
