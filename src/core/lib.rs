@@ -16,7 +16,7 @@
 //! | `namespace` | Opening and joining |
 //! | `registry` | IDs, keys, permissions and limits, written once for all three mechanisms |
 //! | `msg`, `sem`, `shm` | Linux's semantics |
-//! | `proc` | The /proc views |
+//! | `proc`, `exec`, `trace` | The /proc views; a process that execs; the lines of `--trace` |
 //! | `run`, `layout` | Making a call; the fingerprint of all that is stored |
 //! | `migration` | Bringing a namespace of an older format to the present one |
 //! | `admin` | What the command-line tool needs |
@@ -25,6 +25,7 @@
 
 pub mod admin;
 mod caller;
+pub mod exec;
 mod failure;
 mod journal;
 mod layout;

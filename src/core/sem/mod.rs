@@ -24,8 +24,7 @@ pub use operate::operate;
 pub(crate) use operation::obstacle_of;
 pub(crate) use restore::{SavedAdjustment, SavedSet, restore};
 pub(crate) use set::Set;
-pub(crate) use undo::Adjustment;
-pub use undo::{announce_exec, complete_exec, retract_exec};
+pub(crate) use undo::{Adjustment, may_have_adjustments};
 
 use crate::memory::{Shared, digest};
 use crate::registry::Registry;

@@ -9,12 +9,10 @@ use crate::caller::{Call, Caller};
 use crate::journal::{Field, Link, Next};
 use crate::members::{Attention, MemberId, Owner, ThreadId, Tick};
 use crate::memory::{View, shared};
-use crate::registry::{Limit, Object};
-use crate::sys::file::File;
+use crate::registry::Object;
 use crate::sys::time::timestamp;
 use crate::transaction::Transaction;
-use crate::{Attempt, Done, Failure::Damaged};
-use rustix::fd::BorrowedFd;
+use crate::{Attempt, Failure::Damaged};
 
 /// A walk that passes more idle adjustments than this frees them all.
 const MOST_IDLE: usize = 16;
@@ -212,51 +210,24 @@ impl LockedSet<'_> {
     }
 }
 
-/// Comes before an exec. If the process has adjustments, or segments that may go with it, returns a
-/// descriptor for the new program to inherit, by which other PID namespaces see that it lives on.
-pub fn announce_exec(call: &mut Call) -> Attempt<Done<Option<File>>> {
-    let (view, description) = (call.view, call.view.description(call.member())?);
-    description.set_in_exec(true);
-    if !description.is_identified() {
-        return Ok(Done::with(None));
-    }
-    let announce = || Ok(Done::with(description.take_exec_lock(view).ok()));
-    if Limit::ShmRmidForced.get(view) != 0 {
-        return announce();
-    }
+/// Whether the calling process has an adjustment. A set that cannot be locked may hold one.
+pub fn may_have_adjustments(call: &mut Call) -> Attempt<bool> {
+    let view = call.view;
     for found in Set::registry(view).iter(view) {
         let (set, id) = found?;
-        if set.body.unlocked().adjustments.get().is_none() {
-            continue;
-        }
-        // A set that cannot be locked may have one.
         let has_one = |call: &mut Call| {
             let set = set.lock(call, id)?;
-            view.walk(&set.body.adjustments, Adjustment::next_in_set).try_fold(
-                false,
-                |has_one, it| {
-                    Ok(has_one
-                        || (it?.amount.get() != 0
-                            && it?.owner.is_process_of(view, call.member())?))
-                },
-            )
+            for adjustment in view.walk(&set.body.adjustments, Adjustment::next_in_set) {
+                let Adjustment { amount, owner, .. } = adjustment?;
+                if amount.get() != 0 && owner.is_process_of(view, call.member())? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
         };
-        if call.briefly(has_one) != Ok(false) {
-            return announce();
+        if set.body.unlocked().adjustments.get().is_some() && call.briefly(has_one) != Ok(false) {
+            return Ok(true);
         }
     }
-    Ok(Done::with(None))
-}
-
-/// Follows an exec that failed.
-pub fn retract_exec(call: &mut Call) -> Attempt<Done<()>> {
-    call.view.description(call.member())?.set_in_exec(false);
-    Ok(Done::with(()))
-}
-
-/// Makes the new program's calling thread the witness of the adjustments that it has inherited.
-/// Returns whether `descriptor` is the one from [`announce_exec`], and can now be closed.
-pub fn complete_exec(call: &mut Call, descriptor: BorrowedFd) -> Attempt<Done<bool>> {
-    call.identify()?;
-    Ok(Done::with(call.view.description(call.member())?.replaces_exec_lock(call.view, descriptor)))
+    Ok(false)
 }

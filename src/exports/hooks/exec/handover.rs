@@ -9,10 +9,10 @@ use crate::call::{Cancellation, call, process};
 use crate::clib::environment::{environment, variable};
 use crate::clib::{errno, set_errno};
 use core::ffi::CStr;
-use core::sync::atomic::{AtomicBool, Ordering::AcqRel};
+use core::sync::atomic::{AtomicBool, Ordering::AcqRel, Ordering::Acquire};
 use libc::c_int;
 use rustix::fd::BorrowedFd;
-use sysvshim_core::sem;
+use sysvshim_core::exec::{announce, complete, retract};
 use sysvshim_core::sys::file::File;
 use sysvshim_core::sys::text::{Text, parse};
 
@@ -26,13 +26,15 @@ pub fn around(exec: &dyn Fn(Option<&CStr>) -> c_int) -> c_int {
     if !process::is_member() || IS_ANNOUNCED.swap(true, AcqRel) {
         return exec(None);
     }
-    let announce = |call: &mut _| Ok(sem::announce_exec(call)?.map(|lock| lock.map(File::into_raw)));
-    let lock = call(Cancellation::NoPoint, announce).ok().flatten();
-    let entry = lock.map(|lock| Text::<48>::format(format_args!("{VARIABLE}={lock}:{}", process::pid().number)));
+    let take_lock = |call: &mut _| Ok(announce(call)?.map(|lock| lock.map(File::into_raw)));
+    let lock = call(Cancellation::NoPoint, take_lock).ok().flatten();
+    let entry = lock.map(|lock| {
+        Text::<48>::format(format_args!("{VARIABLE}={lock}:{}", process::pid().number))
+    });
     let (result, failure) = (exec(entry.as_ref().map(Text::as_c_str)), errno());
     // SAFETY: the descriptor is ours.
     lock.inspect(|&lock| unsafe { rustix::io::close(lock) });
-    let _ = call(Cancellation::NoPoint, sem::retract_exec);
+    let _ = call(Cancellation::NoPoint, retract);
     IS_ANNOUNCED.swap(false, AcqRel);
     set_errno(failure);
     result
@@ -40,7 +42,7 @@ pub fn around(exec: &dyn Fn(Option<&CStr>) -> c_int) -> c_int {
 
 /// A child that is forked during another thread's exec has announced nothing.
 pub fn forked() {
-    let _ = IS_ANNOUNCED.fetch_update(AcqRel, core::sync::atomic::Ordering::Acquire, |it| it.then_some(false));
+    let _ = IS_ANNOUNCED.fetch_update(AcqRel, Acquire, |it| it.then_some(false));
 }
 
 /// Runs when the library is loaded. The variable stays, and means nothing to any other process.
@@ -54,7 +56,7 @@ pub fn arrive() {
         // SAFETY: it is only passed to the kernel, which refuses one that is not open.
         let descriptor = unsafe { BorrowedFd::borrow_raw(lock) };
         if rustix::io::fcntl_getfd(descriptor).is_ok()
-            && call(Cancellation::NoPoint, |call| sem::complete_exec(call, descriptor)) == Ok(true)
+            && call(Cancellation::NoPoint, |call| complete(call, descriptor)) == Ok(true)
         {
             // SAFETY: it is the one that we opened before the exec.
             unsafe { rustix::io::close(lock) };
