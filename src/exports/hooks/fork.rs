@@ -74,7 +74,11 @@ pub fn without_handlers(fork: impl FnOnce() -> pid_t) -> pid_t {
     naming_child(|| {
         prepare();
         let pid = fork();
-        if pid == 0 { in_child() } else { in_parent() }
+        if pid == 0 {
+            in_child()
+        } else {
+            in_parent()
+        }
         pid
     })
 }

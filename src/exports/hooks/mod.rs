@@ -5,19 +5,18 @@
 #[macro_use]
 mod table;
 
-table! {
-    mod cancel;
-    mod credentials;
-    pub mod exec;
-    mod exit;
-    pub mod fork;
-    mod memory;
-    mod proc;
-    mod root;
-    mod sanitizer;
-    mod sigaction;
-    mod unshare;
-}
-
+mod cancel;
+mod credentials;
+pub mod exec;
+mod exit;
+pub mod fork;
 mod loader;
+mod memory;
+mod proc;
+mod root;
+mod sanitizer;
+mod sigaction;
 mod syscall;
+mod unshare;
+
+table!(cancel, credentials, exec, exit, fork, memory, proc, root, sanitizer, sigaction, unshare);

@@ -1,12 +1,12 @@
 //! Every way of installing a signal handler. Inside libc they call each other, unseen by us.
 
 use super::table::RawCall;
-use sysvshim_core::sys::arch::{SignalAction, swap_signal_action};
 use crate::clib::{self, set_errno};
 use crate::signals::{blank_action, exchange, unwrap, wrap};
 use core::ptr::{from_ref, null};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use libc::{SIG_ERR, c_int, c_long, sighandler_t};
+use sysvshim_core::sys::arch::{SignalAction, swap_signal_action};
 
 const SIG_HOLD: sighandler_t = 2;
 
@@ -68,16 +68,23 @@ pub unsafe fn raw_sigaction(call: &RawCall) -> Option<c_long> {
             let old = old as *mut SignalAction;
             old.write_unaligned(converted(old.read_unaligned(), unwrap));
         }
-        if result == 0 && new != 0 && let Ok(action) = swap_signal_action(signal, None) {
-            let _ = swap_signal_action(signal, Some(&converted(action, |it| *it = wrap(signal, *it))));
+        if result == 0
+            && new != 0
+            && let Ok(action) = swap_signal_action(signal, None)
+        {
+            let _ =
+                swap_signal_action(signal, Some(&converted(action, |it| *it = wrap(signal, *it))));
         }
     }
     Some(result)
 }
 
 fn converted(mut raw: SignalAction, change: impl FnOnce(&mut libc::sigaction)) -> SignalAction {
-    let mut action =
-        libc::sigaction { sa_sigaction: raw.handler, sa_flags: raw.flags as c_int, ..blank_action() };
+    let mut action = libc::sigaction {
+        sa_sigaction: raw.handler,
+        sa_flags: raw.flags as c_int,
+        ..blank_action()
+    };
     change(&mut action);
     (raw.handler, raw.flags) = (action.sa_sigaction, (action.sa_flags as u32).into());
     raw

@@ -10,11 +10,9 @@ use crate::clib::set_errno;
 use libc::{c_int, c_long};
 use sysvshim_core::sys::arch::system_call;
 
-/// Declares the modules that have hooks, and joins their parts of the table.
+/// Joins the parts of the table that these modules define.
 macro_rules! table {
-    ($($visibility:vis mod $module:ident;)*) => {
-        $($visibility mod $module;)*
-
+    ($($module:ident),*) => {
         /// # Safety
         /// As for each module's.
         pub(in crate::hooks) unsafe fn replace_in(symbols: &crate::clib::Symbols) {

@@ -76,7 +76,11 @@ hooks! {
 ///
 /// # Safety
 /// As for [`starting`].
-unsafe fn replacing(program: Program, variables: Strings, exec: &dyn Fn(Strings) -> c_int) -> c_int {
+unsafe fn replacing(
+    program: Program,
+    variables: Strings,
+    exec: &dyn Fn(Strings) -> c_int,
+) -> c_int {
     // SAFETY: passed on to the caller.
     handover::around(&|extra| unsafe { starting(program, variables, extra, exec) })
 }
@@ -85,7 +89,12 @@ unsafe fn replacing(program: Program, variables: Strings, exec: &dyn Fn(Strings)
 ///
 /// # Safety
 /// `variables` must be null or a valid list, and a program's name a C string.
-unsafe fn starting(program: Program, variables: Strings, extra: Option<&CStr>, start: &dyn Fn(Strings) -> c_int) -> c_int {
+unsafe fn starting(
+    program: Program,
+    variables: Strings,
+    extra: Option<&CStr>,
+    start: &dyn Fn(Strings) -> c_int,
+) -> c_int {
     // SAFETY: passed on to the caller.
     unsafe { completed(Some(program), variables, extra, start) }
 }

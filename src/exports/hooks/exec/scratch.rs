@@ -19,7 +19,8 @@ pub fn with_words<R>(count: usize, f: impl FnOnce(&mut [usize]) -> R) -> Option<
     }
     let (length, access) = (count * size_of::<usize>(), ProtFlags::READ | ProtFlags::WRITE);
     // SAFETY: the kernel chooses a free place.
-    let start = unsafe { mmap_anonymous(ptr::null_mut(), length, access, MapFlags::PRIVATE) }.ok()?;
+    let start =
+        unsafe { mmap_anonymous(ptr::null_mut(), length, access, MapFlags::PRIVATE) }.ok()?;
     let outer = latest.replace(Scratch { start: start as usize, length, process });
     // SAFETY: the mapping is new, and holds that many words.
     let result = f(unsafe { slice::from_raw_parts_mut(start.cast(), count) });

@@ -53,10 +53,7 @@ impl Gaps<'_> {
         // SAFETY: passed on to the caller.
         let is_wanted = || !program.is_some_and(|program| unsafe { program.refuses_preload() });
         let preload = || new_preloads(given(PRELOAD).unwrap_or_default(), is_wanted());
-        Self {
-            preload: is_kept.then(preload).flatten(),
-            entries: INHERITED.map(entry),
-        }
+        Self { preload: is_kept.then(preload).flatten(), entries: INHERITED.map(entry) }
     }
 }
 
@@ -104,9 +101,14 @@ pub unsafe fn completed(
         let text = unsafe { text.align_to_mut::<u8>() }.1;
         text.iter_mut().zip(pieces.into_iter().flatten()).for_each(|(to, from)| *to = *from);
         let preload = gaps.preload.and_then(|_| CStr::from_bytes_until_nul(text).ok());
-        let is_replaced = |name| added.clone().any(|it| name_of(it) == name) || preload.map(name_of) == Some(name);
+        let is_replaced = |name| {
+            added.clone().any(|it| name_of(it) == name) || preload.map(name_of) == Some(name)
+        };
         let kept = given.filter(|entry| !is_replaced(name_of(entry)));
-        let (all, slots) = (kept.chain(added.clone()).map(CStr::as_ptr).chain(preload.map(CStr::as_ptr)), &mut list[..list_words - 1]);
+        let (all, slots) = (
+            kept.chain(added.clone()).map(CStr::as_ptr).chain(preload.map(CStr::as_ptr)),
+            &mut list[..list_words - 1],
+        );
         slots.iter_mut().zip(all).for_each(|(slot, entry)| *slot = entry as usize);
         start(list.as_ptr().cast())
     });

@@ -3,7 +3,7 @@
 use super::paths::ProcFile;
 use crate::call::{Cancellation, call};
 use crate::clib::descriptor_of;
-use crate::clib::{for_c};
+use crate::clib::for_c;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use libc::{FILE, c_int, c_long, off_t, size_t, ssize_t};
@@ -32,14 +32,16 @@ static SNAPSHOTS: [Snapshot; 16] = [const {
 
 impl Snapshot {
     fn of(descriptor: c_int) -> Option<&'static Self> {
-        let is_it = |it: &&Self| it.descriptor.load(Relaxed) == descriptor && it.inode.load(Relaxed) != 0;
+        let is_it =
+            |it: &&Self| it.descriptor.load(Relaxed) == descriptor && it.inode.load(Relaxed) != 0;
         SNAPSHOTS.iter().find(is_it)
     }
 
     fn note(opened: impl AsFd, file: ProcFile) -> Result<()> {
         let descriptor = opened.as_fd().as_raw_fd();
-        let snapshot = Self::of(descriptor)
-            .unwrap_or_else(|| &SNAPSHOTS[SNAPSHOTS_OPENED.fetch_add(1, Relaxed) % SNAPSHOTS.len()]);
+        let snapshot = Self::of(descriptor).unwrap_or_else(|| {
+            &SNAPSHOTS[SNAPSHOTS_OPENED.fetch_add(1, Relaxed) % SNAPSHOTS.len()]
+        });
         snapshot.descriptor.store(descriptor, Relaxed);
         snapshot.inode.store(fs::fstat(opened)?.st_ino, Relaxed);
         snapshot.file.store(file.number(), Relaxed);
@@ -186,4 +188,3 @@ fn set(
         }))
     }))
 }
-

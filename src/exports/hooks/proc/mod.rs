@@ -1,10 +1,9 @@
 //! The /proc files that the namespace stands in for.
 
-table! {
-    mod descriptors;
-    mod open;
-    mod status;
-}
-
+mod descriptors;
+mod open;
 mod paths;
+mod status;
 mod streams;
+
+table!(descriptors, open, status);

@@ -5,8 +5,8 @@
 //! opening the kernel's file changes nothing.
 
 use super::descriptors::open_file;
-use super::streams::open_stream;
 use super::paths::{ProcFile, recognise, was_read};
+use super::streams::open_stream;
 use crate::clib::{errno, for_c, set_errno};
 use core::ffi::CStr;
 use libc::{AT_FDCWD, FILE, c_char, c_int, mode_t};
@@ -96,7 +96,12 @@ hooks! {
 /// # Safety
 /// `open` must open `path`.
 #[inline]
-unsafe fn opened(open: impl FnOnce() -> c_int, directory: c_int, path: Path, flags: c_int) -> c_int {
+unsafe fn opened(
+    open: impl FnOnce() -> c_int,
+    directory: c_int,
+    path: Path,
+    flags: c_int,
+) -> c_int {
     let saved = errno();
     // SAFETY: passed on to the caller.
     unsafe { replaced(open(), saved, directory, path, flags) }
@@ -104,7 +109,13 @@ unsafe fn opened(open: impl FnOnce() -> c_int, directory: c_int, path: Path, fla
 
 /// # Safety
 /// Opening `path` must have just given `result`. `saved` is errno from before that.
-unsafe fn replaced(result: c_int, saved: c_int, directory: c_int, path: Path, flags: c_int) -> c_int {
+unsafe fn replaced(
+    result: c_int,
+    saved: c_int,
+    directory: c_int,
+    path: Path,
+    flags: c_int,
+) -> c_int {
     // SAFETY: passed on to the caller. The descriptor is one that the program has not seen yet.
     unsafe {
         let Some(file) = recognise(result >= 0, directory, path) else { return result };

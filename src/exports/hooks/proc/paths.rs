@@ -1,7 +1,7 @@
 //! Recognising the /proc files that the namespace stands in for.
 
-use core::ffi::CStr;
 use crate::clib::errno;
+use core::ffi::CStr;
 use libc::{c_char, c_int};
 use rustix::fd::BorrowedFd;
 use rustix::fs::{self, Mode, OFlags};
@@ -108,13 +108,16 @@ fn path_of(directory: c_int) -> Option<Path> {
 /// # Safety
 /// `path` must have just been given to a function that set errno unless it `succeeded`.
 #[inline]
-pub unsafe fn recognise(succeeded: bool, directory: c_int, path: *const c_char) -> Option<ProcFile> {
+pub unsafe fn recognise(
+    succeeded: bool,
+    directory: c_int,
+    path: *const c_char,
+) -> Option<ProcFile> {
     // SAFETY: the kernel has read the whole string.
     (was_read(succeeded) && !path.is_null())
         .then(|| ProcFile::at(directory, unsafe { CStr::from_ptr(path) }))
         .flatten()
 }
-
 
 /// Whether the kernel got as far as looking for the file, and so has read all the arguments.
 #[inline]

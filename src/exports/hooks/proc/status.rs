@@ -88,7 +88,11 @@ unsafe fn described(result: c_int, directory: c_int, path: Path, status: Status)
 /// # Safety
 /// `describe` must write `inode` when it succeeds.
 #[cold]
-unsafe fn describe_instead(file: ProcFile, describe: &dyn Fn(Path) -> c_int, inode: *mut u64) -> c_int {
+unsafe fn describe_instead(
+    file: ProcFile,
+    describe: &dyn Fn(Path) -> c_int,
+    inode: *mut u64,
+) -> c_int {
     let saved = errno();
     if describe(file.path().as_c_str().as_ptr()) == 0 {
         return 0;
