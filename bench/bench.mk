@@ -3,7 +3,7 @@ BENCH ?=
 
 BENCH_DRIVER = $(CARGO) run --quiet --locked -p sysvshim-bench --
 BENCH_NEEDS = cc:gcc unshare:util-linux stress-ng:stress-ng fakeroot-sysv:fakeroot
-BENCH_PROGRAMS = target/bench/workloads target/bench/empty.so
+BENCH_PROGRAMS = target/bench/workloads target/bench/empty.so target/bench/floor.so
 
 .PHONY: bench bench-smoke bench-publish bench-build
 
@@ -31,3 +31,7 @@ target/bench/workloads: $(wildcard bench/workloads/*.[ch])
 target/bench/empty.so:
 	mkdir -p $(@D)
 	$(CC) -shared -o $@ -x c /dev/null
+
+target/bench/floor.so: bench/floor.c
+	mkdir -p $(@D)
+	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -o $@ $<

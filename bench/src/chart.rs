@@ -29,7 +29,7 @@ fn colour(side: Side) -> RGBColor {
     match side {
         Side::Kernel => RGBColor(0xd5, 0x5e, 0x00),
         Side::Shim => RGBColor(0x00, 0x72, 0xb2),
-        Side::SingleCounter => RGBColor(0x00, 0x9e, 0x73),
+        Side::SingleCounter | Side::Floor => RGBColor(0x00, 0x9e, 0x73),
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Job {
     pub busy: bool,
     /// `kernel.NAME=VALUE` limits for the shim.
     pub shim_limits: Vec<String>,
+    /// How `bench/floor.c` waits, where it runs the job.
+    pub floor_way: &'static str,
     /// The exit codes that mean success.
     pub good_codes: &'static [i32],
     parser: fn(&str) -> Result<Metrics>,
@@ -38,6 +40,7 @@ impl Job {
             extended: false,
             busy: false,
             shim_limits: Vec::new(),
+            floor_way: "sleep",
             good_codes: &[0],
             parser,
         }
@@ -61,6 +64,10 @@ impl Job {
     pub fn under(mut self, wrapper: &str) -> Self {
         self.command.insert(0, wrapper.into());
         self
+    }
+
+    pub fn floor_waits_by(self, floor_way: &'static str) -> Self {
+        Self { floor_way, ..self }
     }
 
     pub fn busy(self) -> Self {

@@ -26,6 +26,13 @@ const CLOSE_KERNEL: &str = r#"
     echo 32000 1024000000 500 0 >/proc/sys/kernel/sem
     exec "$@""#;
 
+const PRELOAD_FLOOR: &str = r#"
+    file=$(mktemp /dev/shm/floor.XXXXXX)
+    truncate --size=64M "$file"
+    exec 9<>"$file"
+    rm "$file"
+    FLOOR_WAY=$0 LD_PRELOAD=target/bench/floor.so exec "$@""#;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
@@ -33,6 +40,8 @@ pub enum Side {
     Shim,
     /// The shim built with one shared pair of message counters.
     SingleCounter,
+    /// `bench/floor.c`.
+    Floor,
 }
 
 impl Side {
@@ -43,6 +52,7 @@ impl Side {
             Self::Kernel => "kernel",
             Self::Shim => "shim",
             Self::SingleCounter => "shim, single counter",
+            Self::Floor => "floor",
         }
     }
 }
@@ -72,6 +82,7 @@ impl Launcher {
             Side::Kernel => fresh_ipc_namespace(),
             Side::Shim => shim("target/release/sysvshim", job),
             Side::SingleCounter => shim("target/bench/single-counter/release/sysvshim", job),
+            Side::Floor => floor(job),
         };
         let spinners =
             if job.busy { SPINNERS_PER_CPU * thread::available_parallelism()?.get() } else { 0 };
@@ -117,6 +128,12 @@ fn shim(tool: &str, job: &Job) -> Command {
     command.args(job.extended.then_some("--extend"));
     command.args(job.shim_limits.iter().flat_map(|limit| ["--set", limit]));
     command.arg("--");
+    command
+}
+
+fn floor(job: &Job) -> Command {
+    let mut command = closed_ipc_namespace();
+    command.args(["sh", "-ec", PRELOAD_FLOOR, job.floor_way]);
     command
 }
 

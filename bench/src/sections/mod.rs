@@ -3,6 +3,7 @@
 mod costs;
 mod counters;
 mod depth;
+mod floors;
 mod growth;
 mod headline;
 mod keys;
@@ -39,6 +40,8 @@ pub enum Section {
     Supervisor,
     /// Calls beside 1, 10 and 100 times a usual amount of what they do not concern
     Growth,
+    /// The shim against a preload that gives no guarantees
+    Floors,
     /// Creating and looking up 1 to 31,900 keys
     Keys,
     /// Reading /proc/sysvipc/shm
@@ -60,7 +63,9 @@ impl Section {
         match self {
             Headline | Paced | Preload | Fakeroot | FirstCall | Death => "performance.md",
             Supervisor => "supervision.md",
-            Growth | Keys | Listing | Depth | Counters | CacheLines | Scale => "experiments.md",
+            Growth | Floors | Keys | Listing | Depth | Counters | CacheLines | Scale => {
+                "experiments.md"
+            }
         }
     }
 
@@ -74,6 +79,7 @@ impl Section {
             Self::Death => costs::death(bench),
             Self::Supervisor => supervisor::run(bench),
             Self::Growth => growth::run(bench),
+            Self::Floors => floors::run(bench),
             Self::Keys => keys::run(bench),
             Self::Listing => listing::run(bench),
             Self::Depth => depth::run(bench),
