@@ -8,8 +8,8 @@ use shim_tests::note_count;
 
 use crate::rig::Step::*;
 use crate::rig::{
-    Cast, Look, Stage, Step, Sweep, Verdict, effort, on_kernel_and_in_each_habitat, on_many_stages,
-    report, spread,
+    Cast, Fate, Look, PATIENCE, Stage, Step, Sweep, Tracee, Verdict, effort, in_each_habitat,
+    on_kernel_and_in_each_habitat, on_many_stages, report, spread,
 };
 
 /// More than twice the longest that a waiter goes without looking for the dead.
@@ -120,6 +120,45 @@ fn in_the_removal_of_a_queue() {
 #[test]
 fn in_a_creation() {
     a_stop_harms_nobody(&[Call("semget 3 1 IPC_CREAT")], "semget 1 1 IPC_CREAT");
+}
+
+/// Looking for a key waits for that lock, so it would wait for a victim that is held up with it.
+fn assert_no_system_call_under_the_segments_lock(before: &[&str], call: &str) {
+    in_each_habitat(|stage| {
+        let (mut seeker, mut victim, mut stops) = (stage.actor(), stage.victim(), 0);
+        seeker.run("msgget 1 IPC_CREAT");
+        victim.run_all(before);
+        Tracee::before(victim, call).decide_system_calls(|system_call| {
+            seeker.begin("shmget 9999 0");
+            assert!(seeker.answers_within(PATIENCE), "{call} holds it in {system_call:?}");
+            assert_eq!(seeker.answer(), "ENOENT");
+            stops += 1;
+            Fate::Made
+        });
+        assert!(stops > 0, "{call} made no system call");
+    });
+}
+
+#[test]
+fn the_table_of_segments_grows_without_its_lock() {
+    for full_pages in 0..8 {
+        let fill = format!("repeat {} shmget # 4096 IPC_CREAT", 64 * full_pages);
+        assert_no_system_call_under_the_segments_lock(&[&fill], "shmget 9000 4096 IPC_CREAT");
+    }
+}
+
+#[test]
+fn files_and_forks_are_dealt_with_outside_the_segments_lock() {
+    let used = ["shmget 1 1000000 IPC_CREAT", "shmat 0", "poke 7"];
+    for (then, call) in [
+        (&[][..], "shmat 0"),
+        (&[], "beget"),
+        (&["shmrm 0"], "shmdt"),
+        (&["shmdt"], "shmrm 0"),
+        (&["shmdt", "deny FAIL SYS_unlinkat"], "shmrm 0"),
+    ] {
+        assert_no_system_call_under_the_segments_lock(&[&used, then].concat(), call);
+    }
 }
 
 #[test]

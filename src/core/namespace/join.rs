@@ -8,7 +8,6 @@ use crate::sys::futex::nap;
 use crate::sys::identity::Identity;
 use crate::sys::process::{Pid, PidSpace};
 use crate::sys::time::MILLISECOND;
-use crate::transaction::Held;
 use crate::{Attempt, Failure};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -119,8 +118,7 @@ impl<'n> Newcomer<'_, 'n> {
             for found in observer.view.slots() {
                 observer.recover(found?.0, call.id())?;
             }
-            let mut tx = call.begin(Held::OWN_SLOT);
-            tx.lock_heap()?;
+            let mut tx = call.begin_in_heap()?;
             if members.in_play() != count {
                 return Ok(());
             }

@@ -7,8 +7,7 @@ use crate::Failure::Damaged;
 use crate::caller::Call;
 use crate::journal::Field;
 use crate::memory::{View, shared};
-use crate::transaction::Paged;
-use crate::transaction::{Held, Transaction};
+use crate::transaction::{Paged, Transaction};
 
 const LEVELS: u32 = 4;
 /// Each level has 64 times fewer bits than the one below.
@@ -81,10 +80,10 @@ impl IndexSet {
     }
 
     /// Makes sure that [`IndexSet::mark`] will not allocate.
-    pub fn provide(&self, call: &mut Call, held: Held, index: Index) -> Attempt<()> {
+    pub fn provide(&self, call: &mut Call, index: Index) -> Attempt<()> {
         if self.summaries.get(call.view, place(0, index.0))?.is_none() {
             for level in (0..LEVELS).rev() {
-                self.summaries.provide(call, held, place(level, index.0 >> (SHIFT * level)))?;
+                self.summaries.provide(call, place(level, index.0 >> (SHIFT * level)))?;
             }
         }
         Ok(())

@@ -7,8 +7,7 @@ use super::Header;
 use crate::caller::Call;
 use crate::journal::{Field, Link};
 use crate::memory::{View, shared, word};
-use crate::transaction::Paged;
-use crate::transaction::{Held, Transaction};
+use crate::transaction::{Held, Paged, Transaction};
 use crate::{Attempt, Failure::Damaged};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -81,11 +80,19 @@ impl Keys {
         Ok(None)
     }
 
+    fn wanted_size(&self) -> u32 {
+        self.count.get().saturating_mul(BUCKETS_PER_KEY)
+    }
+
+    /// Makes sure that [`Keys::grow`] will find a page for its buckets.
+    pub fn provide(&self, call: &mut Call) -> Attempt<()> {
+        self.buckets.provide(call, self.wanted_size().saturating_sub(1) / GROUP).map(drop)
+    }
+
     /// Makes room for one more key.
-    pub fn provide(&self, call: &mut Call, held: Held) -> Attempt<()> {
-        self.buckets.provide(call, held, 0)?;
+    pub fn grow(&self, call: &mut Call, held: Held) -> Attempt<()> {
         for _ in 0..BUCKETS_PER_KEY {
-            if self.size() < self.count.get().saturating_mul(BUCKETS_PER_KEY) {
+            if self.size() < self.wanted_size() {
                 self.split(call, held)?;
             }
         }
@@ -94,7 +101,7 @@ impl Keys {
 
     fn split(&self, call: &mut Call, held: Held) -> Attempt<()> {
         let (view, number) = (call.view, self.size());
-        let new = &self.buckets.provide(call, held, number / GROUP)?[(number % GROUP) as usize];
+        let new = &self.buckets.provide(call, number / GROUP)?[(number % GROUP) as usize];
         let mut link = self.bucket(view, number - (1 << number.ilog2()))?.ok_or(Damaged)?;
         call.reserve(3 * view.walk(link, next).count() + 1)?;
         let tx = call.begin(held);

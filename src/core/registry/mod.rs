@@ -259,6 +259,22 @@ impl<T: Object> Registry<T> {
         self.lock(call)?.get(call, key, flags, fits, create)
     }
 
+    /// The slot at `index`, with every page added that a new object there needs.
+    fn provide<'n>(&self, call: &mut Call<'n>, index: Index, key: Key) -> Attempt<&'n T> {
+        self.used.provide(call, index)?;
+        if key != Key::PRIVATE {
+            self.keys.provide(call)?;
+        }
+        self.slots.provide(call, index.0)
+    }
+
+    /// Adds the next object's pages beforehand, so that the lock is not held over system calls.
+    pub fn prepare(&self, call: &mut Call, key: Key) -> Attempt<()> {
+        let (view, counts) = (call.view, self.counts.unlocked());
+        let next = counts.ids.peek(view, &self.used, counts.live.get())?;
+        next.map_or(Ok(()), |id| self.provide(call, Numbering::of(view).index(id), key).map(drop))
+    }
+
     pub fn lock(&self, call: &mut Call) -> Attempt<Locked<'_, T>> {
         let counts = self.counts.lock(call)?;
         counts.version.store(counts.version.load() | 1);
@@ -334,14 +350,13 @@ impl<T: Object> Locked<'_, T> {
             return used_up.map(|_| Done(Err(Errno::NOSPC)));
         };
         let index = numbering.index(id);
-        let object = registry.slots.provide(call, held, index.0)?;
+        let object = registry.provide(call, index, key)?;
         let header = object.header();
         if header.id.get().is_some() {
             return Err(Damaged);
         }
-        registry.used.provide(call, held, index)?;
         if key != Key::PRIVATE {
-            registry.keys.provide(call, held)?;
+            registry.keys.grow(call, held)?;
         }
 
         let mut tx = call.begin(held);

@@ -109,7 +109,7 @@ impl LockedSet<'_> {
         now: Nanoseconds,
         due: Nanoseconds,
     ) -> Attempt<Attention> {
-        let all: &SetWaits = provide(call, self.held(), &self.body.waits)?;
+        let all: &SetWaits = provide(call, &self.body.waits)?;
         let (only, mut list, mut attention) =
             (operations.only_number(), &all.spanning, Attention::Regular);
         for operation in operations.clone() {

@@ -88,7 +88,7 @@ impl Backing {
         self.is_tracked.get() && matches!(self.contents.get(), Contents::Stale | Contents::Ready)
     }
 
-    /// For a file that will be mapped by way of another descriptor than [`Backing::open`] gives.
+    /// Rules out reusing the file, as when it is mapped through a descriptor that has no lock.
     pub fn stop_tracking(&self, call: &mut Call, held: Held) -> Attempt<()> {
         call.begin(held).publish([self.is_tracked.change(|_| false)]).map(drop)
     }

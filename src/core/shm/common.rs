@@ -1,4 +1,5 @@
-//! What all segments share. The lock of their registry guards it.
+//! What all segments share. The lock of their registry guards it, and is not held over a system
+//! call. So the two lists that allocate, of forks and of leftovers, are guarded by the heap's.
 
 use super::backing::{self, Backing, Contents, Site};
 use super::fork::ForkRecord;
@@ -7,7 +8,6 @@ use crate::caller::Call;
 use crate::journal::{Field, Link};
 use crate::members::Tick;
 use crate::memory::{self, Atomic, Line, Offset, Root, View, shared};
-use crate::registry::Object;
 use crate::store::Area;
 use crate::transaction::Transaction;
 use crate::{Attempt, Failure::Damaged};
@@ -108,26 +108,26 @@ impl Common {
         tx.set(&spare.length, backing.site().length).map(|()| true)
     }
 
-    pub fn leave_over(&self, tx: &mut Transaction, backing: &Backing) -> Attempt<()> {
+    pub fn leave_over(&self, call: &mut Call, backing: &Backing) -> Attempt<()> {
+        let mut tx = call.begin_in_heap()?;
         let leftover: &Leftover = tx.allocate()?;
         tx.initialise(&leftover.area, backing.site().area);
         tx.initialise(&leftover.number, backing.number.get());
-        tx.push(&self.leftovers, Leftover::next, leftover)
+        tx.push(&self.leftovers, Leftover::next, leftover).map(|()| tx.commit())
     }
 
     /// Deletes leftovers until one is out of reach. That one goes last, so it holds up no other.
     #[cold]
     pub fn delete_leftovers(&self, call: &mut Call) -> Attempt<()> {
-        let (view, registry) = (call.view, Segment::registry(call.view));
+        let view = call.view;
         let first = || Ok(view.follow(&self.leftovers)?.map(|it| (it.area.get(), it.number.get())));
-        while let Some((area, number)) = registry.lock(call).and_then(|_locked| first())? {
+        while let Some((area, number)) = call.begin_in_heap().and_then(|_locked| first())? {
             let is_deleted = backing::delete(&view.files().within(area), number);
-            let locked = registry.lock(call)?;
+            let mut tx = call.begin_in_heap()?;
             let Some(it) = view.follow(&self.leftovers)?.filter(|it| it.number.get() == number)
             else {
                 continue;
             };
-            let mut tx = call.begin(locked.held());
             tx.set(&self.leftovers, it.next.get())?;
             if !is_deleted {
                 let last = view.walk(&self.leftovers, Leftover::next).last().transpose()?;

@@ -74,6 +74,7 @@ fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Option<Do
     if is_removal_forced(view) {
         call.identify()?;
     }
+    segments.prepare(call, key)?;
     let fits = |segment: &Segment| size <= segment.size.get();
     let created = segments.lock(call)?.get(call, key, flags, fits, |call, locked| {
         check_total(view, locked.weight(), length)?;

@@ -12,14 +12,13 @@
 //! The parent may be killed, or jump out of `fork`, and `daemon` never says which child it made.
 //! Then only time tells. A child that turns up after all adds its holdings afresh.
 
-use crate::Attempt;
 use crate::caller::Call;
 use crate::journal::Link;
 use crate::members::{MemberId, Observer, Tick};
 use crate::memory::{Atomic, Offset, View, shared, word};
 use crate::sys::process::{self, Birth, Pid};
 use crate::sys::time::{self, Nanoseconds, SECOND};
-use crate::transaction::Held;
+use crate::{Attempt, Failure::Damaged};
 
 /// How long a child that cannot be asked after is waited for.
 const PATIENCE: Nanoseconds = SECOND;
@@ -108,23 +107,25 @@ impl ForkRecord {
         Ok(())
     }
 
-    /// Opens one for a fork by the caller, who holds the lock of the list.
-    pub fn open(call: &mut Call, held: Held, first: &Link<Self>) -> Attempt<Option<PendingChild>> {
+    /// Opens one for a fork by the caller.
+    pub fn open(call: &mut Call, first: &Link<Self>) -> Attempt<PendingChild> {
+        let (view, caller) = (call.view, call.caller());
         let is_closed = |it: &Self| it.state.load().stage == Stage::Closed;
-        let closed = call.view.walk(first, Self::next).find(|it| it.map_or(true, is_closed));
-        let record = closed.unwrap_or_else(|| {
-            let mut tx = call.begin(held);
+        loop {
+            let mut tx = call.begin_in_heap()?;
+            let closed = view.walk(first, Self::next).find(|it| it.map_or(true, is_closed));
+            if let Some(record) = closed.transpose()? {
+                record.parent.store(caller.member());
+                record.parent_pid.store(caller.identity.pid);
+                record.since.store(time::coarse());
+                let round = record.state.load().round.wrapping_add(1);
+                record.state.store(State { stage: Stage::Forking, child: 0, round });
+                return record.child(view).ok_or(Damaged);
+            }
             let fresh: &Self = tx.allocate()?;
             tx.initialise(&fresh.next, first.get());
-            let link = tx.view().link(fresh);
-            tx.publish([first.change(|_| link)]).map(|_| fresh)
-        })?;
-        record.parent.store(call.member());
-        record.parent_pid.store(call.identity.pid);
-        record.since.store(time::coarse());
-        let round = record.state.load().round.wrapping_add(1);
-        record.state.store(State { stage: Stage::Forking, child: 0, round });
-        Ok(record.child(call.view))
+            let _ = tx.publish([first.change(|_| view.link(fresh))])?;
+        }
     }
 }
 

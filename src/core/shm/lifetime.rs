@@ -220,10 +220,12 @@ impl<'n> LockedSegment<'n> {
             return Ok(());
         }
         if !backing.delete(call.view) {
-            match self.unregister(call, |tx| common.leave_over(tx, backing).map(|()| true)) {
+            // Whoever begins again after a kill must not keep a leftover as a spare.
+            backing.stop_tracking(call, self.held())?;
+            match common.leave_over(call, backing) {
                 // Then the file stays until the namespace goes.
                 Err(Failure::NoRoom) => {}
-                result => return result.map(drop),
+                result => result?,
             }
         }
         self.unregister(call, |_| Ok(true)).map(drop)
@@ -233,12 +235,12 @@ impl<'n> LockedSegment<'n> {
     fn unregister(
         &self,
         call: &mut Call<'n>,
-        dispose: impl FnOnce(&mut Transaction) -> Attempt<bool>,
+        dispose: impl FnOnce(&Transaction) -> Attempt<bool>,
     ) -> Attempt<bool> {
         let (segment, common) = (self.segment, Common::of(call.view));
         let registry: Locked<Segment> = Segment::registry(call.view).lock(call)?;
-        let mut tx = call.begin(registry.held());
-        if !dispose(&mut tx)? {
+        let tx = call.begin(registry.held());
+        if !dispose(&tx)? {
             return Ok(false);
         }
         common.account(&tx, segment.backing.site(), -1)?;

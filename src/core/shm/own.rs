@@ -11,10 +11,9 @@ use super::fork::{Accuracy, ForkRecord, PendingChild};
 use super::holding::Holder;
 use super::mapping;
 use super::pieces::Piece;
-use super::segment::Segment;
 use crate::caller::Call;
 use crate::memory::Word;
-use crate::registry::{Id, Object};
+use crate::registry::Id;
 use crate::store::Cause;
 use crate::sys::file::File;
 use crate::sys::process::Pid;
@@ -156,9 +155,7 @@ impl OwnSpace {
         self.ensure_own(call)?;
         let records = &Common::of(call.view).forks;
         ForkRecord::close_stale(call.observer, records)?;
-        let registry = Segment::registry(call.view).lock(call)?;
-        let child = ForkRecord::open(call, registry.held(), records)?.ok_or(Failure::Damaged)?;
-        drop(registry);
+        let child = ForkRecord::open(call, records)?;
         let mut last = None;
         let counted = self.attachments.each(call.caller()).try_for_each(|piece| {
             let Some(locked) = piece.lock_segment(call)? else { return Ok(()) };

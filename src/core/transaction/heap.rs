@@ -297,8 +297,7 @@ impl Heap {
 }
 
 impl<'n> Transaction<'_, 'n> {
-    /// Besides the heap, its lock guards the growth of the table of slots.
-    pub fn lock_heap(&mut self) -> Attempt<&'n Heap> {
+    fn lock_heap(&mut self) -> Attempt<&'n Heap> {
         let lock = Heap::of(self.view());
         if !self.caller.holds_heap.get() {
             lock.raw.acquire(self.call)?;
@@ -371,11 +370,17 @@ impl<'n> Transaction<'_, 'n> {
     }
 }
 
-impl Call<'_> {
+impl<'n> Call<'n> {
+    /// Begins with the heap's lock. That also guards what grows by allocating and has no lock of
+    /// its own, such as the table of slots.
+    pub(crate) fn begin_in_heap(&mut self) -> Attempt<Transaction<'_, 'n>> {
+        let mut tx = self.begin(Held::OWN_SLOT);
+        tx.lock_heap().map(|_| tx)
+    }
+
     /// Lets the namespace grow to any size without its files, which the caller is about to lose.
     pub fn prepare_to_lose_files(&mut self) -> Attempt<Done<()>> {
-        let mut tx = self.begin(Held::OWN_SLOT);
-        tx.lock_heap()?;
+        let tx = self.begin_in_heap()?;
         tx.view().lengthen_fully();
         Ok(tx.finish(()))
     }

@@ -1,9 +1,9 @@
 //! A sparse array of up to 2^24 elements, read without a lock in constant time.
 //!
 //! Pages appear on demand and are never freed or moved. So a reference to an element stays valid,
-//! and stays an element of this type, whatever is removed meanwhile.
+//! and stays an element of this type, whatever is removed meanwhile. Adding one takes no lock but
+//! the heap's.
 
-use super::Held;
 use crate::caller::Call;
 use crate::journal::Link;
 use crate::memory::{Shared, View, shared};
@@ -31,11 +31,10 @@ impl<T: Shared> Paged<T> {
 
     /// The element, with its page added if need be.
     #[inline]
-    pub fn provide<'n>(&self, call: &mut Call<'n>, held: Held, index: u32) -> Attempt<&'n T> {
+    pub fn provide<'n>(&self, call: &mut Call<'n>, index: u32) -> Attempt<&'n T> {
         let index = index as usize;
-        let directory =
-            provide(call, held, self.directories.get(index / PAGE / FAN).ok_or(Damaged)?)?;
-        Ok(&provide(call, held, &directory[index / PAGE % FAN])?[index % PAGE])
+        let directory = provide(call, self.directories.get(index / PAGE / FAN).ok_or(Damaged)?)?;
+        Ok(&provide(call, &directory[index / PAGE % FAN])?[index % PAGE])
     }
 
     /// The index of every element that has a page.
@@ -69,11 +68,14 @@ impl<T: Shared> Paged<T> {
 
 /// What `link` points to, created empty if it is null.
 #[inline]
-pub fn provide<'n, T: Shared>(call: &mut Call<'n>, held: Held, link: &Link<T>) -> Attempt<&'n T> {
+pub fn provide<'n, T: Shared>(call: &mut Call<'n>, link: &Link<T>) -> Attempt<&'n T> {
     if let Some(existing) = call.view.follow(link)? {
         return Ok(existing);
     }
-    let mut tx = call.begin(held);
+    let mut tx = call.begin_in_heap()?;
+    if let Some(added_meanwhile) = tx.view().follow(link)? {
+        return Ok(added_meanwhile);
+    }
     let fresh = tx.allocate()?;
     let offset = tx.view().link(fresh);
     tx.publish([link.change(|_| offset)]).map(|_| fresh)

@@ -71,6 +71,14 @@ fn deleting_a_file_with_its_segment() {
 }
 
 #[test]
+fn leaving_a_file_for_another_to_delete() {
+    let used = [LARGE, ATTACH, Victim("poke 7"), Victim("shmdt")];
+    whole_or_not_at_all(
+        &[&used[..], &[Victim("deny FAIL SYS_unlinkat"), Call("shmrm 0")]].concat(),
+    );
+}
+
+#[test]
 fn clearing_up_after_a_dead_holder() {
     leaves_no_trace(&[LARGE, ATTACH, Holder("shmat 0"), HolderDies, Call("shmat 0")]);
 }

@@ -388,7 +388,7 @@ static const struct {
     CONSTANT(SEM_UNDO),  CONSTANT(RLIMIT_AS),  CONSTANT(RLIMIT_FSIZE), CONSTANT(FAIL),
     CONSTANT(TRAP),      CONSTANT(SYS_futex_waitv), CONSTANT(SYS_get_robust_list),
     CONSTANT(BARE),      CONSTANT(CLONE_NEWPID),    CONSTANT(SYS_set_robust_list),
-    CONSTANT(RLIMIT_NOFILE), CONSTANT(SYS_pidfd_open),
+    CONSTANT(RLIMIT_NOFILE), CONSTANT(SYS_pidfd_open), CONSTANT(SYS_unlinkat),
 };
 
 static long value_of(const char *text, long round)
