@@ -5,13 +5,16 @@ SOAK_COUNTS = target/soak-counts
 SOAK_TOTALS = { total[$$2] += $$1 } END { for (label in total) printf "%12.0f  %s\n", total[label], label }
 
 # Many of the tests mostly wait, so more of them run at once than there are processors.
+soak_tests = SOAK=1 SOAK_COUNTS="$$PWD/$(SOAK_COUNTS)" $(CARGO) test --locked --no-fail-fast \
+    --package shim-tests $(1) -- --test-threads $$(($$(nproc) + 2)) $(2)
+
+# The kills run apart. They raise the load to 40, at which an emulated case looks like a hang.
 .PHONY: soak
 soak:
 	$(call require,$(SOAK_NEEDS))
 	$(MAKE) all
 	SOAK=1 $(CARGO) test --locked --package shim-tests --test guest _mix
 	@: >$(SOAK_COUNTS)
-	SOAK=1 SOAK_COUNTS="$$PWD/$(SOAK_COUNTS)" $(CARGO) test --locked --no-fail-fast \
-	    --package shim-tests --test survival --test differential --test supervisor \
-	    -- --test-threads $$(($$(nproc) + 2))
+	$(call soak_tests,--test survival --test differential --test supervisor,--skip kills::)
+	$(call soak_tests,--test survival,kills::)
 	@awk -F '\t' '$(SOAK_TOTALS)' $(SOAK_COUNTS) | sort -k 2

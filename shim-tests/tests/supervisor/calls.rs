@@ -12,10 +12,12 @@ use crate::support::{Sandbox, TRACED, static_build};
 const FOR_PROC: &str = include_str!("cases-for-proc.txt");
 /// They make thousands of calls, or of processes.
 const FOR_SOAK: &str = include_str!("cases-for-soak.txt");
+/// Eight million traced calls take about as long as a case is given. It runs preloaded instead.
+const TOO_LONG: &str = "an_id_returns_after_a_full_wrap_of_the_sequence";
 
 fn assert_matches_linux(program: &CProgram, sandbox: Sandbox) {
     let mut cases = program.cases();
-    let left_out = [FOR_PROC, effort(FOR_SOAK, "")].concat();
+    let left_out = [FOR_PROC, effort(FOR_SOAK, ""), TOO_LONG].concat();
     cases.retain(|case| !left_out.lines().any(|line| line == case));
     assert!(!cases.is_empty());
     program.assert_match_linux(&cases, |namespace, program| {
