@@ -185,6 +185,18 @@ TEST(a_handler_may_block_in_a_call_of_its_own) {
     REAP(child);
 }
 
+static void expect_an_aligned_stack(int signal) {
+    void *volatile frame = __builtin_frame_address(0);
+    EQUAL((unsigned long)frame % 16, 0);
+    count(signal);
+}
+
+TEST(a_handler_has_the_aligned_stack_that_calls_need) {
+    handle(SIGUSR1, expect_an_aligned_stack, 0);
+    OK(raise(SIGUSR1));
+    EQUAL(handled, 1);
+}
+
 static void remove_queue(void) { OK(msgctl(queue, IPC_RMID, NULL)); }
 static void exit_quietly(int signal) { (void)signal; exit(0); }
 

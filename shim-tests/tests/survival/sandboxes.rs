@@ -17,14 +17,18 @@ const PROGRAMS: [&str; 7] =
     ["sem-undo", "shm-lifetime", "msg-blocking", "msg", "sem", "shm", "signals"];
 
 const PID_REUSE: &str = "a_reused_pid_is_not_taken_for_the_holder";
-/// Every sample has this one, since it makes thousands of hand-offs to sleepers.
-const HAND_OFFS: &str = "many_senders_reach_many_receivers_in_order";
+/// Each meets a quirk: gVisor loses requeued waiters, and qemu-user misaligns a handler's stack.
+const IN_EVERY_SAMPLE: [&str; 2] = [
+    "many_senders_reach_many_receivers_in_order",
+    "a_handler_has_the_aligned_stack_that_calls_need",
+];
 
 fn assert_cases_pass(except: &[&str], launch: impl Fn(&Namespace, &Path) -> Command) {
     let (mut passed, mut failures) = (0, Vec::new());
     for program in PROGRAMS.map(CProgram::new) {
         for (nth, case) in program.cases().into_iter().enumerate() {
-            if except.contains(&&*case) || (nth % effort(10, 1) != 0 && case != HAND_OFFS) {
+            let is_sampled = nth % effort(10, 1) == 0 || IN_EVERY_SAMPLE.contains(&&*case);
+            if !is_sampled || except.contains(&&*case) {
                 continue;
             }
             let namespace = Namespace::new();

@@ -222,7 +222,11 @@ macro_rules! signal_entries {
                 ".org 2b + {size}, 0xcc",
                 ".set .Lentry, .Lentry + 1",
                 ".endr",
-                "3: push rdi", "push rsi", "push rdx",
+                // qemu-user 7.2 gives a handler a stack that is 8 bytes off. One more call aligns it.
+                "3: .cfi_startproc",
+                "test spl, 8", "jnz 4f", "call 4f", "ret",
+                ".cfi_endproc",
+                "4: push rdi", "push rsi", "push rdx",
                 "call {choose}",
                 "pop rdx", "pop rsi", "pop rdi",
                 "mov r11, rax",
