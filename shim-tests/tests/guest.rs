@@ -19,6 +19,13 @@ fn asynchronous_cancellation_is_as_on_linux() {
         .assert_all_match_linux(|namespace, it| namespace.preload(it));
 }
 
+/// With that option, clean-up handlers run only if the unwinder gets through our frames.
+#[test]
+fn a_cancelled_thread_runs_its_destructors() {
+    CProgram::at(compile_with("c-tests/cancellation.c", &["-fexceptions"]))
+        .assert_all_match_linux(|namespace, it| namespace.preload(it));
+}
+
 #[test]
 fn every_route_to_a_function_passes_its_hook() {
     CProgram::new("routes").assert_all_match_linux(|namespace, it| namespace.run(it));

@@ -1,6 +1,6 @@
 /* Packs what is used together into few pages. A process pays microseconds for each page that it
    touches first, and after a context switch it pays again to translate each.
-   Only speed depends on these patterns, which match mangled names. */
+   Only speed depends on the patterns, which match mangled names. */
 
 /* These follow the loader's tables, which are read first of all. Old glibc needs its two lists of
    relocations side by side. */
@@ -34,6 +34,12 @@ SECTIONS {
         *(.text.*14share_out_room* .text.*3msg4send* .text.*3msg7receive*)
     }
 } INSERT AFTER .rela.plt;
+
+/* lld sorts this table by unsigned distances, so an unwinder can search it only if all code lies on
+   one side. Otherwise a cancelled thread skips its destructors. */
+SECTIONS {
+    .eh_frame_hdr : { *(.eh_frame_hdr) }
+} INSERT AFTER .text;
 
 SECTIONS {
     .data.early : ALIGN(4096) {
