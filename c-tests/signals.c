@@ -188,10 +188,12 @@ TEST(a_handler_may_block_in_a_call_of_its_own) {
 static void expect_an_aligned_stack(int signal) {
     void *volatile frame = __builtin_frame_address(0);
     EQUAL((unsigned long)frame % 16, 0);
+    FAILS(receive(queue, 0, IPC_NOWAIT), ENOMSG);
     count(signal);
 }
 
 TEST(a_handler_has_the_aligned_stack_that_calls_need) {
+    create();
     handle(SIGUSR1, expect_an_aligned_stack, 0);
     OK(raise(SIGUSR1));
     EQUAL(handled, 1);
