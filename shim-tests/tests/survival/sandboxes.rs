@@ -112,13 +112,15 @@ fn starts(launch: impl Fn(&Namespace, &Path) -> Command) -> bool {
     launch(&Namespace::new(), Path::new("/bin/true")).finish().status.success()
 }
 
+/// qemu 7.2 lacks clone3, and fails an assertion when a guest sends itself a fault's details.
 #[test]
-fn under_qemu_user_all_works() {
+fn under_qemu_user_all_works_but_dying_of_a_fault() {
+    const DIES_OF_A_FAULT: &str = "shm_rdonly_cannot_be_written_or_made_writable";
     needs!("qemu-x86_64");
     skip_unless!(starts(Namespace::emulate), "qemu does not start");
     assert_mixes_with_native_processes(Namespace::emulate);
     assert_survives_a_storm(Namespace::emulate);
-    assert_cases_pass(&[], Namespace::emulate);
+    assert_cases_pass(&[PID_REUSE, DIES_OF_A_FAULT], Namespace::emulate);
 }
 
 /// qemu refuses filters, so its own trace counts. Before 8.2 it has no vDSO to tell the time.
@@ -171,9 +173,11 @@ fn gvisor(_: &Namespace, program: &Path) -> Command {
 }
 
 /// It lacks clone3, with which a case chooses a pid, and `shm_rss` there counts a segment's
-/// untouched pages too.
+/// untouched pages too. Its system calls are so dear that polling for a holder's death shows as CPU.
 #[test]
-fn under_gvisor_all_works_but_counting_resident_pages() {
+fn under_gvisor_all_works_but_counting_pages_and_cpu() {
+    const COUNTS: [&str; 2] =
+        ["an_8_gib_segment_takes_memory_only_where_touched", "blocked_calls_use_no_cpu"];
     needs!("runsc");
     let mut probe = Command::new("runsc");
     probe.args(["--network=none", "--rootless", "do", "test", "-r"]).arg(shim_tests::library());
@@ -181,5 +185,5 @@ fn under_gvisor_all_works_but_counting_resident_pages() {
     skip_unless!(is_usable, "runsc does not start, or cannot see the checkout");
     assert_quiet(gvisor);
     assert_survives_a_storm(gvisor);
-    assert_cases_pass(&[PID_REUSE, "an_8_gib_segment_takes_memory_only_where_touched"], gvisor);
+    assert_cases_pass(&[&COUNTS[..], &[PID_REUSE]].concat(), gvisor);
 }

@@ -177,7 +177,7 @@ impl<'a> Trials<'a> {
         cast.victim.decide_system_calls(|call| {
             if call.is_sleep && !waking.is_empty() {
                 // The waker is not the one on trial.
-                let filler = fs::metadata(&self.filler).and_then(|_| fs::remove_file(&self.filler));
+                let filler = unfill(&self.filler);
                 cast.survivor.run_all(std::mem::take(&mut waking));
                 if let (Ok(()), Hardship::Store(free)) = (filler, &context.0) {
                     fill(&self.filler, *free);
@@ -190,7 +190,7 @@ impl<'a> Trials<'a> {
             assert_eq!(cast.victim.actor.answer(), "born");
         }
         let mut answer = cast.victim.answer();
-        _ = fs::remove_file(&self.filler);
+        _ = unfill(&self.filler);
         if let Some((resource, limit)) = limit {
             prlimit(Pid::from_raw(cast.victim.actor.pid), resource, limit).unwrap();
         }
@@ -255,6 +255,12 @@ pub fn fill(filler: &Path, free: u64) {
     let full = io::copy(&mut io::repeat(1), &mut file).unwrap_err();
     assert_eq!(full.kind(), io::ErrorKind::StorageFull);
     file.set_len(file.metadata().unwrap().len().saturating_sub(free)).unwrap();
+}
+
+/// Removing alone frees nothing while another test's child has inherited the descriptor.
+fn unfill(filler: &Path) -> io::Result<()> {
+    File::options().write(true).open(filler)?.set_len(0)?;
+    fs::remove_file(filler)
 }
 
 /// Names the hardship under which a trial failed, and shows what the actors said.
