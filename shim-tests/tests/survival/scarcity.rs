@@ -1,12 +1,10 @@
 //! When space runs out calls fail cleanly, nothing stored is lost, and work resumes.
 
-use std::fs::{self, File};
-use std::io;
-
 use shim_tests::{Namespace, Supervise, note_count};
 
 use crate::rig::{
-    Actor, Stage, assert_sound, effort, figure, footprint, report, victim, with_tmpfs,
+    Actor, Stage, assert_sound, effort, figure, fill_disk, footprint, free_disk, report, victim,
+    with_tmpfs,
 };
 
 const MEGABYTE: u64 = 1 << 20;
@@ -91,26 +89,24 @@ fn a_disk_that_another_program_fills_is_survived() {
     let namespace = Namespace::new();
     let mut stage = on_a_small_disk(&namespace);
     let filler = stage.inside("/dev/shm/filler");
-    let take_all_space =
-        || io::copy(&mut io::repeat(1), &mut File::create(&filler).unwrap()).unwrap_err();
 
-    take_all_space();
+    fill_disk(&filler, 0);
     let mut early = stage.actor();
     assert_eq!(early.ask("msgget 1 IPC_CREAT"), "ENOSPC");
     stage.assert_explained("no space left", "free some");
-    fs::remove_file(&filler).unwrap();
+    free_disk(&filler).unwrap();
     let mut writer = prepare(&mut stage);
     assert_eq!(early.ask("msgget 1"), "0");
 
     writer.run("repeat 200 msgsnd 0 # 4000");
-    take_all_space();
+    fill_disk(&filler, 0);
     exhaust(&mut writer, "semget 0 100");
     exhaust(&mut writer, "semget 0 1");
     let mut crowd: Vec<_> = (0..100).map(|_| stage.actor()).collect();
     crowd.iter_mut().for_each(|newcomer| works_or_runs_out(newcomer, "msgstat 0"));
     drop(crowd);
     assert_readable(&mut stage.actor(), 200);
-    fs::remove_file(&filler).unwrap();
+    free_disk(&filler).unwrap();
     assert_work_resumes(&mut writer);
     assert_sound(&stage.inside(namespace.path()));
 }

@@ -3,15 +3,14 @@
 //! Between two system calls a migration writes only to private memory and to a file that the next
 //! one deletes unread. So a kill before each system call covers every instruction.
 
-use std::fs;
 use std::path::Path;
 
 use shim_tests::{CProgram, Fixture, Namespace, Supervise};
 
 use super::injection::{Injection, Reach};
-use super::trial::fill;
 use crate::rig::{
-    Fate, Stage, SystemCall, Tracee, assert_sound, effort, files_under, report, spread, with_tmpfs,
+    Fate, Stage, SystemCall, Tracee, assert_sound, effort, files_under, fill_disk, free_disk,
+    report, spread, with_tmpfs,
 };
 
 /// The call finds a queue by its key, and changes nothing.
@@ -102,7 +101,7 @@ fn a_full_store_is_refused_untouched_until_there_is_room() {
     fixture.copy_to(&path);
     let mut actor = stage.actor();
     let refusals = (0..).map(|step| step << 16).take_while(|&free| {
-        fill(&filler, free);
+        fill_disk(&filler, free);
         let answer = actor.ask(CALL);
         assert!(
             answer == ANSWER || answer == "ENOSPC" && fixture.is_untouched_in(&path),
@@ -112,6 +111,6 @@ fn a_full_store_is_refused_untouched_until_there_is_room() {
     });
     assert!(refusals.count() > 5);
     stage.assert_explained("cannot migrate it", "free some");
-    fs::remove_file(filler).unwrap();
+    free_disk(&filler).unwrap();
     assert_whole(&fixture, &namespace, &path);
 }

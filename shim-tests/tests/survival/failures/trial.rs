@@ -3,9 +3,9 @@
 //! A call that gives the usual answer must leave what the usual run left. One that gives an errno
 //! must have changed nothing, and must then give the usual answer when it is made again.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{io, thread};
+use std::thread;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use shim_tests::Namespace;
@@ -13,7 +13,10 @@ use sysvshim_core::admin::{Options, remove};
 
 use super::injection::{Injection, Reach};
 use crate::rig::Step::*;
-use crate::rig::{Cast, Fate, Look, Stage, Step, assert_sound, effort, report, spread, with_tmpfs};
+use crate::rig::{
+    Cast, Fate, Look, Stage, Step, assert_sound, effort, fill_disk, free_disk, report, spread,
+    with_tmpfs,
+};
 
 const PAGE: u64 = 4096;
 const HONEST_ERRORS: [&str; 5] = ["ENOMEM", "ENOSPC", "EMFILE", "ENFILE", "ENOLCK"];
@@ -177,10 +180,10 @@ impl<'a> Trials<'a> {
         cast.victim.decide_system_calls(|call| {
             if call.is_sleep && !waking.is_empty() {
                 // The waker is not the one on trial.
-                let filler = unfill(&self.filler);
+                let filler = free_disk(&self.filler);
                 cast.survivor.run_all(std::mem::take(&mut waking));
                 if let (Ok(()), Hardship::Store(free)) = (filler, &context.0) {
-                    fill(&self.filler, *free);
+                    fill_disk(&self.filler, *free);
                 }
             }
             if let Hardship::Injected(it) = context.0 { it.decide(call) } else { Fate::Made }
@@ -190,7 +193,7 @@ impl<'a> Trials<'a> {
             assert_eq!(cast.victim.actor.answer(), "born");
         }
         let mut answer = cast.victim.answer();
-        _ = unfill(&self.filler);
+        _ = free_disk(&self.filler);
         if let Some((resource, limit)) = limit {
             prlimit(Pid::from_raw(cast.victim.actor.pid), resource, limit).unwrap();
         }
@@ -232,7 +235,7 @@ impl<'a> Trials<'a> {
         let (resource, current) = match *hardship {
             Hardship::Injected(_) => return None,
             Hardship::Store(free) => {
-                fill(&self.filler, free);
+                fill_disk(&self.filler, free);
                 return None;
             }
             Hardship::AddressSpace(more) => (Resource::As, cast.victim.actor.mapped_bytes() + more),
@@ -247,20 +250,6 @@ impl<'a> Trials<'a> {
 
 fn survey(cast: &mut Cast) -> String {
     cast.survivor.ask(&format!("survey {}", cast.victim.actor.pid))
-}
-
-/// Takes all but `free` bytes of a file system.
-pub fn fill(filler: &Path, free: u64) {
-    let mut file = File::create(filler).unwrap();
-    let full = io::copy(&mut io::repeat(1), &mut file).unwrap_err();
-    assert_eq!(full.kind(), io::ErrorKind::StorageFull);
-    file.set_len(file.metadata().unwrap().len().saturating_sub(free)).unwrap();
-}
-
-/// Removing alone frees nothing while another test's child has inherited the descriptor.
-fn unfill(filler: &Path) -> io::Result<()> {
-    File::options().write(true).open(filler)?.set_len(0)?;
-    fs::remove_file(filler)
 }
 
 /// Names the hardship under which a trial failed, and shows what the actors said.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -129,4 +130,18 @@ pub fn assert_sound(namespace: &Path) {
 #[track_caller]
 pub fn broken_invariants(namespace: &Path) -> Vec<String> {
     check(namespace, &Options::default()).unwrap()
+}
+
+/// Takes all but `free` bytes of a file system.
+pub fn fill_disk(filler: &Path, free: u64) {
+    let mut file = File::create(filler).unwrap();
+    let full = io::copy(&mut io::repeat(1), &mut file).unwrap_err();
+    assert_eq!(full.kind(), io::ErrorKind::StorageFull);
+    file.set_len(file.metadata().unwrap().len().saturating_sub(free)).unwrap();
+}
+
+/// Removing alone frees nothing while another test's child has inherited the descriptor.
+pub fn free_disk(filler: &Path) -> io::Result<()> {
+    File::options().write(true).open(filler)?.set_len(0)?;
+    fs::remove_file(filler)
 }

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 pub use actor::{Actor, LONGER_THAN_A_LOOK, PATIENCE};
 pub use files::{
-    Image, assert_sound, broken_invariants, contents, extent, files_under, footprint, leftovers,
-    state_file,
+    Image, assert_sound, broken_invariants, contents, extent, files_under, fill_disk, footprint,
+    free_disk, leftovers, state_file,
 };
 pub use scene::{Aftermath, Cast, Look, Step};
 pub use shim_tests::{Habitat, effort};
