@@ -5,6 +5,7 @@ use super::set::{LockedSet, SEMVMX, Set};
 use super::undo::Adjustment;
 use crate::caller::{Call, WaitLimit};
 use crate::members::{Attention, ThreadId};
+use crate::memory::Word;
 use crate::registry::{Access, Id, Limit, Object};
 use crate::sys::abi::{Sembuf, Timespec};
 use crate::sys::time::{self, Nanoseconds, SECOND, timestamp};
@@ -42,35 +43,30 @@ pub fn operate(
     if count > Limit::SemOpm.get(call.view) as u32 {
         return refuse(Errno::TOOBIG);
     }
-    match count {
-        0 => refuse(Errno::INVAL),
-        1 => {
-            let [num, op, flags] = array.read_halves()?;
-            let operation = Sembuf { num, op: op as i16, flags: flags as i16 };
-            let is_valid = timeout.is_none_or(|timeout| duration(timeout).is_ok());
-            match is_valid
-                .then(
-                    #[inline(always)]
-                    || shortcut(call, id, operation, time::now),
-                )
-                .flatten()
-            {
-                Some(done) => Ok(done),
-                None => run(call, id, [operation].iter().copied(), timeout),
-            }
+    if count == 1 && timeout.is_none_or(|timeout| duration(timeout).is_ok()) {
+        let stamp = timestamp();
+        let [num, op, flags] = array.read_halves()?;
+        let operation = Sembuf { num, op: op as i16, flags: flags as i16 };
+        if let Some(done) = shortcut(call, id, operation, stamp, time::now) {
+            return Ok(done);
         }
-        _ => run_many(call, id, array, count as usize, timeout),
     }
+    read_and_run(call, id, array, count as usize, timeout)
 }
 
+/// Being cold gives the shortcut the registers.
+#[cold]
 #[inline(never)]
-fn run_many(
+fn read_and_run(
     call: &mut Call,
     id: Id,
     array: User,
     count: usize,
     timeout: Option<Timespec>,
 ) -> Attempt<Done<()>> {
+    if count == 0 {
+        return refuse(Errno::INVAL);
+    }
     if let Some(room) = [MaybeUninit::uninit(); MOST_ON_STACK].get_mut(..count) {
         return run(call, id, array.read_slice(room)?.iter().copied(), timeout);
     }
@@ -122,26 +118,31 @@ pub(super) fn shortcut(
     call: &mut Call,
     id: Id,
     operation: Sembuf,
+    stamp: i64,
     now: impl FnOnce() -> Nanoseconds,
 ) -> Option<Done<()>> {
-    let (stamp, view, caller) = (timestamp(), call.view, call.caller());
-    let set = Set::registry(view).find(caller, id).ok()?;
+    let caller = call.caller();
+    let set = Set::registry(caller.view).find(caller, id).ok()?;
     let body = set.body.try_lock(call)?;
     set.header.confirm(id).ok()?;
     set.header.check(caller, operation.access()).ok()?;
-    let semaphore = body.semaphores(view).ok()?.get(usize::from(operation.num))?;
+    let semaphore = body.semaphores(caller.view).ok()?.get(usize::from(operation.num))?;
     let value = operation.applied_to(semaphore.value.get()).filter(|&value| value <= SEMVMX)?;
-    let (adjustment, waits) =
-        (view.follow(&semaphore.adjustments).ok()?, view.follow(&semaphore.waits).ok()?);
+    if caller.view.follow(&semaphore.waits).ok()?.is_some_and(|it| it.is_anybody_due(now)) {
+        return None;
+    }
+    let adjustment = caller.view.follow(&semaphore.adjustments).ok()?;
     let is_own =
         |it: &Adjustment| it.owner.was_assigned_to(caller.member()) && it.next().get().is_none();
-    if !adjustment.is_none_or(is_own) || matches!(waits, Some(it) if it.is_anybody_due(now)) {
+    if !adjustment.is_none_or(is_own) {
         return None;
     }
 
     let tx = call.begin(body.held());
-    tx.set(&semaphore.pid, caller.identity.pid).ok()?;
-    tx.set(&body.operated, stamp).ok()?;
+    if semaphore.pid.get().pack() != caller.identity.pid.pack() || body.operated.get() != stamp {
+        tx.set(&semaphore.pid, caller.identity.pid).ok()?;
+        tx.set(&body.operated, stamp).ok()?;
+    }
     let value = semaphore.value.change(|_| value);
     if operation.is_undone() {
         let amount = operation.undone_with(adjustment?.amount.get()).ok()?;

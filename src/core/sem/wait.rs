@@ -8,13 +8,13 @@
 
 use super::operate::{Obstacle, Try, shortcut};
 use super::operation::Operations;
-use super::set::{LockedSet, Set, SetWaits, Waits};
+use super::set::{LockedSet, Semaphore, Set, SetWaits, Waits};
 use super::undo::Adjustment;
 use crate::caller::{Call, Linger};
 use crate::members::{Attention, Outcome, Tick};
 use crate::memory::Word;
 use crate::registry::Id;
-use crate::sys::time::{MICROSECOND, Nanoseconds};
+use crate::sys::time::{MICROSECOND, Nanoseconds, timestamp};
 use crate::transaction::provide;
 use crate::waiting::Holders;
 use crate::{Attempt, Done, Failure};
@@ -30,54 +30,85 @@ impl Set {
         id: Id,
         operations: impl Operations,
     ) -> Attempt<Done<()>> {
+        // It has been lingering, so its last reading of the clock is a recent one.
+        let try_alone = |call: &mut Call, linger: &Linger| {
+            let only = operations.clone().next().filter(|_| operations.len() == 1)?;
+            shortcut(call, id, only, timestamp(), || linger.now())
+        };
         let (mut linger, mut start) = (Linger::default(), None);
+        let mut watched = self.glance(call, id, operations.clone());
         loop {
+            // Spinning comes before the lock, which whoever is about to help us will need.
+            let mut queue_by = None;
+            if let Some((semaphore, value)) = watched {
+                let resumed = linger.resume(call);
+                let due = *start.get_or_insert(linger.now()) + GRACE;
+                if resumed.is_ok_and(|now| now < due)
+                    && linger.wants_to_spin(call)
+                    && linger.spin(call, STRIDE, || semaphore.value.get() != value)
+                {
+                    if let Some(done) = try_alone(call, &linger) {
+                        return Ok(done);
+                    }
+                } else {
+                    queue_by = Some(resumed.map(|_| due));
+                }
+            }
             let (set, obstacle) = match self.try_to_perform(call, id, operations.clone())? {
                 (_, Try::Performed(done)) => return Ok(done),
                 (set, Try::Blocked(obstacle)) => (set, obstacle),
             };
-            let (semaphore, now) = (set.semaphore(obstacle.number)?, linger.resume(call)?);
-            let (due, user) = (*start.get_or_insert(now) + GRACE, semaphore.pid.get());
-            let has_changed = || semaphore.value.get() != obstacle.value;
-            if now < due && linger.wants_to_spin(call) {
-                drop(set);
-                linger.spin(call, STRIDE, has_changed);
+            let semaphore = set.semaphore(obstacle.number)?;
+            watched = Some((semaphore, obstacle.value));
+            let Some(due) = queue_by.transpose()? else { continue };
+
+            let (now, user) = (linger.now(), semaphore.pid.get());
+            let is_yielding = now < due && linger.may_yield(call);
+            let attention = set.join_sleepers(
+                call,
+                operations.clone(),
+                obstacle,
+                now,
+                if is_yielding { due } else { 0 },
+            )?;
+            drop(set);
+            // Where others are taking turns, ours may be near.
+            let is_promising = is_yielding && {
+                let has_changed = || semaphore.value.get() != obstacle.value;
+                let has_paid = call.linger_queued(&mut linger, has_changed);
+                linger.now() < due
+                    && (has_paid || (semaphore.pid.get() != user && linger.renew(call)))
+            };
+            let outcome = if is_promising {
+                call.end_wait(Failure::Restart).or_else(retry)?
             } else {
-                let is_yielding = now < due && linger.may_yield(call);
-                let attention = set.join_sleepers(
-                    call,
-                    operations.clone(),
-                    obstacle,
-                    now,
-                    if is_yielding { due } else { 0 },
-                )?;
-                drop(set);
-                // Where others are taking turns, ours may be near.
-                let is_promising = is_yielding && {
-                    let has_paid = call.linger_queued(&mut linger, has_changed);
-                    linger.now() < due
-                        && (has_paid || (semaphore.pid.get() != user && linger.renew(call)))
-                };
-                let outcome = if is_promising {
-                    call.end_wait(Failure::Restart).or_else(retry)?
-                } else {
-                    linger.stop(call);
-                    let attention = Some(attention).filter(|_| !is_yielding);
-                    self.sleep(call, id, operations.clone(), attention)?
-                };
-                match outcome {
-                    Outcome::Performed => return Ok(Done::with(())),
-                    _ if is_promising => {}
-                    _ => continue,
-                }
+                linger.stop(call);
+                let attention = Some(attention).filter(|_| !is_yielding);
+                self.sleep(call, id, operations.clone(), attention)?
+            };
+            if outcome == Outcome::Performed {
+                return Ok(Done::with(()));
             }
-            // It has been lingering, so its last reading of the clock is a recent one.
-            if let (1, Some(only)) = (operations.len(), operations.clone().next())
-                && let Some(done) = shortcut(call, id, only, || linger.now())
-            {
+            if is_promising && let Some(done) = try_alone(call, &linger) {
                 return Ok(done);
             }
+            watched = self.glance(call, id, operations.clone());
         }
+    }
+
+    /// The first operation's semaphore and its value, if without the lock it seems to have to wait.
+    fn glance<'a, 'n: 'a>(
+        &'a self,
+        call: &Call<'n>,
+        id: Id,
+        mut operations: impl Operations,
+    ) -> Option<(&'a Semaphore, i32)> {
+        let first = operations.next().filter(|first| first.may_block())?;
+        let semaphores = self.body.unlocked().semaphores(call.view).ok()?;
+        self.header.confirm(id).ok()?;
+        let semaphore = semaphores.get(usize::from(first.num))?;
+        let value = semaphore.value.get();
+        first.applied_to(value).is_none().then_some((semaphore, value))
     }
 
     fn sleep(
