@@ -1,5 +1,6 @@
 /* Work whose cost a driver watches from outside: in system calls, or in memory. */
 #include "check.h"
+#include <dlfcn.h>
 
 ROLE(use_everything) { use_every_mechanism(); }
 
@@ -25,6 +26,12 @@ ROLE(lock_and_unlock) {
     int set = new_set(1);
     OK(semctl(set, 0, SETVAL, 1));
     REPEAT(i, arguments[0]) EQUAL(change(set, 0, -1, SEM_UNDO) + change(set, 0, 1, SEM_UNDO), 0);
+}
+
+/* The second argument says whether to load a library first, which points libc's symbols at us. */
+ROLE(open_listings) {
+    if (arguments[1]) CHECK(dlopen(NULL, RTLD_NOW));
+    REPEAT(i, arguments[0]) OK(close(OK(open("/proc/sysvipc/msg", O_RDONLY))));
 }
 
 /* Touches some mebibytes of an 8 GiB segment, removes it, and holds it until its input ends.

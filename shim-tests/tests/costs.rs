@@ -75,27 +75,39 @@ fn a_killed_holders_memory_returns_by_the_next_shm_call() {
 }
 
 /// The system calls of a whole process that repeats a workload, according to `strace -c`.
-fn system_calls(role: &str, rounds: u32) -> u32 {
+fn system_calls(role: &str, rounds: u32, more: &[&str]) -> u32 {
     let namespace = Namespace::new();
     let mut strace = namespace.preload("strace");
     strace.args(["-f", "-c", "-U", "calls,name"]).arg(CProgram::new("workloads").path());
-    let outcome = strace.args([role, &rounds.to_string()]).finish();
+    let outcome = strace.args([role, &rounds.to_string()]).args(more).finish();
     let checks: u32 = outcome.success().split(' ').next().unwrap().parse().unwrap();
     assert!(checks > rounds, "{outcome}");
     let total = outcome.stderr.lines().find_map(|line| line.strip_suffix(" total"));
     total.and_then(|calls| calls.trim().parse().ok()).unwrap_or_else(|| panic!("{outcome}"))
 }
 
+/// Those of `rounds` more than the first.
+fn system_calls_of_rounds(role: &str, rounds: u32, more: &[&str]) -> u32 {
+    system_calls(role, 1 + rounds, more) - system_calls(role, 1, more)
+}
+
 #[test]
 fn a_million_uncontended_sends_and_receives_make_no_system_call() {
     needs!("strace");
-    assert_eq!(system_calls("send_and_receive", 1_000_001), system_calls("send_and_receive", 1));
+    assert_eq!(system_calls_of_rounds("send_and_receive", 1_000_000, &[]), 0);
 }
 
 #[test]
 fn a_million_uncontended_undo_operations_make_no_system_call() {
     needs!("strace");
-    assert_eq!(system_calls("lock_and_unlock", 1_000_001), system_calls("lock_and_unlock", 1));
+    assert_eq!(system_calls_of_rounds("lock_and_unlock", 1_000_000, &[]), 0);
+}
+
+#[test]
+fn a_wrapped_function_does_no_more_work_after_dlopen() {
+    needs!("strace");
+    let [before, after] = ["0", "1"].map(|it| system_calls_of_rounds("open_listings", 10, &[it]));
+    assert!(before >= 20 && after == before, "{before} system calls before, and {after} after");
 }
 
 #[test]

@@ -108,7 +108,10 @@ macro_rules! hooks {
             /// Calls the next definition.
             #[inline]
             pub unsafe fn next($($parameter: $type),*) -> $result {
-                match NEXT.address(stringify!($name)) {
+                // libc's symbol may point at us by now, and the body has already run.
+                let is_ours = |next| next == in_place_of_libc as *const () as usize;
+                let past_us = |next| if is_ours(next) { ORIGINAL.load(Acquire) } else { next };
+                match NEXT.address(stringify!($name)).map(past_us) {
                     Some(next) => core::mem::transmute::<usize, Function>(next)($($parameter),*),
                     None => {
                         let number = None$(.or(Some($number)))?;
