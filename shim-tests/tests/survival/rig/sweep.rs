@@ -66,7 +66,10 @@ impl<'a> Sweep<'a> {
             });
             let (trace, done) = runs.min_by_key(|(trace, _)| trace.points()).unwrap();
             let mut cast = Cast::assemble(stage, script);
-            let idle = cast.victim.idle_instructions(change_counter(stage.path.as_ref().unwrap()));
+            let changes = change_counter(stage.path.as_ref().unwrap());
+            let (watched, idle) = cast.victim.idle_instructions(changes);
+            // All of a detour that this run did not take would count as decisive.
+            let trace = std::cmp::min_by_key(trace, watched, Trace::points);
             (undone, trace, done, idle)
         });
         let (undone, trace, done, idle) = learnt.into_iter().next().unwrap();

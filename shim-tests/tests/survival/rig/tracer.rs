@@ -144,19 +144,20 @@ impl Tracee {
         self.step_and_tell(most, |_, _| ())
     }
 
-    /// Steps through the rest of the call. Returns the addresses of the instructions that were
-    /// never seen to enter the kernel, or to change what `shared_state` returns.
+    /// Steps through the rest of the call. Returns its trace, and the addresses of the instructions
+    /// that were never seen to enter the kernel, or to change what `shared_state` returns.
     pub fn idle_instructions<T: PartialEq>(
         &mut self,
         mut shared_state: impl FnMut() -> T,
-    ) -> HashSet<u64> {
+    ) -> (Trace, HashSet<u64>) {
         let (mut state, mut is_idle) = (shared_state(), HashMap::new());
-        self.step_and_tell(usize::MAX, |tracee, address| {
+        let trace = self.step_and_tell(usize::MAX, |tracee, address| {
             let idles = is_idle.entry(address).or_insert_with(|| !tracee.is_system_call(address));
             let before = std::mem::replace(&mut state, shared_state());
             *idles &= before == state;
         });
-        is_idle.into_iter().filter_map(|(address, idles)| idles.then_some(address)).collect()
+        let idle = is_idle.into_iter().filter_map(|(address, idles)| idles.then_some(address));
+        (trace, idle.collect())
     }
 
     /// `tell` is given the address of each instruction that has run.
