@@ -19,7 +19,7 @@ pub struct Fault {
 pub const FAULTS: [Fault; 8] = [
     fault(Effect::Relaxed, "transaction/lock.rs", "release", "lock"),
     fault(Effect::Relaxed, "transaction/lock.rs", "try_acquire", "lock"),
-    fault(Effect::Relaxed, "journal/log.rs", "publish", "ring"),
+    fault(Effect::Relaxed, "journal/log.rs", "append", "ring"),
     fault(Effect::Relaxed, "msg/select.rs", "select", "ring"),
     fault(Effect::Relaxed, "members/wait_slot.rs", "offer", "receiver"),
     fault(Effect::Relaxed, "members/wait_slot.rs", "wake", "receiver"),

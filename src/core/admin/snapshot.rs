@@ -157,7 +157,7 @@ impl Reader<'_> {
     fn queue(&self, queue: &msg::Queue, object: Object) -> Queue {
         let mut sleepers = self.sleepers(&queue.tail.unlocked().receivers, |receiver| {
             let request = msg::ReceiveRequest::from_words(receiver.words).ok()?;
-            Some(Wish::Receive { kind: request.kind, except: request.except })
+            Some(Wish::Receive { kind: request.kind, except: request.except != 0 })
         });
         sleepers.extend(self.sleepers(&queue.head.unlocked().senders, |sender| {
             Some(Wish::Send { size: sender.words.first()?.get() })

@@ -57,9 +57,10 @@ impl Batching {
     const MEAGRE_BYTES: u64 = 1024;
     const PAUSES: u32 = 32;
 
+    /// Comes before the lock, which others may want meanwhile.
     #[inline(always)]
-    pub fn before_look(&self) {
-        if self.meagre_looks.get() >= 2 {
+    pub fn pause_if(&self, will_look: impl FnOnce() -> bool) {
+        if self.meagre_looks.get() >= 2 && will_look() {
             pause(Self::PAUSES);
         }
     }
@@ -90,6 +91,8 @@ pub struct Pace {
     lingering: Backoff<127>,
     spinning: Backoff<511>,
     pub(super) has_woken: Cell<bool>,
+    /// Its last yield gave no other caller a turn, so yielding would only be a dearer way to spin.
+    has_own_cpu: Cell<bool>,
     /// Yielding to a busy program loses a whole time slice, where a sleeper would preempt it.
     no_yields_until: Cell<Nanoseconds>,
     long_turns: Cell<u32>,
@@ -111,6 +114,7 @@ impl Pace {
         const MOST: u32 = 8;
         let (calm, turn) = (self.yields_since_long_turn.get(), away / u64::from(turns.max(1)));
         self.yields_since_long_turn.set(calm.saturating_add(1));
+        self.has_own_cpu.set(turns <= 1);
         if turn > LONG_TURN {
             self.yields_since_long_turn.set(0);
             let in_a_row = if calm < 16 { self.long_turns.get() + 1 } else { 0 };
@@ -138,8 +142,8 @@ pub struct Linger {
 }
 
 impl Linger {
-    /// Follows each attempt that was blocked. Returns the time.
-    pub fn resume(&mut self, call: &Call) -> Attempt<Nanoseconds> {
+    /// Follows each sign that the call is blocked. Fails if it may wait no longer.
+    pub fn resume(&mut self, call: &Call) -> Attempt<()> {
         self.now = time::now();
         let left = call.time_left(self.now)?;
         if self.end.is_none() {
@@ -150,7 +154,7 @@ impl Linger {
                 (false, false) => 0,
             });
         }
-        Ok(self.now)
+        Ok(())
     }
 
     pub fn now(&self) -> Nanoseconds {
@@ -161,20 +165,18 @@ impl Linger {
         self.end.is_some_and(|end| self.now < end)
     }
 
-    /// Whether [`Linger::spin`] should come next.
-    pub fn wants_to_spin(&self, call: &Call) -> bool {
-        self.is_hopeful
-            && self.has_time()
-            && !self.has_spun_in_vain
-            && call.pace.spinning.is_worth_trying()
-    }
-
     /// Spins until `has_changed` says that another attempt is worthwhile, looking every `stride`
-    /// pauses. Returns false if it never did.
+    /// pauses. Returns false if it never did, or if spinning has not paid lately.
+    #[inline(always)]
     pub fn spin(&mut self, call: &Call, stride: u32, has_changed: impl Fn() -> bool) -> bool {
-        call.wake_now();
         let pace = &call.pace;
-        let longest = if self.now >= pace.no_yields_until.get() { SPINNING } else { LINGERING };
+        let may_spin = self.is_hopeful && self.has_time() && !self.has_spun_in_vain;
+        if !(may_spin && pace.spinning.is_worth_trying()) {
+            return false;
+        }
+        call.wake_now();
+        let would_yield_pay = !pace.has_own_cpu.get() && self.now >= pace.no_yields_until.get();
+        let longest = if would_yield_pay { SPINNING } else { LINGERING };
         let end = self.end.unwrap_or(0).min(self.now + longest);
         call.count_turn();
         let has_paid = spin(end, stride, has_changed);

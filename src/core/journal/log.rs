@@ -109,16 +109,39 @@ impl<'n> Log<'n> {
     }
 
     #[inline(always)]
-    pub fn make(self, change: Change) -> Attempt<()> {
-        self.append(change, false)
+    pub fn make(self, Change { word, new, .. }: Change) -> Attempt<()> {
+        /// Its arguments are apart so that they travel in registers.
+        #[inline(never)]
+        fn make(journal: &Journal, view: View, word: &impl Storage, new: u64) -> Attempt<()> {
+            let change = Change { word: word.untyped(), old: word.read(), new };
+            Log::new(journal, view).append(journal.length.load(), [change], false)
+        }
+        match word {
+            AnyWord::Narrow(word) => make(self.journal, self.view, word, new),
+            AnyWord::Wide(word) => make(self.journal, self.view, word, new),
+        }
     }
 
+    /// Writes the entries, only then counts them, and only then makes the changes.
     #[inline(always)]
-    fn append(self, Change { word, new, .. }: Change, is_commit_point: bool) -> Attempt<()> {
-        match word {
-            AnyWord::Narrow(word) => append(self.journal, self.view, word, new, is_commit_point),
-            AnyWord::Wide(word) => append(self.journal, self.view, word, new, is_commit_point),
+    fn append<const N: usize>(
+        self,
+        length: u32,
+        changes: [Change; N],
+        commits: bool,
+    ) -> Attempt<()> {
+        let length = length as usize;
+        let (Some(base), Some(entries)) =
+            (self.view.only_base(), self.journal.entries.get(length..length + N))
+        else {
+            return append_anywhere(self.journal, self.view, &{ changes }, commits);
+        };
+        for (at, (entry, change)) in entries.iter().zip(changes).enumerate() {
+            entry.record(change, change.word.address() - base, commits && at == N - 1);
         }
+        self.journal.length.store((length + N) as u32);
+        changes.iter().for_each(|change| change.word.write(change.new));
+        Ok(())
     }
 
     /// Writes a field that nobody can reach before the commit, and that needs no taking back.
@@ -130,18 +153,13 @@ impl<'n> Log<'n> {
     /// Makes the changes in order. The last one is the commit: a survivor sees whether it was made.
     #[inline(always)]
     pub fn publish<const N: usize>(self, changes: [Change; N]) -> Attempt<()> {
-        let journal = self.journal;
-        let Some(base) = self.view.only_base().filter(|_| journal.is_empty()) else {
-            return publish_one_by_one(journal, self.view, &{ changes });
-        };
-        // A lone store happens wholly or not at all by itself.
-        if N > 1 {
-            for (at, change) in changes.into_iter().enumerate() {
-                journal.entries[at].record(change, change.word.address() - base, at == N - 1);
-            }
-            journal.length.store(N as u32);
+        match (self.journal.length.load(), changes.as_slice()) {
+            // A lone store happens wholly or not at all by itself.
+            (0, [only]) => only.word.write(only.new),
+            // The usual case is apart, so that its stores need not wait to learn their addresses.
+            (0, _) => self.append(0, changes, true)?,
+            (length, _) => self.append(length, changes, true)?,
         }
-        changes.iter().for_each(|change| change.word.write(change.new));
         Ok(())
     }
 
@@ -160,32 +178,22 @@ impl<'n> Log<'n> {
     }
 }
 
+/// [`Log::append`] for entries that may spill, and for fields in any window.
 #[cold]
 #[inline(never)]
-fn publish_one_by_one<const N: usize>(
+fn append_anywhere(
     journal: &Journal,
     view: View,
-    changes: &[Change; N],
+    changes: &[Change],
+    commits: bool,
 ) -> Attempt<()> {
-    let (log, last) = (Log::new(journal, view), N - 1);
-    changes.iter().enumerate().try_for_each(|(at, &change)| log.append(change, at == last))
-}
-
-/// Writes an entry, only then counts it, and only then makes the change. Its arguments are apart so
-/// that they travel in registers.
-#[inline(never)]
-fn append(
-    journal: &Journal,
-    view: View,
-    word: &impl Storage,
-    new: u64,
-    is_commit_point: bool,
-) -> Attempt<()> {
-    let (length, change) =
-        (journal.length.load(), Change { word: word.untyped(), old: word.read(), new });
-    let entry = journal.entry(view, length)?.ok_or(NoRoom)?;
-    entry.record(change, view.position_of(change.word.address()), is_commit_point);
-    journal.length.store(length + 1);
-    word.write(new);
+    for (at, &change) in changes.iter().enumerate() {
+        let length = journal.length.load();
+        let entry = journal.entry(view, length)?.ok_or(NoRoom)?;
+        let is_commit_point = commits && at == changes.len() - 1;
+        entry.record(change, view.position_of(change.word.address()), is_commit_point);
+        journal.length.store(length + 1);
+        change.word.write(change.new);
+    }
     Ok(())
 }

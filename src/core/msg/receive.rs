@@ -51,10 +51,10 @@ pub fn receive(
     }
     let incoming = Incoming { buffer, room };
     let longest = if flags & libc::MSG_NOERROR == 0 { room } else { usize::MAX };
-    let request = ReceiveRequest { kind, except: flags & libc::MSG_EXCEPT != 0, longest };
+    let request = ReceiveRequest { kind, except: (flags & libc::MSG_EXCEPT) as u64, longest };
     let may_wait = flags & libc::IPC_NOWAIT == 0;
     if flags & libc::MSG_COPY != 0 {
-        return if may_wait || request.except {
+        return if may_wait || request.except != 0 {
             refuse(Errno::INVAL)
         } else {
             copy(call, id, incoming, request)
@@ -99,6 +99,8 @@ impl Queue {
         incoming: Incoming,
         request: ReceiveRequest,
     ) -> Attempt<Try> {
+        let head = self.head.unlocked();
+        call.pace.receiving.pause_if(|| head.start.get() == head.known_end.load());
         let head = self.enter(call, &self.head, id, Access::READ)?;
         let ring = self.ring(call.view)?;
         let Some(message) = self.select(call, &head, ring, request)? else {
@@ -166,7 +168,7 @@ impl Queue {
         let mut linger = Linger::default();
         loop {
             linger.resume(call)?;
-            if !(linger.wants_to_spin(call) && linger.spin(call, STRIDE, || self.end.get() != end))
+            if !linger.spin(call, STRIDE, || self.end.get() != end)
                 && let Some(done) =
                     self.wait_for_sender(call, id, incoming, request, &mut linger)?
             {

@@ -46,7 +46,8 @@ impl Selector {
 #[derive(Clone, Copy)]
 pub struct ReceiveRequest {
     pub kind: i64,
-    pub except: bool,
+    /// Non-zero for `MSG_EXCEPT`. Copying a `bool` with its padding would stall the processor.
+    pub except: u64,
     /// A longer message gives `E2BIG`.
     pub longest: usize,
 }
@@ -54,21 +55,17 @@ pub struct ReceiveRequest {
 impl ReceiveRequest {
     #[inline(always)]
     pub fn selector(self) -> Selector {
-        Selector::new(self.kind, self.except)
+        Selector::new(self.kind, self.except != 0)
     }
 
     /// The last two are for the type and the size of the message that it is given.
     pub fn words(self) -> [u64; 5] {
-        [self.kind as u64, self.except.into(), self.longest as u64, 0, 0]
+        [self.kind as u64, self.except, self.longest as u64, 0, 0]
     }
 
     pub fn from_words(words: &[Field<u64>]) -> Attempt<Self> {
         let [kind, except, longest, _, _] = words else { return Err(Failure::Damaged) };
-        Ok(Self {
-            kind: kind.get() as i64,
-            except: except.get() != 0,
-            longest: longest.get() as usize,
-        })
+        Ok(Self { kind: kind.get() as i64, except: except.get(), longest: longest.get() as usize })
     }
 }
 
@@ -84,7 +81,6 @@ impl Queue {
     ) -> Attempt<Option<Message<'n>>> {
         let start = head.start.get();
         if start == head.known_end.load() {
-            call.pace.receiving.before_look();
             let end = self.end.get();
             call.pace.receiving.found(end.wrapping_sub(start).into());
             if start == end {
@@ -93,7 +89,7 @@ impl Queue {
             head.known_end.store(end);
         }
         let oldest = ring.read(start)?;
-        let is_wanted = request.kind == 0 || (request.kind == oldest.kind && !request.except);
+        let is_wanted = request.kind == 0 || (request.kind == oldest.kind && request.except == 0);
         if is_wanted && !head.by_type.is_active() {
             return Ok(Some(oldest));
         }

@@ -76,13 +76,14 @@ pub fn send(call: &mut Call, id: Id, buffer: User, size: usize, flags: i32) -> A
 impl Queue {
     #[inline(always)]
     fn try_send(&self, call: &mut Call, id: Id, message: Outgoing) -> Attempt<Try> {
-        let tail = self.enter(call, &self.tail, id, Access::WRITE)?;
         let has_room = || {
+            let tail = self.tail.unlocked();
             let contents = tail.sent.get().minus(tail.known_received.load());
             contents.has_room(message.size, self.common.limit.get())
         };
+        call.pace.sending.pause_if(|| !has_room());
+        let tail = self.enter(call, &self.tail, id, Access::WRITE)?;
         if !has_room() {
-            call.pace.sending.before_look();
             let received = self.progress.received.get();
             call.pace.sending.found(received.minus(tail.known_received.load()).bytes.into());
             tail.known_received.store(received);
@@ -163,7 +164,7 @@ impl Queue {
         let mut send = || loop {
             let has_changed = || self.progress.received.get() != received;
             linger.resume(call)?;
-            if !(linger.wants_to_spin(call) && linger.spin(call, STRIDE, has_changed)) {
+            if !linger.spin(call, STRIDE, has_changed) {
                 if let Text::Program(text) = message.text {
                     let kept = call.scratch(size)?;
                     text.read_bytes(kept)?;

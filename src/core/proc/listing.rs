@@ -39,8 +39,9 @@ impl Listing {
     pub fn open(self, call: &mut Call) -> Attempt<File> {
         let mut text = MmapMut::map_anon(PAGE_BYTES).or(Err(Errno::NOMEM))?;
         text.fill(b' ');
-        let mut page = Page { snapshot: Snapshot::new()?, text, length: 0 };
-        page.snapshot.append(self.heading())?;
+        let heading = self.heading();
+        text[..heading.len()].copy_from_slice(heading);
+        let mut page = Page { snapshot: Snapshot::new()?, text, length: heading.len() };
         match self {
             Self::Msg => page.queues(call)?,
             Self::Sem => page.sets(call)?,

@@ -7,6 +7,7 @@
 use crate::Attempt;
 use crate::caller::{Call, Caller};
 use crate::journal::Change;
+use crate::members::Slot;
 use crate::memory::View;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
@@ -37,20 +38,22 @@ impl Totals {
 
     /// Exact once calls have ceased. While they go on it may be off by those in flight.
     pub fn now(call: &Call) -> Attempt<Self> {
-        for found in call.view.slots() {
+        call.view.slots().try_fold(Self::default(), |sum, found| {
             let (thread, slot) = found?;
             if !slot.journal.is_empty() {
                 call.observer.recover(thread, call.id())?;
             }
-        }
-        Self::sum(call.view)
+            Ok(sum.with(slot))
+        })
     }
 
     /// The same where no dead thread has left a journal.
     pub fn sum(view: View) -> Attempt<Self> {
-        view.slots().try_fold(Self::default(), |sum, found| {
-            let [messages, bytes] = &found?.1.shard;
-            Ok(Self { messages: sum.messages + messages.get(), bytes: sum.bytes + bytes.get() })
-        })
+        view.slots().try_fold(Self::default(), |sum, found| Ok(sum.with(found?.1)))
+    }
+
+    fn with(self, slot: &Slot) -> Self {
+        let [messages, bytes] = &slot.shard;
+        Self { messages: self.messages + messages.get(), bytes: self.bytes + bytes.get() }
     }
 }

@@ -67,9 +67,20 @@ fn read_and_run(
     if count == 0 {
         return refuse(Errno::INVAL);
     }
-    if let Some(room) = [MaybeUninit::uninit(); MOST_ON_STACK].get_mut(..count) {
-        return run(call, id, array.read_slice(room)?.iter().copied(), timeout);
+    match [MaybeUninit::uninit(); MOST_ON_STACK].get_mut(..count) {
+        Some(room) => run(call, id, array.read_slice(room)?.iter().copied(), timeout),
+        None => run_many(call, id, array, count, timeout),
     }
+}
+
+#[inline(never)]
+fn run_many(
+    call: &mut Call,
+    id: Id,
+    array: User,
+    count: usize,
+    timeout: Option<Timespec>,
+) -> Attempt<Done<()>> {
     array.probe(count * size_of::<Sembuf>())?;
     let copy = call.scratch(count * size_of::<Sembuf>())?;
     let operations = copy.chunks_exact(size_of::<Sembuf>()).map(|bytes| {
@@ -93,7 +104,7 @@ fn duration(timeout: Timespec) -> Result<Nanoseconds> {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn run(
     call: &mut Call,
     id: Id,

@@ -20,8 +20,16 @@ use crate::waiting::Holders;
 use crate::{Attempt, Done, Failure};
 
 const STRIDE: u32 = 2;
-/// A waiter is due this long after its first attempt, at the latest.
+/// A waiter is due this long after it first joins the sleepers, at the latest.
 const GRACE: Nanoseconds = 900 * MICROSECOND;
+
+/// What a waiter that has joined the sleepers does next.
+#[derive(Clone, Copy, PartialEq)]
+enum Queued {
+    /// It withdraws and tries again.
+    TurnIsNear,
+    MustSleep(Option<Attention>),
+}
 
 impl Set {
     pub(super) fn perform_when_possible(
@@ -31,65 +39,46 @@ impl Set {
         operations: impl Operations,
     ) -> Attempt<Done<()>> {
         // It has been lingering, so its last reading of the clock is a recent one.
-        let try_alone = |call: &mut Call, linger: &Linger| {
+        let try_shortcut = |call: &mut Call, linger: &Linger| {
             let only = operations.clone().next().filter(|_| operations.len() == 1)?;
             shortcut(call, id, only, timestamp(), || linger.now())
         };
-        let (mut linger, mut start) = (Linger::default(), None);
+        let (mut linger, mut due) = (Linger::default(), None);
         let mut watched = self.glance(call, id, operations.clone());
         loop {
             // Spinning comes before the lock, which whoever is about to help us will need.
-            let mut queue_by = None;
-            if let Some((semaphore, value)) = watched {
-                let resumed = linger.resume(call);
-                let due = *start.get_or_insert(linger.now()) + GRACE;
-                if resumed.is_ok_and(|now| now < due)
-                    && linger.wants_to_spin(call)
+            let spinning_paid = watched.map(|(semaphore, value)| {
+                linger.resume(call).is_ok()
                     && linger.spin(call, STRIDE, || semaphore.value.get() != value)
-                {
-                    if let Some(done) = try_alone(call, &linger) {
-                        return Ok(done);
-                    }
-                } else {
-                    queue_by = Some(resumed.map(|_| due));
-                }
+            });
+            if spinning_paid == Some(true)
+                && let Some(done) = try_shortcut(call, &linger)
+            {
+                return Ok(done);
             }
             let (set, obstacle) = match self.try_to_perform(call, id, operations.clone())? {
                 (_, Try::Performed(done)) => return Ok(done),
                 (set, Try::Blocked(obstacle)) => (set, obstacle),
             };
-            let semaphore = set.semaphore(obstacle.number)?;
-            watched = Some((semaphore, obstacle.value));
-            let Some(due) = queue_by.transpose()? else { continue };
-
-            let (now, user) = (linger.now(), semaphore.pid.get());
-            let is_yielding = now < due && linger.may_yield(call);
-            let attention = set.join_sleepers(
-                call,
-                operations.clone(),
-                obstacle,
-                now,
-                if is_yielding { due } else { 0 },
-            )?;
-            drop(set);
-            // Where others are taking turns, ours may be near.
-            let is_promising = is_yielding && {
-                let has_changed = || semaphore.value.get() != obstacle.value;
-                let has_paid = call.linger_queued(&mut linger, has_changed);
-                linger.now() < due
-                    && (has_paid || (semaphore.pid.get() != user && linger.renew(call)))
-            };
-            let outcome = if is_promising {
-                call.end_wait(Failure::Restart).or_else(retry)?
-            } else {
-                linger.stop(call);
-                let attention = Some(attention).filter(|_| !is_yielding);
-                self.sleep(call, id, operations.clone(), attention)?
+            if spinning_paid != Some(false) {
+                watched = Some((set.semaphore(obstacle.number)?, obstacle.value));
+                continue;
+            }
+            call.time_left(linger.now())?;
+            let due = *due.get_or_insert(linger.now() + GRACE);
+            let queued = set.queue(call, operations.clone(), obstacle, &mut linger, due)?;
+            let outcome = match queued {
+                Queued::TurnIsNear => call.end_wait(Failure::Restart).or_else(retry)?,
+                Queued::MustSleep(attention) => {
+                    self.sleep(call, id, operations.clone(), attention)?
+                }
             };
             if outcome == Outcome::Performed {
                 return Ok(Done::with(()));
             }
-            if is_promising && let Some(done) = try_alone(call, &linger) {
+            if queued == Queued::TurnIsNear
+                && let Some(done) = try_shortcut(call, &linger)
+            {
                 return Ok(done);
             }
             watched = self.glance(call, id, operations.clone());
@@ -131,6 +120,35 @@ fn retry(failure: Failure) -> Attempt<Outcome> {
 }
 
 impl LockedSet<'_> {
+    /// Joins the sleepers, lets go of the lock, and yields for as long as that seems to pay.
+    #[inline(always)]
+    fn queue(
+        self,
+        call: &mut Call,
+        operations: impl Operations,
+        obstacle: Obstacle,
+        linger: &mut Linger,
+        due: Nanoseconds,
+    ) -> Attempt<Queued> {
+        let semaphore = self.semaphore(obstacle.number)?;
+        let (now, user) = (linger.now(), semaphore.pid.get());
+        let is_yielding = now < due && linger.may_yield(call);
+        let due = if is_yielding { due } else { 0 };
+        let attention = self.join_sleepers(call, operations, obstacle, now, due)?;
+        drop(self);
+        if is_yielding {
+            let has_paid = call.linger_queued(linger, || semaphore.value.get() != obstacle.value);
+            // Where others are taking turns, ours may be near.
+            if linger.now() < due
+                && (has_paid || (semaphore.pid.get() != user && linger.renew(call)))
+            {
+                return Ok(Queued::TurnIsNear);
+            }
+        }
+        linger.stop(call);
+        Ok(Queued::MustSleep(Some(attention).filter(|_| !is_yielding)))
+    }
+
     /// Begins the caller's wait, and returns how soon it should first look at the set.
     fn join_sleepers(
         &self,
