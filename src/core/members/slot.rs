@@ -172,7 +172,7 @@ impl Slot {
         self.robust.wake_one();
     }
 
-    pub(super) fn id(&self, number: u16) -> ThreadId {
+    pub(crate) fn id(&self, number: u16) -> ThreadId {
         ThreadId::new(number, self.tenant.load().generation)
     }
 }
@@ -234,10 +234,13 @@ impl<'n> View<'n> {
         Ok(&page[place as usize])
     }
 
+    pub(crate) fn slot_numbers(self) -> impl Iterator<Item = u16> {
+        (0..self.members().in_play()).map(|number| number as u16)
+    }
+
     /// Every slot in play, with its present or last tenant.
     pub(crate) fn slots(self) -> impl Iterator<Item = Attempt<(ThreadId, &'n Slot)>> {
-        let numbers = (0..self.members().in_play()).map(|number| number as u16);
-        numbers.map(move |number| self.slot(number).map(|slot| (slot.id(number), slot)))
+        self.slot_numbers().map(move |number| self.slot(number).map(|slot| (slot.id(number), slot)))
     }
 
     /// Meaningful for as long as the member lives.

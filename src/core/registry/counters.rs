@@ -38,10 +38,10 @@ impl Totals {
 
     /// Exact once calls have ceased. While they go on it may be off by those in flight.
     pub fn now(call: &Call) -> Attempt<Self> {
-        call.view.slots().try_fold(Self::default(), |sum, found| {
-            let (thread, slot) = found?;
+        call.view.slot_numbers().try_fold(Self::default(), |sum, number| {
+            let slot = call.view.slot(number)?;
             if !slot.journal.is_empty() {
-                call.observer.recover(thread, call.id())?;
+                call.observer.recover(slot.id(number), call.id())?;
             }
             Ok(sum.with(slot))
         })
