@@ -204,7 +204,7 @@ impl LockedSet<'_> {
 
     /// Ends the sleeper's wait, one way or another.
     fn serve_one<'n>(&self, call: &mut Call<'n>, sleeper: Waiter<'n>) -> Attempt<()> {
-        let can_take = sleeper.can_take(call)?;
+        let (can_take, only) = (sleeper.can_take(call)?, operations_of(&sleeper).only_number());
         for operation in operations_of(&sleeper) {
             self.alert(call, self.semaphore(operation.num)?, Attention::Regular)?;
         }
@@ -218,7 +218,12 @@ impl LockedSet<'_> {
             }
         });
         let outcome = match result {
-            Ok(Some(_)) => return Ok(()),
+            Ok(Some(_)) => {
+                if let Some(number) = only {
+                    call.pace.handed_over(self.semaphore(number)?);
+                }
+                return Ok(());
+            }
             Err(Failure::Refused(errno @ (Errno::AGAIN | Errno::RANGE))) => Outcome::Failed(errno),
             // It is stopped, or the trouble is ours. Either way it may do better by itself.
             _ => Outcome::Retry,

@@ -132,6 +132,7 @@ impl LockedSet<'_> {
     ) -> Attempt<Queued> {
         let semaphore = self.semaphore(obstacle.number)?;
         let (now, user) = (linger.now(), semaphore.pid.get());
+        linger.avoid_convoy(call, semaphore);
         let is_yielding = now < due && linger.may_yield(call);
         let due = if is_yielding { due } else { 0 };
         let attention = self.join_sleepers(call, operations, obstacle, now, due)?;
