@@ -32,12 +32,20 @@ static void show(const uint16_t *halves, size_t count) {
     puts("");
 }
 
-TEST(every_structure_is_the_kernels_byte_for_byte) {
-    /* No figure below may be mistaken for the low half of the pid. */
-    while ((uint16_t)getpid() < 0x10 || (uint16_t)getpid() > 0x7c00 || getpid() % 2 == 0) {
-        pid_t child = fork();
-        if (child) _exit(status_of(child) != 0);
+/* No figure that is shown ends in this hexadecimal digit, so none is mistaken for the pid. */
+static bool is_distinctive(pid_t pid) { return pid % 16 == 0xd; }
+
+static void continue_under_a_distinctive_pid(void) {
+    for (pid_t child; (child = fork());) {
+        ASSERT(child > 0);
+        int status = status_of(child);
+        if (is_distinctive(child)) _exit(status != 0);
     }
+    if (!is_distinctive(getpid())) _exit(0);
+}
+
+TEST(every_structure_is_the_kernels_byte_for_byte) {
+    continue_under_a_distinctive_pid();
     EACH(mechanism, mechanisms) OK(mechanism->get(KEY + 1, CREATE));
     OK(send_text(0, 1, "text", 0));
     OK(send_text(0, 1, "longer text!", 0));
