@@ -210,6 +210,26 @@ TEST(a_sleeper_is_counted_on_the_operation_that_blocks_it) {
     REAP(sleeper);
 }
 
+/* All begin in line, so each hands the lock to the next and at once wants it back. */
+TEST(a_convoy_on_one_lock_gives_everyone_every_turn) {
+    enum { RIVALS = 70, TURNS = 6 };
+    int set = new_set(1);
+    volatile long *turns = shared_page();
+    pid_t rivals[RIVALS];
+    EACH(rival, rivals) *rival = SPAWN(REPEAT(turn, TURNS) {
+        OK(change(set, 0, -1, SEM_UNDO));
+        long before = *turns;
+        sched_yield();
+        *turns = before + 1;
+        OK(change(set, 0, 1, SEM_UNDO));
+    });
+    UNTIL(semctl(set, 0, GETNCNT) == RIVALS);
+    OK(change(set, 0, 1, 0));
+    EACH(rival, rivals) REAP(*rival);
+    EQUAL(*turns, RIVALS * TURNS);
+    CHECK(value_of(set, 0) == 1 && !semctl(set, 0, GETNCNT));
+}
+
 TEST(a_sleeper_can_fail_on_a_later_operation) {
     int set = new_set(2);
     pid_t impatient = BLOCK(FAILS(SEMOP(set, {0, -1, 0}, {1, -1, IPC_NOWAIT}), EAGAIN));

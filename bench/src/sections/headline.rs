@@ -28,7 +28,8 @@ const STRESS_NG: [(&str, u64); 4] =
     [("--msg 1", 1), ("--msg 1 --msg-types 10", 1), ("--sem-sysv 1", 1), ("--msg 160", 2)];
 
 /// Each with the size of its crowd, which stands for `#` in its label.
-const CROWDS: [(&str, &str, u64); 5] = [
+const CROWDS: [(&str, &str, u64); 6] = [
+    ("# processes on one SEM_UNDO lock", "semop-lock", 500),
     ("semop beside # sleepers", "crowd-of-sleepers", 1000),
     ("semop refused by # undo holders", "crowd-of-holders", 300),
     ("Token round a ring of #, per hop", "semop-ring", 100),

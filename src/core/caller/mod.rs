@@ -1,11 +1,13 @@
 //! A thread as it uses a namespace, and its call in progress.
 
 mod call;
+mod convoy;
 mod gate;
 mod pace;
 
 pub use call::Call;
 pub(crate) use call::WaitLimit;
+pub(crate) use convoy::Convoy;
 pub use gate::{Gate, Phase};
 pub(crate) use pace::Linger;
 

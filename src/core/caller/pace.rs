@@ -4,13 +4,12 @@
 //! which pays if its partner runs on another CPU, and then yields, which pays if they share one.
 //! Each thread stops doing whichever has not paid lately, so slow traffic costs no extra CPU.
 
+use super::convoy::Convoy;
 use super::{Call, Caller};
 use crate::Attempt;
 use crate::memory::{Area, Atomic, Line, Root};
-use crate::sys::futex::nap;
 use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds};
 use core::cell::Cell;
-use core::ptr;
 
 const SPINNING: Nanoseconds = 4 * MICROSECOND;
 /// About what a sleep and its wake-up cost across CPUs.
@@ -24,12 +23,6 @@ const GAINFUL_YIELDS: u32 = 2;
 /// The woken one often wakes a third, and an idle CPU would take longer than that to start it.
 const RELAYING: Nanoseconds = 8 * MICROSECOND;
 const MOST_RENEWALS: u32 = 16;
-/// To wait for what one handed over less than this long ago is a sign of a convoy.
-const TURNAROUND: Nanoseconds = 3 * LINGERING;
-/// A napper looks asleep and yet is overtaken, so it takes this many more signs than other waits.
-const CONVOY: u32 = 32;
-/// Long enough for the rest of a convoy to go by.
-const NAP: Nanoseconds = 200 * MICROSECOND;
 /// A turn on the CPU longer than this was a busy program's time slice, not a partner's reply.
 const LONG_TURN: Nanoseconds = 500 * MICROSECOND;
 /// One as long as this is evidence enough by itself.
@@ -96,12 +89,10 @@ fn pause(times: u32) {
 pub struct Pace {
     pub sending: Batching,
     pub receiving: Batching,
+    pub convoy: Convoy,
     lingering: Backoff<127>,
     spinning: Backoff<511>,
     pub(super) has_woken: Cell<bool>,
-    /// The address of what it last handed to a sleeper, and when it did.
-    last_handover: Cell<(usize, Nanoseconds)>,
-    convoy_signs: Cell<u32>,
     /// Its last yield gave no other caller a turn, so yielding would only be a dearer way to spin.
     has_own_cpu: Cell<bool>,
     /// Yielding to a busy program loses a whole time slice, where a sleeper would preempt it.
@@ -117,10 +108,6 @@ impl Pace {
         if duration < LINGERING && self.lingering.sitting_out.get() > 0 {
             self.lingering.sitting_out.set(0);
         }
-    }
-
-    pub(crate) fn handed_over<T>(&self, object: &T) {
-        self.last_handover.set((ptr::from_ref(object).addr(), time::now()));
     }
 
     /// Stops the yielding for a while, and for longer each time, once it feeds busy programs.
@@ -152,8 +139,6 @@ pub struct Linger {
     /// Whether it lingers in the hope of proceeding, and so learns from the result.
     is_hopeful: bool,
     has_spun_in_vain: bool,
-    /// Its next yield is a nap.
-    naps: bool,
     yields: u32,
     renewals: u32,
 }
@@ -192,8 +177,8 @@ impl Linger {
             return false;
         }
         call.wake_now();
-        let prefers_yielding = !pace.has_own_cpu.get() && self.now >= pace.no_yields_until.get();
-        let longest = if prefers_yielding { SPINNING } else { LINGERING };
+        let would_yield_pay = !pace.has_own_cpu.get() && self.now >= pace.no_yields_until.get();
+        let longest = if would_yield_pay { SPINNING } else { LINGERING };
         let end = self.end.unwrap_or(0).min(self.now + longest);
         call.count_turn();
         let has_paid = spin(end, stride, has_changed);
@@ -207,22 +192,10 @@ impl Linger {
         has_paid
     }
 
-    /// To sleep at once would keep a convoy going, so a thread in one naps if it may not yield.
-    pub fn avoid_convoy<T>(&mut self, call: &Call, wanted: &T) {
-        let ((address, when), signs) = (call.pace.last_handover.get(), &call.pace.convoy_signs);
-        let is_sign = address == ptr::from_ref(wanted).addr() && self.now < when + TURNAROUND;
-        signs.set(signs.get().saturating_add_signed(if is_sign { 1 } else { -1 }).min(CONVOY));
-        self.naps = signs.get() == CONVOY && !self.would_yield_pay(call);
-    }
-
-    fn would_yield_pay(&self, call: &Call) -> bool {
-        (self.has_time() || (self.is_hopeful && self.yields < LEAST_YIELDS))
-            && self.now >= call.pace.no_yields_until.get()
-    }
-
     /// Whether [`Linger::yield_until`] would yield at all.
     pub fn may_yield(&self, call: &Call) -> bool {
-        self.naps || self.would_yield_pay(call)
+        (self.has_time() || (self.is_hopeful && self.yields < LEAST_YIELDS))
+            && self.now >= call.pace.no_yields_until.get()
     }
 
     /// Yields until `has_changed`. Returns false when it is time to sleep or give up instead. Others
@@ -230,15 +203,8 @@ impl Linger {
     #[inline(always)]
     pub fn yield_until(&mut self, call: &Call, has_changed: impl Fn() -> bool) -> bool {
         call.wake_now();
-        while self.may_yield(call)
-            && let Ok(left) = call.time_left(self.now)
-        {
-            self.now = if core::mem::take(&mut self.naps) {
-                nap(NAP.min(left));
-                time::now()
-            } else {
-                call.yield_cpu(self.now)
-            };
+        while self.may_yield(call) && call.time_left(self.now).is_ok() {
+            self.now = call.yield_cpu(self.now);
             self.yields += 1;
             if has_changed() {
                 if self.is_hopeful {

@@ -10,6 +10,7 @@
 
 mod audit;
 mod control;
+mod convoy;
 mod operate;
 mod operation;
 mod restore;

@@ -195,12 +195,24 @@ impl Set {
 }
 
 impl LockedSet<'_> {
+    /// Nothing is prepared for a call whose first operation has to wait.
+    #[inline(always)]
+    fn first_obstacle(&self, mut operations: impl Operations) -> Attempt<Option<Obstacle>> {
+        let Some(first) = operations.next() else { return Ok(None) };
+        let value = self.semaphore(first.num)?.value.get();
+        let obstacle = Obstacle { position: 0, number: first.num, value };
+        Ok(first.applied_to(value).is_none().then_some(obstacle))
+    }
+
     /// The first operation that has to wait, if there is one before any that is out of range.
     pub fn find_obstacle(
         &self,
         call: &mut Call,
         operations: impl Operations,
     ) -> Attempt<Option<Obstacle>> {
+        if let Some(obstacle) = self.first_obstacle(operations.clone())? {
+            return Ok(Some(obstacle));
+        }
         call.reserve(operations.len())?;
         let (last, trial) = (operations.len() as u32 - 1, call.begin(self.held()));
         for (position, operation) in (0..).zip(operations) {
@@ -234,12 +246,8 @@ impl LockedSet<'_> {
             Some(operation) if operation.may_block() => Ok(Try::Blocked(obstacle)),
             _ => refuse(Errno::AGAIN),
         };
-        // Nothing is prepared for a call whose first operation has to wait.
-        if let Some(first) = operations.clone().next()
-            && let value = self.semaphore(first.num)?.value.get()
-            && first.applied_to(value).is_none()
-        {
-            return blocked(Obstacle { position: 0, number: first.num, value });
+        if let Some(obstacle) = self.first_obstacle(operations.clone())? {
+            return blocked(obstacle);
         }
         let (member, pid) = match thread == call.id() {
             true => (call.member(), call.identity.pid),

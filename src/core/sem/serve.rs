@@ -204,7 +204,7 @@ impl LockedSet<'_> {
 
     /// Ends the sleeper's wait, one way or another.
     fn serve_one<'n>(&self, call: &mut Call<'n>, sleeper: Waiter<'n>) -> Attempt<()> {
-        let (can_take, only) = (sleeper.can_take(call)?, operations_of(&sleeper).only_number());
+        let can_take = sleeper.can_take(call)?;
         for operation in operations_of(&sleeper) {
             self.alert(call, self.semaphore(operation.num)?, Attention::Regular)?;
         }
@@ -219,9 +219,7 @@ impl LockedSet<'_> {
         });
         let outcome = match result {
             Ok(Some(_)) => {
-                if let Some(number) = only {
-                    call.pace.handed_over(self.semaphore(number)?);
-                }
+                self.note_handover(call, operations_of(&sleeper));
                 return Ok(());
             }
             Err(Failure::Refused(errno @ (Errno::AGAIN | Errno::RANGE))) => Outcome::Failed(errno),

@@ -14,10 +14,12 @@ use crate::caller::{Call, Linger};
 use crate::members::{Attention, Outcome, Tick};
 use crate::memory::Word;
 use crate::registry::Id;
-use crate::sys::time::{MICROSECOND, Nanoseconds, timestamp};
+use crate::sys::abi::Sembuf;
+use crate::sys::time::{self, MICROSECOND, Nanoseconds, timestamp};
 use crate::transaction::provide;
-use crate::waiting::Holders;
+use crate::waiting::{Holders, Sleepers};
 use crate::{Attempt, Done, Failure};
+use core::ptr;
 
 const STRIDE: u32 = 2;
 /// A waiter is due this long after it first joins the sleepers, at the latest.
@@ -65,6 +67,15 @@ impl Set {
                 continue;
             }
             call.time_left(linger.now())?;
+            if due.is_none()
+                && let Some(length) = set.convoy(call, operations.clone(), linger.now())?
+            {
+                drop(set);
+                self.stay_away(call, id, operations.clone(), length)?;
+                due = Some(time::now() + GRACE);
+                watched = self.glance(call, id, operations.clone());
+                continue;
+            }
             let due = *due.get_or_insert(linger.now() + GRACE);
             let queued = set.queue(call, operations.clone(), obstacle, &mut linger, due)?;
             let outcome = match queued {
@@ -132,7 +143,6 @@ impl LockedSet<'_> {
     ) -> Attempt<Queued> {
         let semaphore = self.semaphore(obstacle.number)?;
         let (now, user) = (linger.now(), semaphore.pid.get());
-        linger.avoid_convoy(call, semaphore);
         let is_yielding = now < due && linger.may_yield(call);
         let due = if is_yielding { due } else { 0 };
         let attention = self.join_sleepers(call, operations, obstacle, now, due)?;
@@ -160,15 +170,13 @@ impl LockedSet<'_> {
         due: Nanoseconds,
     ) -> Attempt<Attention> {
         let all: &SetWaits = provide(call, &self.body.waits)?;
-        let (only, mut list, mut attention) =
-            (operations.only_number(), &all.spanning, Attention::Regular);
+        let (list, mut attention) =
+            (self.provide_sleepers(call, operations.clone())?, Attention::Regular);
         for operation in operations.clone() {
             let waits = self.provide_waits(call, all, operation.num)?;
             waits.due.store(waits.due.load().min(due));
-            match only {
-                None => waits.is_spanned.store(true),
-                Some(_) if operations.len() == 1 && operation.alters() => list = &waits.takers,
-                Some(_) => list = &waits.others,
+            if ptr::eq(list, &all.spanning) {
+                waits.is_spanned.store(true);
             }
             if self.semaphore(operation.num)?.adjustments.get().is_some() {
                 attention = Attention::Soon;
@@ -180,6 +188,19 @@ impl LockedSet<'_> {
         entry.obstacle.store(obstacle.position);
         call.begin_wait(entry, attention, now, due);
         Ok(attention)
+    }
+
+    /// The list in which a call with these operations sleeps.
+    pub(super) fn provide_sleepers<'n>(
+        &self,
+        call: &mut Call<'n>,
+        mut operations: impl Operations,
+    ) -> Attempt<&'n Sleepers> {
+        let all: &SetWaits = provide(call, &self.body.waits)?;
+        let Some(number) = operations.only_number() else { return Ok(&all.spanning) };
+        let waits = self.provide_waits(call, all, number)?;
+        let is_taker = operations.len() == 1 && operations.all(Sembuf::alters);
+        Ok(if is_taker { &waits.takers } else { &waits.others })
     }
 
     fn provide_waits<'n>(

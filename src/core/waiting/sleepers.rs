@@ -44,6 +44,14 @@ impl Sleepers {
         self.first.get().is_none()
     }
 
+    /// The entries, stale ones too.
+    pub fn entries<'n>(
+        &self,
+        view: View<'n>,
+    ) -> impl Iterator<Item = Attempt<&'n Entry>> + use<'n> {
+        view.walk(&self.first, Entry::next)
+    }
+
     /// Adds an entry for the caller at the end, with `text` bytes of room for a message if they can
     /// be had. [`Call::begin_wait`] must follow before the lock is released.
     pub fn add<'n>(
@@ -163,7 +171,7 @@ impl Sleepers {
         mut f: impl FnMut(&mut Call<'n>, Waiter<'n>) -> Attempt<Step<T>>,
     ) -> Attempt<Option<T>> {
         let mut previous = None;
-        for entry in call.view.walk(&self.first, Entry::next) {
+        for entry in self.entries(call.view) {
             let entry = entry?;
             let waiter = Waiter::of(entry, call.observer)?;
             let step = waiter.map_or(Ok(Step::Continue), |waiter| f(call, waiter))?;
@@ -198,7 +206,7 @@ impl Sleepers {
     ) -> Attempt<Option<Done<()>>> {
         let (view, mut previous) = (tx.view(), None);
         let offset = view.link(to.entry).ok_or(Failure::Damaged)?;
-        for entry in view.walk(&self.first, Entry::next) {
+        for entry in self.entries(view) {
             if self.link_after(previous).get() == Some(offset) {
                 break;
             }
@@ -277,8 +285,7 @@ impl Sleepers {
 
     /// Reports the start and size of every entry. Returns whether the list's end is recorded right.
     pub fn audit(&self, view: View, mut block: impl FnMut(u32, usize)) -> Attempt<bool> {
-        for entry in view.walk(&self.first, Entry::next).chain(view.walk(&self.spare, Entry::next))
-        {
+        for entry in self.entries(view).chain(view.walk(&self.spare, Entry::next)) {
             let entry = entry?;
             block(view.link(entry).map_or(0, Offset::granules), entry.size());
         }
