@@ -28,8 +28,7 @@ const STRESS_NG: [(&str, u64); 4] =
     [("--msg 1", 1), ("--msg 1 --msg-types 10", 1), ("--sem-sysv 1", 1), ("--msg 160", 2)];
 
 /// Each with the size of its crowd, which stands for `#` in its label.
-const CROWDS: [(&str, &str, u64); 6] = [
-    ("# processes on one SEM_UNDO lock", "semop-lock", 500),
+const CROWDS: [(&str, &str, u64); 5] = [
     ("semop beside # sleepers", "crowd-of-sleepers", 1000),
     ("semop refused by # undo holders", "crowd-of-holders", 300),
     ("Token round a ring of #, per hop", "semop-ring", 100),
@@ -62,7 +61,11 @@ pub fn run(bench: &mut Bench<'_>) -> Result<Figures> {
         idle.push(bench.compare(&format!("stress-ng {arguments}"), &job)?);
     }
 
-    let mut crowded = Vec::new();
+    // A pilot run would end before so many had got going.
+    let (rivals, lockings) = (bench.scaled(500), bench.scaled(100_000));
+    let job = Job::workload(&format!("semop-lock {rivals} {lockings}"));
+    let label = format!("{rivals} processes on one SEM_UNDO lock");
+    let mut crowded = vec![bench.compare(&label, &job)?];
     for (label, workload, full_size) in CROWDS {
         let size = bench.scaled(full_size);
         let job = Job::open_ended(&format!("{workload} {size}"));
