@@ -177,8 +177,8 @@ impl Linger {
             return false;
         }
         call.wake_now();
-        let would_yield_pay = !pace.has_own_cpu.get() && self.now >= pace.no_yields_until.get();
-        let longest = if would_yield_pay { SPINNING } else { LINGERING };
+        let prefers_yielding = !pace.has_own_cpu.get() && self.now >= pace.no_yields_until.get();
+        let longest = if prefers_yielding { SPINNING } else { LINGERING };
         let end = self.end.unwrap_or(0).min(self.now + longest);
         call.count_turn();
         let has_paid = spin(end, stride, has_changed);

@@ -67,6 +67,7 @@ impl Set {
                 continue;
             }
             call.time_left(linger.now())?;
+            // A call leaves a convoy once at most, and only before it first joins the sleepers.
             if due.is_none()
                 && let Some(length) = set.convoy(call, operations.clone(), linger.now())?
             {

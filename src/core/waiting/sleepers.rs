@@ -277,7 +277,7 @@ impl Sleepers {
         &self,
         observer: Observer<'n>,
     ) -> impl Iterator<Item = Attempt<Waiter<'n>>> + use<'n> {
-        let entries = observer.view.walk(&self.first, Entry::next);
+        let entries = self.entries(observer.view);
         entries.filter_map(move |entry| {
             entry.and_then(|entry| Waiter::of(entry, observer)).transpose()
         })
@@ -289,7 +289,7 @@ impl Sleepers {
             let entry = entry?;
             block(view.link(entry).map_or(0, Offset::granules), entry.size());
         }
-        let last = view.walk(&self.first, Entry::next).last().transpose()?;
+        let last = self.entries(view).last().transpose()?;
         Ok(self.last.get() == last.and_then(|last| view.link(last)))
     }
 }
