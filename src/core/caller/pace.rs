@@ -8,7 +8,7 @@ use super::convoy::Convoy;
 use super::{Call, Caller};
 use crate::Attempt;
 use crate::memory::{Area, Atomic, Line, Root};
-use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds};
+use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds, pause};
 use core::cell::Cell;
 
 const SPINNING: Nanoseconds = 4 * MICROSECOND;
@@ -78,11 +78,6 @@ impl Batching {
     pub fn interrupt(&self) {
         self.meagre_looks.set(0);
     }
-}
-
-#[inline(never)]
-fn pause(times: u32) {
-    (0..times).for_each(|_| core::hint::spin_loop());
 }
 
 #[derive(Default)]

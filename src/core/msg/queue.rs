@@ -156,7 +156,7 @@ impl Queue {
 
     pub fn lock(&self, call: &Call, id: Id, access: Access) -> Attempt<LockedQueue<'_>> {
         let tail = self.enter(call, &self.tail, id, access)?;
-        Ok(LockedQueue { queue: self, head: self.head.lock(call)?, tail })
+        Ok(LockedQueue { queue: self, head: self.head.lock_urgently(call)?, tail })
     }
 
     /// What the queue holds. Exact under both locks.

@@ -134,7 +134,7 @@ impl Queue {
         message: Outgoing,
     ) -> Attempt<Done<()>> {
         message.probe()?;
-        let locked = LockedQueue { queue: self, head: self.head.lock(call)?, tail };
+        let locked = LockedQueue { queue: self, head: self.head.lock_urgently(call)?, tail };
         if let Some(done) = locked.hand_off(call, message)? {
             // The room that this sender may have been woken for is still there.
             return Ok(done.then(|| self.wake_senders(call, &locked.head)));

@@ -75,6 +75,12 @@ pub fn timestamp() -> i64 {
     unsafe { core::mem::transmute::<usize, Time>(address)(core::ptr::null_mut()) }
 }
 
+/// Lets a moment pass without giving up the CPU.
+#[inline(never)]
+pub fn pause(times: u32) {
+    (0..times).for_each(|_| core::hint::spin_loop());
+}
+
 pub fn current_cpu() -> usize {
     unsafe extern "C" fn ask(cpu: &mut u32, _: usize, _: usize) {
         // SAFETY: takes no arguments and changes nothing.

@@ -26,10 +26,13 @@ use crossbeam::utils::Backoff;
 const FREE: ThreadId = ThreadId::NOBODY;
 const RESERVED: ThreadId = ThreadId::SOMEBODY;
 const STARVATION: Nanoseconds = 500 * MICROSECOND;
+/// How many pauses a holder stays away for, when a spinning waiter has asked it to.
+const GAP: u32 = 16;
 
 /// The values of [`RawLock::wanted`], besides zero.
-const SLEEPING: u32 = 1;
-const STARVING: u32 = 2;
+const SPINNING: u32 = 1;
+const SLEEPING: u32 = 2;
+const STARVING: u32 = 3;
 
 shared! {
     pub struct RawLock {
@@ -60,6 +63,17 @@ impl RawLock {
     #[inline(always)]
     pub(super) fn acquire(&self, call: &Call) -> Attempt<()> {
         if self.try_acquire(call) { Ok(()) } else { self.contend(call) }
+    }
+
+    /// A stream of calls leaves its lock free too briefly for another CPU to catch, unless asked.
+    #[cold]
+    fn cut_in(&self, call: &Call) -> Attempt<()> {
+        self.wanted.fetch_max(SPINNING, Relaxed);
+        let is_taken = (0..2 * GAP).any(|_| {
+            time::pause(1);
+            self.holder() == FREE && self.try_acquire(call)
+        });
+        if is_taken { Ok(()) } else { self.contend(call) }
     }
 
     #[cold]
@@ -116,8 +130,10 @@ impl RawLock {
     #[cold]
     #[inline(never)]
     fn wake(&self) {
-        if self.wanted.swap(0, Relaxed) == STARVING {
-            self.holder.replace(FREE, RESERVED);
+        match self.wanted.swap(0, Relaxed) {
+            SPINNING => return time::pause(GAP),
+            STARVING => _ = self.holder.replace(FREE, RESERVED),
+            _ => {}
         }
         futex::wake_one(&self.wanted);
     }
@@ -128,6 +144,15 @@ impl<T> Lock<T> {
     #[inline(always)]
     pub fn lock(&self, call: &Call) -> Attempt<Guard<'_, T>> {
         self.raw.acquire(call)?;
+        Ok(Guard(self))
+    }
+
+    /// The same for a caller that holds another lock, and so keeps others waiting meanwhile.
+    #[inline(always)]
+    pub fn lock_urgently(&self, call: &Call) -> Attempt<Guard<'_, T>> {
+        if !self.raw.try_acquire(call) {
+            self.raw.cut_in(call)?;
+        }
         Ok(Guard(self))
     }
 
