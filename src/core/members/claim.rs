@@ -5,7 +5,7 @@
 //! rival from another PID namespace that has the same thread ID.
 #![allow(unsafe_code)]
 
-use super::slot::{Occupancy, Tenant};
+use super::slot::{Members, Occupancy, Tenant};
 use super::{Lease, MemberId, Observer, Slot, ThreadId, Tick};
 use crate::memory::View;
 use crate::sys::process::{self, Pid, PidSpace};
@@ -13,7 +13,6 @@ use crate::sys::robust::is_known_to_libc;
 use crate::sys::trap::surviving_traps;
 use crate::{Attempt, Errno};
 use core::marker::PhantomData;
-use core::ops::Range;
 
 /// The first slots are only borrowed, by a thread that found no other and must add some.
 pub const RESERVED: u32 = 2;
@@ -46,21 +45,27 @@ impl<'n> Observer<'n> {
     /// that calls on behalf of `pid`.
     pub(crate) fn claim(
         self,
-        numbers: Range<u32>,
+        numbers: impl Iterator<Item = u32>,
         member: Option<MemberId>,
         pid: Pid,
         arming: Arming<'n>,
     ) -> Attempt<Option<Claim<'n>>> {
-        let cursor = &self.view.members().cursor;
-        let first = cursor.load().clamp(numbers.start, numbers.end);
-        for number in (first..numbers.end).chain(numbers.start..first) {
+        for number in numbers {
             if let Some(claim) = self.claim_one(number as u16, member)? {
-                cursor.store(number);
+                if number >= RESERVED {
+                    self.view.members().cursor.store(number);
+                }
                 claim.move_in(self.space, pid, arming);
                 return Ok(Some(claim));
             }
         }
         Ok(None)
+    }
+
+    /// Whether every reserved slot seems to be borrowed.
+    pub(crate) fn are_slots_being_added(self) -> Attempt<bool> {
+        let mut reserved = self.view.slots().take(RESERVED as usize);
+        reserved.try_fold(true, |all, it| Ok(all && self.presumed_running(it?.0)?.is_some()))
     }
 
     /// Claims the slot for no other purpose than to keep its next tenant out for a while.
@@ -107,6 +112,15 @@ impl<'n> Observer<'n> {
             }
             _ => Ok(!self.is_alive(member, Tick::now())?),
         }
+    }
+}
+
+impl Members {
+    /// The slots that a thread may keep, from the last that was claimed.
+    pub(crate) fn search_order(&self) -> impl Iterator<Item = u32> {
+        let count = self.in_play();
+        let first = self.cursor.load().clamp(RESERVED, count);
+        (first..count).chain(RESERVED..first)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Giving a thread a slot, and its process a membership.
 
 use super::Namespace;
-use crate::caller::{Caller, Gate};
+use crate::caller::{Call, Caller, Gate};
 use crate::members::{Arming, Claim, MemberId, Observer, PER_PAGE, RESERVED, ThreadId};
 use crate::memory::Word;
 use crate::sys::futex::nap;
@@ -95,9 +95,14 @@ impl Namespace {
 
 impl<'n> Newcomer<'_, 'n> {
     fn claim(self, member: Option<MemberId>) -> Attempt<Claim<'n>> {
+        let Self { observer, identity, arming, .. } = self;
+        let members = observer.view.members();
         loop {
-            let count = self.observer.view.members().in_play();
-            match self.observer.claim(RESERVED..count, member, self.identity.pid, self.arming)? {
+            let count = members.in_play();
+            // A crowd that kept searching the whole table would starve those who are adding to it.
+            let longest = if observer.are_slots_being_added()? { PER_PAGE } else { count };
+            let numbers = members.search_order().take(longest as usize);
+            match observer.claim(numbers, member, identity.pid, arming)? {
                 Some(claim) => return Ok(claim),
                 None => self.add_slots(member, count)?,
             }
@@ -114,21 +119,34 @@ impl<'n> Newcomer<'_, 'n> {
             return Err(Failure::Restart);
         };
         Caller::new(observer, claim, identity, self.gate).attempt(|call| {
-            let members = observer.view.members();
             for found in observer.view.slots() {
-                observer.recover(found?.0, call.id())?;
+                let (thread, slot) = found?;
+                if !slot.journal.is_empty() {
+                    observer.recover(thread, call.id())?;
+                }
             }
-            let mut tx = call.begin_in_heap()?;
-            if members.in_play() != count {
-                return Ok(());
-            }
-            let page = members.pages.get((count / PER_PAGE) as usize).ok_or(Failure::NoRoom)?;
-            if count >= PER_PAGE && page.get().is_none() {
-                let fresh = tx.allocate_zeroed(1)?;
-                return tx.publish([page.change(|_| Some(fresh))]).map(drop);
-            }
-            let more = (2 * count).min((count / PER_PAGE + 1) * PER_PAGE);
-            tx.publish([members.count.change(|_| more)]).map(drop)
+            // Adding in proportion pays for the search that found the table full.
+            let added = grow_past(call, count + count / 8);
+            if observer.view.members().in_play() > count { Ok(()) } else { added }
         })
+    }
+}
+
+/// Adds slots until more than `count` are in play.
+fn grow_past(call: &mut Call, count: u32) -> Attempt<()> {
+    let members = call.view.members();
+    loop {
+        let (mut tx, present) = (call.begin_in_heap()?, members.in_play());
+        if present > count {
+            return Ok(());
+        }
+        let page = members.pages.get((present / PER_PAGE) as usize).ok_or(Failure::NoRoom)?;
+        let _ = if present >= PER_PAGE && page.get().is_none() {
+            let fresh = tx.allocate_zeroed(1)?;
+            tx.publish([page.change(|_| Some(fresh))])?
+        } else {
+            let more = (2 * present).min((present / PER_PAGE + 1) * PER_PAGE);
+            tx.publish([members.count.change(|_| more)])?
+        };
     }
 }
