@@ -19,6 +19,7 @@ const SENTRIES: usize = 4;
 /// How many of them may be one process's. They die together, perhaps with the waker, and do not
 /// watch for their own death.
 const SENTRIES_OF_A_PROCESS: usize = 2;
+const SHORTEST_SWEEP: u64 = 16;
 const SEVERAL_PROCESSES: Pid = Pid { number: 0, space: PidSpace::UNKNOWN };
 
 shared! {
@@ -103,8 +104,8 @@ impl Sleepers {
         needed: usize,
         text: usize,
     ) -> Attempt<&'n Entry> {
-        if self.spare.get().is_none() {
-            self.visit(call, held, |_, _| Ok(Step::<()>::Continue))?;
+        if self.spare.get().is_none() && call.slot().wait.delivery().is_none() {
+            self.sweep(call, held)?;
         }
         let entry = match self.provide_spare(call, held, needed + text, needed) {
             Err(Failure::NoRoom) if text > 0 => self.provide_spare(call, held, needed, needed),
@@ -118,6 +119,19 @@ impl Sleepers {
         tx.set(&self.last, view.link(entry))?;
         tx.commit();
         Ok(entry)
+    }
+
+    /// Retires stale entries, as far as a random number of sleepers. Half as many sweeps go twice as
+    /// far, so a long list costs little more than a short one and is still swept to its end.
+    fn sweep(&self, call: &mut Call, held: Held) -> Attempt<()> {
+        const GOLDEN_RATIO: u32 = 0x9e37_79b9;
+        let seed = call.slot().wait.last_number().wrapping_add(call.id().number().into());
+        let mut left = SHORTEST_SWEEP << seed.wrapping_mul(GOLDEN_RATIO).leading_zeros();
+        let visited = self.visit(call, held, |_, _| {
+            left -= 1;
+            Ok(if left == 0 { Step::Stop(()) } else { Step::Continue })
+        });
+        visited.map(drop)
     }
 
     /// Makes the first spare entry one with `room`, all of it mapped.
