@@ -229,7 +229,7 @@ impl LockedSet<'_> {
         else {
             return Ok(0);
         };
-        let spanning = Some(&all.spanning).filter(|_| waits.is_spanned.load());
+        let spanning = Some(&all.spanning).filter(|_| waits.is_spanned());
         let lists = [&waits.takers, &waits.others].into_iter().chain(spanning);
         lists.flat_map(|list| list.waiters(call.observer)).try_fold(0, |count, sleeper| {
             let sleeper = sleeper?;

@@ -13,12 +13,35 @@ word!(
     |bits| Sembuf { num: bits as u16, op: (bits >> 16) as i16, flags: (bits >> 32) as i16 }
 );
 
+/// How much a call asks for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Width {
+    Lone,
+    /// Several operations on one semaphore.
+    Array,
+    /// Operations on several semaphores.
+    Spanning,
+}
+
+word!(Width as AtomicU32, |width| width as u64, |bits| match bits {
+    0 => Width::Lone,
+    1 => Width::Array,
+    _ => Width::Spanning,
+});
+
 /// The operations of one call.
 pub trait Operations: ExactSizeIterator<Item = Sembuf> + Clone {
     /// The semaphore that they all name, if that is one.
     fn only_number(&self) -> Option<u16> {
         let mut numbers = self.clone().map(|operation| operation.num);
         numbers.next().filter(|&first| numbers.all(|number| number == first))
+    }
+
+    fn width(&self) -> Width {
+        match self.len() {
+            1 => Width::Lone,
+            _ => self.only_number().map_or(Width::Spanning, |_| Width::Array),
+        }
     }
 }
 

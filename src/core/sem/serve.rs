@@ -8,7 +8,7 @@
 //! semaphore. Until then `GETZCNT` counts it where it last stopped, and its `IPC_NOWAIT` rests.
 
 use super::operate::Try;
-use super::operation::{Operations, operations_of};
+use super::operation::{Operations, Width, operations_of};
 use super::set::{LockedSet, Semaphore, Waits};
 use crate::caller::Call;
 use crate::members::{Attention, Outcome};
@@ -33,7 +33,7 @@ impl LockedSet<'_> {
             if let Some(waits) =
                 call.view.follow(&semaphore.waits)?.filter(|it| it.is_anybody_due(time::now))
             {
-                if waits.is_spanned.load() {
+                if waits.is_spanned() {
                     return self.catch_up_on_all(call);
                 }
                 self.serve_group(call, Group::One(waits), false)?;
@@ -69,7 +69,7 @@ impl LockedSet<'_> {
                 .follow(&self.semaphore(number)?.waits)?
                 .filter(|it| it.is_anybody_due(time::now))
             {
-                Some(waits) if waits.is_spanned.load() => is_spanned = true,
+                Some(waits) if waits.is_spanned() => is_spanned = true,
                 Some(waits) => self.serve_group(call, Group::One(waits), false)?,
                 None => {}
             }
@@ -106,7 +106,7 @@ impl LockedSet<'_> {
         waits.takers.alert(call, attention)?;
         waits.others.alert(call, attention)?;
         // Any spanning sleeper can finish for a waker, but each watches only its own holders.
-        match call.view.follow(&self.body.waits)?.filter(|_| waits.is_spanned.load()) {
+        match call.view.follow(&self.body.waits)?.filter(|_| waits.is_spanned()) {
             Some(all) => all.spanning.alert_among(call, attention, |sleeper| {
                 operations_of(sleeper)
                     .any(|operation| u32::from(operation.num) == waits.number.get())
@@ -123,16 +123,21 @@ impl LockedSet<'_> {
         mut visit: impl FnMut(&mut Call<'n>, &'n Sleepers) -> Attempt<()>,
     ) -> Attempt<()> {
         let mut visit_both = |call: &mut Call<'n>, waits: &'n Waits| {
-            if !waits.takers.is_empty() && self.semaphore(waits.number.get())?.value.get() > 0 {
+            let is_zero = self.semaphore(waits.number.get())?.value.get() == 0;
+            if !is_zero && !waits.takers.is_empty() {
                 visit(call, &waits.takers)?;
             }
-            if waits.others.is_empty() { Ok(()) } else { visit(call, &waits.others) }
+            // Without arrays, the others all wait for zero.
+            if (is_zero || waits.widest.load() != Width::Lone) && !waits.others.is_empty() {
+                visit(call, &waits.others)?;
+            }
+            Ok(())
         };
         if let Group::One(waits) = group {
             return visit_both(call, waits);
         }
         for waits in self.body.all_waits(call.view) {
-            if waits?.is_spanned.load() {
+            if waits?.is_spanned() {
                 visit_both(call, waits?)?;
             }
         }
@@ -245,6 +250,9 @@ impl LockedSet<'_> {
         waits.due.store(
             self.earliest_due(call, &waits.takers)?.min(self.earliest_due(call, &waits.others)?),
         );
+        if waits.others.is_empty() {
+            waits.widest.store(Width::Lone);
+        }
         Ok(())
     }
 
@@ -252,7 +260,8 @@ impl LockedSet<'_> {
     fn untie(&self, call: &mut Call) -> Attempt<()> {
         if call.view.follow(&self.body.waits)?.is_some_and(|all| all.spanning.is_empty()) {
             for waits in self.body.all_waits(call.view) {
-                waits?.is_spanned.store(false);
+                let widest = &waits?.widest;
+                widest.store(widest.load().min(Width::Array));
             }
         }
         Ok(())

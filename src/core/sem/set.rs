@@ -1,5 +1,6 @@
 //! A set's shared state.
 
+use super::operation::Width;
 use super::undo::Adjustment;
 use crate::caller::Call;
 use crate::journal::{Field, Link};
@@ -33,8 +34,8 @@ shared! {
         pub due: Atomic<Nanoseconds>,
         pub number: Field<u32>,
         next: Link<Waits>,
-        /// Whether a spanning sleeper may name this semaphore.
-        pub is_spanned: Atomic<bool>,
+        /// No lower than that of any sleeper who names this semaphore.
+        pub widest: Atomic<Width>,
         /// Those with a single decrement, none of whom can proceed while the value is zero.
         pub takers: Sleepers,
         pub others: Sleepers,
@@ -85,6 +86,11 @@ impl Waits {
 
     pub fn next(&self) -> &Link<Self> {
         &self.next
+    }
+
+    /// Whether a spanning sleeper may name this semaphore.
+    pub fn is_spanned(&self) -> bool {
+        self.widest.load() == Width::Spanning
     }
 
     /// Whether a call on this semaphore must look at the sleepers.

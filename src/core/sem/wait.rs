@@ -19,7 +19,6 @@ use crate::sys::time::{self, MICROSECOND, Nanoseconds, timestamp};
 use crate::transaction::provide;
 use crate::waiting::{Holders, Sleepers};
 use crate::{Attempt, Done, Failure};
-use core::ptr;
 
 const STRIDE: u32 = 2;
 /// A waiter is due this long after it first joins the sleepers, at the latest.
@@ -173,12 +172,11 @@ impl LockedSet<'_> {
         let all: &SetWaits = provide(call, &self.body.waits)?;
         let (list, mut attention) =
             (self.provide_sleepers(call, operations.clone())?, Attention::Regular);
+        let width = operations.width();
         for operation in operations.clone() {
             let waits = self.provide_waits(call, all, operation.num)?;
             waits.due.store(waits.due.load().min(due));
-            if ptr::eq(list, &all.spanning) {
-                waits.is_spanned.store(true);
-            }
+            waits.widest.store(waits.widest.load().max(width));
             if self.semaphore(operation.num)?.adjustments.get().is_some() {
                 attention = Attention::Soon;
             }
