@@ -9,7 +9,7 @@ use std::{env, fs};
 
 const CORE: &str = "../../src/core";
 
-const SUBSTITUTIONS: [(&str, &str); 10] = [
+const SUBSTITUTIONS: [(&str, &str); 11] = [
     ("core::sync::atomic", "crate::model::atomic"),
     ("pub mod futex;", "pub use crate::model::futex;"),
     ("pub mod time;", "pub use crate::model::time;"),
@@ -21,6 +21,7 @@ const SUBSTITUTIONS: [(&str, &str); 10] = [
     ),
     // Another turn of a polling loop shows nothing new, and multiplies the executions.
     ("0..SPINS", "0..1"),
+    ("0..2 * GAP", "0..1"),
     ("round < YIELDS", "round < 1"),
     ("0..32u32.div_ceil(stride)", "0..1"),
     // An included file can have no comment of this kind.

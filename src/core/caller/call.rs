@@ -111,21 +111,28 @@ impl<'n> Call<'n> {
         }
     }
 
-    /// Decides whether to go on waiting for a lock. A call that could have succeeded must not fail
-    /// merely because the holder was preempted, so it gives up only on one that is stuck.
-    pub(crate) fn keep_waiting_for(&self, holder: ThreadId, waited: Nanoseconds) -> Attempt<()> {
-        if waited <= 5 * MILLISECOND {
-            return Ok(());
+    /// Decides whether to go on waiting for a lock, and for how long at most before asking again. A
+    /// call that could have succeeded must not fail merely because the holder was preempted, so it
+    /// gives up only on one that is stuck.
+    pub(crate) fn keep_waiting_for(
+        &self,
+        holder: ThreadId,
+        waited: Nanoseconds,
+    ) -> Attempt<Nanoseconds> {
+        const MOMENT: Nanoseconds = 5 * MILLISECOND;
+        if waited <= MOMENT {
+            return Ok(MOMENT);
         }
         if self.limit.get() == WaitLimit::Brief {
             return Err(Failure::Busy);
         }
-        let Err(failure) = self.time_left(time::now()) else { return Ok(()) };
-        let patience = match self.observer.is_stopped(self.view.slot(holder.number())?) {
-            Some(true) => 0,
-            None => SECOND / 4,
-            Some(false) => SECOND,
-        };
-        if waited > patience { Err(failure) } else { Ok(()) }
+        self.time_left(time::now()).or_else(|failure| {
+            let patience = match self.observer.is_stopped(self.view.slot(holder.number())?) {
+                Some(true) => 0,
+                None => SECOND / 4,
+                Some(false) => SECOND,
+            };
+            patience.checked_sub(waited).ok_or(failure)
+        })
     }
 }

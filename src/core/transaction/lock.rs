@@ -16,7 +16,7 @@ use crate::caller::Call;
 use crate::members::ThreadId;
 use crate::memory::{Atomic, shared};
 use crate::sys::futex;
-use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds};
+use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds, SECOND};
 use crate::{Attempt, Failure::Damaged};
 use core::marker::PhantomData;
 use core::sync::atomic::AtomicU32;
@@ -107,13 +107,14 @@ impl RawLock {
             if round < YIELDS {
                 call.yield_cpu(now);
             } else if !is_available {
-                call.keep_waiting_for(holder, now - start)?;
+                let longest = call.keep_waiting_for(holder, now - start)?;
                 let wish = if is_starving { STARVING } else { SLEEPING };
                 let wanted = self.wanted.fetch_max(wish, SeqCst).max(wish);
                 if self.holder() == holder {
-                    let _ = futex::wait(&self.wanted, wanted, nap);
+                    let _ = futex::wait(&self.wanted, wanted, nap.min(longest));
                 }
-                nap = (2 * nap).min(10 * MILLISECOND);
+                // Thousands of waiters that each looked often would starve the holder.
+                nap = (2 * nap).min(((now - start) / 8).clamp(10 * MILLISECOND, SECOND / 2));
             }
         }
         Err(Damaged)

@@ -28,6 +28,8 @@ pub fn lose_turn() {
     pass(MILLISECOND);
 }
 
+pub fn pause(_times: u32) {}
+
 pub fn coarse() -> Nanoseconds {
     SECOND
 }
