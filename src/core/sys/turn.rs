@@ -43,26 +43,77 @@ impl Turn {
         loop {
             // This stays odd once we have the turn, since others may still be asleep.
             let wanted = self.wanted.fetch_or(1, SeqCst) | 1;
-            // Only the first process of a PID namespace can have the same pid as its parent.
-            if self.holder.swap(pid, SeqCst) != pid || (pid == 1 && in_vain == WAITS_IN_VAIN) {
+            if self.holder.swap(pid, SeqCst) != pid {
                 return;
             }
-            if futex::wait(&self.wanted, wanted, LONGEST_WAIT).is_ok() {
-                in_vain = if self.wanted.load(SeqCst) == wanted { in_vain + 1 } else { 0 };
+            let has_slept = futex::wait(&self.wanted, wanted, LONGEST_WAIT).is_ok();
+            let is_unchanged = self.wanted.load(SeqCst) == wanted;
+            in_vain = if is_unchanged { in_vain + u32::from(has_slept) } else { 0 };
+            // Only the first process of a PID namespace can have the same pid as its parent.
+            if pid == 1 && in_vain == WAITS_IN_VAIN && self.advance(wanted, 2) {
+                return;
             }
         }
+    }
+
+    /// Changes `wanted`, unless another thread has since it was `seen`.
+    fn advance(&self, seen: u32, by: u32) -> bool {
+        self.wanted.compare_exchange(seen, seen.wrapping_add(by), SeqCst, SeqCst).is_ok()
     }
 }
 
 impl Drop for Taken<'_> {
     fn drop(&mut self) {
-        let Turn { holder, wanted } = self.0;
-        holder.store(0, SeqCst);
-        if wanted
-            .fetch_update(SeqCst, SeqCst, |it| (it & 1 == 1).then(|| it.wrapping_add(1)))
-            .is_ok()
-        {
-            futex::wake_one(wanted);
+        self.0.holder.store(0, SeqCst);
+        let wanted = self.0.wanted.load(SeqCst);
+        if wanted & 1 == 1 && self.0.advance(wanted, 1) {
+            futex::wake_one(&self.0.wanted);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use core::sync::atomic::Ordering::Relaxed;
+    use std::{fs, thread, time::Duration};
+
+    #[test]
+    fn threads_exclude_each_other() {
+        let (turn, count) = (Turn::new(), AtomicU32::new(0));
+        let add_one = |_| {
+            let (_taken, before) = (turn.take(), count.load(Relaxed));
+            thread::yield_now();
+            count.store(before + 1, Relaxed);
+        };
+        thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| (0..100).for_each(add_one))));
+        assert_eq!(count.into_inner(), 800);
+    }
+
+    #[test]
+    fn a_waiter_sleeps_rather_than_polls() {
+        let naps = || {
+            let status = fs::read_to_string("/proc/thread-self/status").unwrap();
+            let line = status.lines().find_map(|it| it.strip_prefix("voluntary_ctxt_switches:"));
+            line.unwrap().trim().parse::<u32>().unwrap()
+        };
+        let turn = Turn::new();
+        let taken = turn.take();
+        thread::scope(|scope| {
+            let waiter = scope.spawn(|| (turn.take(), naps()).1);
+            thread::sleep(Duration::from_millis(100));
+            drop(taken);
+            assert!(waiter.join().unwrap() < 50);
+        });
+    }
+
+    #[test]
+    fn a_child_finds_its_parents_turn_free_even_with_the_same_pid() {
+        for (parent, child) in [(100, 101), (1, 1)] {
+            let turn = Turn::new();
+            core::mem::forget(turn.take_as(parent));
+            drop(turn.take_as(child));
+            assert_eq!(turn.holder.into_inner(), 0);
         }
     }
 }
