@@ -119,11 +119,9 @@ impl<'n> Newcomer<'_, 'n> {
             return Err(Failure::Restart);
         };
         Caller::new(observer, claim, identity, self.gate).attempt(|call| {
+            // That frees the slots of those who died in a transaction, or unseen by the kernel.
             for found in observer.view.slots() {
-                let (thread, slot) = found?;
-                if !slot.journal.is_empty() {
-                    observer.recover(thread, call.id())?;
-                }
+                observer.recover(found?.0, call.id())?;
             }
             // Adding in proportion pays for the search that found the table full.
             let added = grow_past(call, count + count / 8);

@@ -104,6 +104,7 @@ impl Sleepers {
         needed: usize,
         text: usize,
     ) -> Attempt<&'n Entry> {
+        // A receiver brings the entry in which its last message came.
         if self.spare.get().is_none() && call.slot().wait.delivery().is_none() {
             self.sweep(call, held)?;
         }
