@@ -187,6 +187,21 @@ TEST(a_brief_zero_wakes_all_who_wait_for_it) {
     EACH(sleeper, sleepers) REAP(*sleeper);
 }
 
+TEST(an_array_among_waits_for_zero_is_served_at_another_value) {
+    int set = new_set(2);
+    OK(change(set, 0, 1, 0));
+    pid_t zero = BLOCK(OK(change(set, 0, 0, 0)));
+    pid_t array = BLOCK(OK(SEMOP(set, {0, -3, 0}, {0, 2, 0})));
+    pid_t spanning = BLOCK(OK(SEMOP(set, {1, -1, 0}, {0, 1, 0})));
+    OK(change(set, 1, 1, 0));
+    REAP(spanning);
+    OK(change(set, 0, 1, 0));
+    CHECK(value_of(set, 0) == 2 && semctl(set, 0, GETZCNT) == 1);
+    REAP(array);
+    OK(change(set, 0, -2, 0));
+    REAP(zero);
+}
+
 TEST(one_sleepers_array_releases_the_next) {
     int set = new_set(3);
     pid_t last = BLOCK(OK(SEMOP(set, {1, -1, 0}, {2, 7, 0})));

@@ -1,10 +1,10 @@
-//! Millions of objects, and thousands of processes.
+//! Millions of objects, and thousands of processes and threads.
 
 use std::thread;
 
 use shim_tests::{Namespace, Supervise};
 
-use crate::rig::{LONG_RUN, assert_sound, effort, figure, footprint, report, victim};
+use crate::rig::{LONG_RUN, assert_sound, effort, figure, footprint, report, victim, victim_with};
 
 const TABLE_SIZE: u64 = 1 << 24;
 const BUDGET: u64 = 6 << 30;
@@ -54,4 +54,33 @@ fn of_2000_processes_1000_sleep_on_one_object_and_wake_one_by_one() {
         assert_sound(&namespace.path());
         report(&format!("{kind}: {}", output.trim().replace('\n', ", ")));
     }
+}
+
+/// A wait that polls is harmless in a few threads. In thousands it keeps the one that they wait for
+/// from the CPU.
+#[test]
+fn a_stampede_of_threads_gets_through() {
+    let threads = effort(1000, 8000);
+    for kind in ["takers", "arrays", "zero-waiters", "attachers", "receivers", "senders"] {
+        let namespace = Namespace::new();
+        let mut command = namespace.preload(victim_with("stampede", &["-pthread"]));
+        command.args([kind, &threads.to_string()]);
+        assert_eq!(figure(&command.start().finish_within(LONG_RUN).success(), "threads"), threads);
+        assert_sound(&namespace.path());
+    }
+}
+
+/// Each wait that is given up leaves an entry of 256 bytes behind the patient, until a sweep gets
+/// that far.
+#[test]
+fn waits_given_up_behind_a_long_line_take_no_room_for_good() {
+    let used_after = |waits: u64| {
+        let namespace = Namespace::new();
+        let mut command = namespace.preload(victim_with("stampede", &["-pthread"]));
+        command.args(["quitters", &waits.to_string()]).start().finish_within(LONG_RUN).success();
+        assert_sound(&namespace.path());
+        footprint(&namespace.path())
+    };
+    let (before, after) = (used_after(0), used_after(10_000));
+    assert!(after < before + (256 << 10), "{before} bytes became {after}");
 }
