@@ -99,6 +99,22 @@ void crowd_of_sleepers(char **arguments) {
     report_cost(time_beside_crowd(post_and_take, set, pairs), 2 * pairs);
 }
 
+static void wait_for_zero(int set, int member) {
+    (void)member;
+    change(set, 0, 0, 0);
+    CHECK(!"this semaphore is never zero");
+}
+
+/* The others wait for this very semaphore to be zero, as at a barrier. One operation is one call. */
+void crowd_at_a_barrier(char **arguments) {
+    long waiters = number(arguments[0]), pairs = divide_up(number(arguments[1]), 2);
+    int set = new_set(1);
+    change(set, 0, +1, 0);
+    gather_crowd(waiters, wait_for_zero, set);
+    while (semctl(set, 0, GETZCNT) != waiters) wait_a_little();
+    report_cost(time_beside_crowd(post_and_take, set, pairs), 2 * pairs);
+}
+
 static void take_a_slot_and_exec(int set, int member) {
     (void)member;
     change(set, 0, -1, SEM_UNDO);

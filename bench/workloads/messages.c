@@ -173,3 +173,25 @@ void message_paced(char **arguments) {
     };
     report_cost(run_workers(2, trickle, &pace), pace.messages);
 }
+
+struct relay {
+    int queue;
+    long turns_each;
+};
+
+static void pass_the_message_on(int worker, void *context) {
+    (void)worker;
+    const struct relay *relay = context;
+    for (long turn = 0; turn < relay->turns_each; turn++)
+        send_message(relay->queue, 1, receive_message(relay->queue, 0, 64) + 1, 64);
+}
+
+/* All the processes wait on one queue for one message, which counts its hops. */
+void message_relay(char **arguments) {
+    long processes = number(arguments[0]);
+    struct relay relay = {new_queue(), divide_up(number(arguments[1]), processes)};
+    long hops = processes * relay.turns_each;
+    send_message(relay.queue, 1, 0, 64);
+    report_cost(run_workers(processes, pass_the_message_on, &relay), hops);
+    expect_message(relay.queue, 0, hops, 64);
+}

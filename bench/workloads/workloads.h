@@ -12,6 +12,7 @@ void change(int set, int semaphore, int by, int flags);
 
 /* messages.c */
 workload message_alone, message_stream, message_round_trip, message_by_type, message_paced;
+workload message_relay;
 int *new_queues(long count);
 void send_message(int queue, long type, long serial, size_t size);
 void expect_message(int queue, long type, long serial, size_t size);
@@ -27,7 +28,7 @@ int new_segment(size_t size);
 
 /* crowds.c */
 workload crowd_of_sleepers, crowd_of_holders, crowd_of_attachers, crowd_of_attachments;
-workload do_nothing_for_ever;
+workload crowd_at_a_barrier, do_nothing_for_ever;
 
 /* leftovers.c */
 workload after_undo, after_depth;
