@@ -7,7 +7,7 @@ use crate::memory::Word;
 use crate::sys::futex::nap;
 use crate::sys::identity::Identity;
 use crate::sys::process::{Pid, PidSpace};
-use crate::sys::time::MILLISECOND;
+use crate::sys::time::{MILLISECOND, SECOND};
 use crate::{Attempt, Failure};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -94,29 +94,36 @@ impl Namespace {
 }
 
 impl<'n> Newcomer<'_, 'n> {
+    /// While others are adding slots, it looks briefly and ever less often. Thousands of newcomers
+    /// would otherwise keep them from the CPU.
     fn claim(self, member: Option<MemberId>) -> Attempt<Claim<'n>> {
-        let Self { observer, identity, arming, .. } = self;
-        let members = observer.view.members();
+        let Self { observer, gate, identity, arming } = self;
+        let (members, mut pause) = (observer.view.members(), MILLISECOND);
         loop {
             let count = members.in_play();
-            // A crowd that kept searching the whole table would starve those who are adding to it.
             let longest = if observer.are_slots_being_added()? { PER_PAGE } else { count };
             let numbers = members.search_order().take(longest as usize);
-            match observer.claim(numbers, member, identity.pid, arming)? {
-                Some(claim) => return Ok(claim),
-                None => self.add_slots(member, count)?,
+            if let Some(claim) = observer.claim(numbers, member, identity.pid, arming)? {
+                return Ok(claim);
+            }
+            if self.add_slots(member, count)? {
+                continue;
+            }
+            nap(pause);
+            pause = (pause + pause / 2).min(SECOND / 2);
+            if gate.is_signalled() || gate.is_cancelled() {
+                return Err(Failure::Restart);
             }
         }
     }
 
-    /// That needs a transaction, and so a slot, which is borrowed.
+    /// That needs a transaction, and so a slot. Returns false if there is none to borrow.
     #[cold]
     #[inline(never)]
-    fn add_slots(self, member: Option<MemberId>, count: u32) -> Attempt<()> {
+    fn add_slots(self, member: Option<MemberId>, count: u32) -> Attempt<bool> {
         let Self { observer, identity, .. } = self;
         let Some(claim) = observer.claim(0..RESERVED, member, identity.pid, self.arming)? else {
-            nap(MILLISECOND);
-            return Err(Failure::Restart);
+            return Ok(false);
         };
         Caller::new(observer, claim, identity, self.gate).attempt(|call| {
             // That frees the slots of those who died in a transaction, or unseen by the kernel.
@@ -124,8 +131,10 @@ impl<'n> Newcomer<'_, 'n> {
                 observer.recover(found?.0, call.id())?;
             }
             // Adding in proportion pays for the search that found the table full.
-            let added = grow_past(call, count + count / 8);
-            if observer.view.members().in_play() > count { Ok(()) } else { added }
+            match grow_past(call, count + count / 8) {
+                Err(failure) if observer.view.members().in_play() == count => Err(failure),
+                _ => Ok(true),
+            }
         })
     }
 }
