@@ -1,9 +1,10 @@
 //! Processes in several PID namespaces share one namespace, as they share one on Linux.
 
+use std::os::unix::{fs::chown, process::CommandExt};
 use std::process::Command;
 use std::{env, fs, thread};
 
-use shim_tests::{Confine, Namespace, Supervise, needs, project_path};
+use shim_tests::{Confine, Namespace, Supervise, is_root, needs, project_path, public_directory};
 
 use crate::rig::{Actor, Habitat, LONGER_THAN_A_LOOK, Stage};
 
@@ -69,17 +70,24 @@ fn a_descendant_in_a_nested_container_is_not_taken_for_a_neighbour() {
     });
 }
 
-/// The first shell example of the manual.
+/// The first shell example of the manual. For an ordinary user, bubblewrap nests two user
+/// namespaces.
 #[test]
 fn the_pod_recipe_works() {
+    const ORDINARY_USER: u32 = 4321;
     needs!("bwrap", "perl");
     let manual = fs::read_to_string(project_path("docs/containers.md")).unwrap();
     let recipe = manual.split("```sh\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
-    let namespace = Namespace::new();
-    let tools = namespace.tool().parent().unwrap().display().to_string();
-    let mut shell = Command::new("sh");
-    shell.forbid_kernel_ipc();
-    shell.env("PATH", format!("{tools}:{}", env::var("PATH").unwrap()));
-    shell.env("TMPDIR", namespace.path().parent().unwrap());
-    assert_eq!(shell.args(["-ec", recipe]).finish().success(), "hello\n");
+    for user in [None].into_iter().chain(is_root().then_some(Some(ORDINARY_USER))) {
+        let (namespace, temporary) = (Namespace::new(), public_directory());
+        let tools = namespace.tool().parent().unwrap().display().to_string();
+        let mut shell = Command::new("sh");
+        if let Some(user) = user {
+            chown(&temporary, Some(user), None).unwrap();
+            shell.uid(user).gid(user).current_dir("/");
+        }
+        shell.forbid_kernel_ipc().env("TMPDIR", temporary.path());
+        shell.env("PATH", format!("{tools}:{}", env::var("PATH").unwrap()));
+        assert_eq!(shell.args(["-ec", recipe]).finish().success(), "hello\n");
+    }
 }

@@ -229,5 +229,9 @@ pub fn outer_uid(uid: u32) -> u32 {
         let (inside, outside, count) = (numbers.next()?, numbers.next()?, numbers.next()?);
         uid.checked_sub(inside).filter(|&distance| distance < count).map(|at| outside + at)
     };
-    map.split(|&byte| byte == b'\n').find_map(translate).unwrap_or(uid)
+    // The map goes up one level. Where that is only the root of another user namespace, as under
+    // bubblewrap, the real root's files are not ours, and the user has most likely kept their uid.
+    let is_real =
+        |&outer: &u32| outer != 0 || rustix::fs::stat(c"/proc").is_ok_and(|it| it.st_uid == uid);
+    map.split(|&byte| byte == b'\n').find_map(translate).filter(is_real).unwrap_or(uid)
 }
