@@ -6,6 +6,7 @@ use super::file;
 use super::process::{Pid, PidSpace, is_proc_ours};
 use super::text::{Text, parse};
 use crate::Errno;
+use core::cell::Cell;
 use rustix::fs::{self, Mode, OFlags};
 
 /// The number of the process `pid` as the caller sees it. Only a living process in a PID namespace
@@ -13,25 +14,34 @@ use rustix::fs::{self, Mode, OFlags};
 #[cold]
 pub fn translate(pid: Pid, guess: i32) -> Option<i32> {
     let is_proc_ours = is_proc_ours();
+    let likeliest = Cell::new(None);
     let answer_from = |entry: i32| {
         let link = Text::<32>::format(format_args!("/proc/{entry}/ns/pid"));
         let space = PidSpace::behind(link.as_c_str());
         if !is_proc_ours {
             return (space == pid.space).then(|| ask_namespace(&link, pid.number));
         }
+        let has_the_number = || innermost_number(entry) == Some(pid.number);
         // Another user's link cannot be read, which leaves only the number to go by.
-        let is_candidate = space == pid.space || space == PidSpace::UNKNOWN;
-        (is_candidate && innermost_number(entry) == Some(pid.number)).then_some(Some(entry))
+        if space == PidSpace::UNKNOWN && is_another_users(entry) && has_the_number() {
+            likeliest.set(likeliest.get().or(Some(entry)));
+        }
+        (space == pid.space && has_the_number()).then_some(Some(entry))
     };
     let mut answer = (guess != 0).then(|| answer_from(guess)).flatten();
-    if answer.is_none() {
+    if answer.is_none() && likeliest.get().is_none() {
         let directory = file::open(c"/proc", OFlags::RDONLY | OFlags::DIRECTORY).ok()?;
         let _ = file::each_name(directory, |name| {
             answer = parse(name.to_bytes()).and_then(answer_from);
             if answer.is_some() { Err(Errno::EXIST) } else { Ok(()) }
         });
     }
-    answer.flatten()
+    answer.unwrap_or(likeliest.get())
+}
+
+fn is_another_users(entry: i32) -> bool {
+    let directory = Text::<32>::format(format_args!("/proc/{entry}"));
+    fs::stat(directory.as_c_str()).is_ok_and(|it| it.st_uid != rustix::process::geteuid().as_raw())
 }
 
 /// Linux 6.11 translates by itself.
