@@ -187,9 +187,19 @@ static inline long by_instruction(long number, long a, long b, long c) {
 #endif
 }
 
-static inline char state_of(pid_t task) {
-    return strrchr(read_file(text("/proc/%d/stat", task)), ')')[2];
+/* A task's file in /proc, which cannot be read just while a thread that execs takes over its pid. */
+static inline char *read_about(pid_t task, const char *name) {
+    static char line[1024];
+    for (;;) {
+        int file = open(text("/proc/%d/%s", task, name), O_RDONLY);
+        ssize_t count = read(file, line, sizeof line - 1);
+        ASSERT(count >= 0 || errno == ESRCH);
+        close(file);
+        if (count >= 0) return line[count] = 0, line;
+    }
 }
+
+static inline char state_of(pid_t task) { return strrchr(read_about(task, "stat"), ')')[2]; }
 
 static inline pid_t asleep(pid_t task) {
     for (char state; (state = state_of(task)) != 'S'; usleep(100)) ASSERT(state != 'Z');
@@ -239,7 +249,7 @@ _Noreturn static inline void exec_sleep(void) {
 }
 
 static inline pid_t running_sleep(pid_t child) {
-    UNTIL(!strcmp(read_file(text("/proc/%d/comm", child)), "sleep\n"));
+    UNTIL(!strcmp(read_about(child, "comm"), "sleep\n"));
     return asleep(child);
 }
 
