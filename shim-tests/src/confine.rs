@@ -57,11 +57,10 @@ impl Confine for Command {
     }
 
     fn fresh_ipc_namespace(&mut self) -> &mut Self {
-        let needs_user_namespace = !is_root();
         let uid_map = format!("0 {} 1", geteuid().as_raw());
         let gid_map = format!("0 {} 1", getegid().as_raw());
         let enter = move || {
-            if needs_user_namespace {
+            if !is_root() {
                 unshare(UnshareFlags::NEWUSER)?;
                 write_setting(c"/proc/self/setgroups", "deny")?;
                 write_setting(c"/proc/self/uid_map", &uid_map)?;

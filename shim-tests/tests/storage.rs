@@ -101,9 +101,10 @@ fn a_process_that_cannot_see_the_overflow_is_told_so() {
 fn a_store_that_fills_up_before_the_first_shmat_loses_nothing() {
     let script = "
         play create_an_executable >/dev/null
-        mount -o remount,nr_inodes=$(df --output=iused /dev/shm | tail -n 1 | tr -d ' ') /dev/shm
+        allow() { mount --options-mode=ignore -o remount,noexec,nr_inodes=$1 /dev/shm; }
+        allow $(df --output=iused /dev/shm | tail -n 1)
         play attach_the_first
-        mount -o remount,nr_inodes=1000 /dev/shm
+        allow 1000
         play attach_the_first";
     let outcome = in_container("1g", &format!("{script}{CHECK}"));
     assert_eq!(outcome.success(), "ENOMEM\n0 checks\nattached\n0 checks\n");

@@ -70,7 +70,7 @@ fn the_trace_shows_a_call_when_it_blocks_and_when_it_ends() {
     let mut command = Sandbox::NoRoom.run(&namespace, &["--trace"], static_build(TRACED));
     let program = command.arg("hold_and_wait").start();
     wait_until("it waits", || program.stderr().ends_with("<blocked>\n") || program.has_ended());
-    namespace.run("ipcrm").args(["-q", "0"]).finish().success();
+    namespace.run("ipcrm").fresh_ipc_namespace().args(["-q", "0"]).finish().success();
     let (prefix, trace) = (format!("[pid {}] ", program.child.id()), program.finish().stderr);
     let trace = trace.replace("semtimedop", "semop");
     let calls = trace.lines().map(|line| Some(line.strip_prefix(&prefix)?.split_once('(')?.0));

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use shim_tests::{Namespace, Running, Supervise, compile_with, effort, wait_until};
+use shim_tests::{Confine, Namespace, Running, Supervise, compile_with, effort, wait_until};
 
 use crate::support::{Sandbox, TRACED, static_build};
 
@@ -84,7 +84,7 @@ fn a_killed_proxy_takes_its_process_along() {
 fn when_everything_is_asked_to_terminate_the_program_decides() {
     let scene = Scene::new(Sandbox::NoRoom);
     scene.proxies.iter().chain([&scene.tracer]).for_each(|&pid| send(pid, Signal::TERM));
-    scene.namespace.run("ipcrm").args(["-q", "0"]).finish().success();
+    scene.namespace.run("ipcrm").fresh_ipc_namespace().args(["-q", "0"]).finish().success();
     assert!(scene.program.finish().success().ends_with(" checks\n"));
 }
 
