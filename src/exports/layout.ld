@@ -51,13 +51,17 @@ SECTIONS {
 SECTIONS {
     /* With no gap before it, which the loader would close with a system call. */
     .data.early ALIGN(CONSTANT(MAXPAGESIZE)) : {
-        /* Start-up and a first call share a page, so the large buffers come last. */
-        *(.data._* .data.DW.ref.* .bss.*sysvshim_core* .bss.*8sysvshim5trace* .bss.*9isolation*)
+        /* All that is small shares a page, so the large buffers come last. */
+        *(.data._* .data.DW.ref.* .bss.*sysvshim_core3* .bss.*HAS_SPOKEN* .bss.*8sysvshim5trace* .bss.*9isolation*)
         *(.bss.*4call6thread* .bss.*7process5FIRST* .bss.*7process5begin* .bss.*7process3PID*)
         *(.bss.*7process10REMEMBERED* .bss.*7signals*NEXT* .bss.*7signals*CA* .bss.*5hooks*NEXT*)
         *(.bss.*6config6CONFIG* .bss.*6config8IS_PLAIN* .bss.*6config7capture*)
-        *(.bss.*6config5blank* .bss.*5hooks4fork* .bss.*8handover*)
+        *(.bss.*6config5blank* .bss.*5hooks4fork* .bss.*8handover* .bss.*HAS_DRAFTS* .bss.*_OPENED*)
         *(.bss.*8sysvshim6config*)
+        /* A first call fills the one, and the start of the other. */
+        . = ALIGN(4096);
+        *(.bss.*sysvshim_core*)
+        *(.bss.*HANDLERS*)
         *(.bss.*8sysvshim7signals* .bss.*8sysvshim5hooks* .bss.*8sysvshim11attachments*)
         /* The loader would write zeroes into a last page that is not full. */
         . = ALIGN(4096);

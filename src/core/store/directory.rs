@@ -4,7 +4,7 @@ use super::location::{Absence, Request, STATE};
 use super::trust::Trust;
 use super::{Cause, Files, Result, Ticket, failed_to};
 use crate::Errno;
-use crate::sys::counted::Counted;
+use crate::sys::counted::{Counted, Reserve};
 use crate::sys::file::{self, File, Hold};
 use crate::sys::text::{Path, Text, with_path};
 use core::ffi::CStr;
@@ -34,7 +34,8 @@ impl core::ops::Deref for Directory {
 
 impl Directory {
     pub(super) fn build(fill: impl FnOnce(&mut Path) -> Result<()>) -> Result<Self> {
-        let (path, filled) = Counted::build(fill).map_err(failed_to("note its name"))?;
+        static FIRST: Reserve<Path> = Reserve::new();
+        let (path, filled) = FIRST.build(fill).map_err(failed_to("note its name"))?;
         filled.map(|()| Self(Some(path)))
     }
 

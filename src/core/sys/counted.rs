@@ -2,11 +2,13 @@
 #![allow(unsafe_code)]
 
 use crate::Result;
+use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicUsize, Ordering::AcqRel};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::AcqRel};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
-/// A value in a mapping of its own, which goes with its last owner.
+/// A value in a mapping of its own, which goes with its last owner, or in a [`Reserve`].
 pub struct Counted<T>(NonNull<Inner<T>>);
 
 struct Inner<T> {
@@ -22,25 +24,64 @@ unsafe impl<T: Send + Sync> Sync for Counted<T> {}
 impl<T: Default> Counted<T> {
     /// Has `fill` complete a default value in its final place, and returns what `fill` said too.
     pub fn build<R>(fill: impl FnOnce(&mut T) -> R) -> Result<(Self, R)> {
-        let mut new = Self::new()?;
-        // SAFETY: it has no other owner yet.
-        let result = fill(unsafe { &mut new.0.as_mut().value });
-        Ok((new, result))
+        // SAFETY: it is new.
+        Ok(unsafe { Self::new()?.filled(fill) })
     }
 
-    /// The default value may pass through this frame, which is gone before any other is needed.
-    #[inline(never)]
     fn new() -> Result<Self> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the mapping is new, aligned to a page, large enough, and ours alone.
         unsafe {
             let room =
                 mmap_anonymous(ptr::null_mut(), size_of::<Inner<T>>(), access, MapFlags::PRIVATE)?;
-            let inner = room.cast::<Inner<T>>();
-            (&raw mut (*inner).owners).write(AtomicUsize::new(1));
-            (&raw mut (*inner).value).write(T::default());
-            Ok(Self(NonNull::new_unchecked(inner)))
+            Ok(Self::at(room.cast(), 1))
         }
+    }
+
+    /// The default value may pass through this frame, which is gone before any other is needed.
+    ///
+    /// # Safety
+    /// Nothing else may use `room`, which must be a mapping unless an owner stays for ever.
+    #[inline(never)]
+    unsafe fn at(room: *mut Inner<T>, owners: usize) -> Self {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            (&raw mut (*room).owners).write(AtomicUsize::new(owners));
+            (&raw mut (*room).value).write(T::default());
+            Self(NonNull::new_unchecked(room))
+        }
+    }
+
+    /// # Safety
+    /// It must never have been cloned.
+    unsafe fn filled<R>(mut self, fill: impl FnOnce(&mut T) -> R) -> (Self, R) {
+        // SAFETY: nothing else refers to the value.
+        let result = fill(unsafe { &mut self.0.as_mut().value });
+        (self, result)
+    }
+}
+
+/// Room in a static for the first value of a kind, since a mapping costs microseconds.
+pub struct Reserve<T> {
+    is_used: AtomicBool,
+    room: UnsafeCell<MaybeUninit<Inner<T>>>,
+}
+
+// SAFETY: the room is reached only through the one `Counted` that gets it.
+unsafe impl<T> Sync for Reserve<T> {}
+
+impl<T: Default> Reserve<T> {
+    pub const fn new() -> Self {
+        Self { is_used: AtomicBool::new(false), room: UnsafeCell::new(MaybeUninit::uninit()) }
+    }
+
+    /// Like [`Counted::build`].
+    pub fn build<R>(&'static self, fill: impl FnOnce(&mut T) -> R) -> Result<(Counted<T>, R)> {
+        if self.is_used.swap(true, AcqRel) {
+            return Counted::build(fill);
+        }
+        // SAFETY: only one caller comes here, and the reserve is an owner that stays.
+        Ok(unsafe { Counted::<T>::at(self.room.get().cast(), 2).filled(fill) })
     }
 }
 

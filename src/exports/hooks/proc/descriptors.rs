@@ -156,9 +156,13 @@ fn refresh_snapshot(descriptor: c_int) -> Option<()> {
     Snapshot::note(old, file).ok()
 }
 
-#[inline]
+#[inline(always)]
 fn setting_behind(descriptor: c_int) -> Option<Setting> {
-    if !HAS_DRAFTS.load(Relaxed) || crate::signals::gate().phase() != Phase::Outside {
+    if HAS_DRAFTS.load(Relaxed) { draft_behind(descriptor) } else { None }
+}
+
+fn draft_behind(descriptor: c_int) -> Option<Setting> {
+    if crate::signals::gate().phase() != Phase::Outside {
         return None;
     }
     let view = crate::call::process::open_namespace()?.view();
