@@ -3,9 +3,8 @@
 
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicI32, Ordering::SeqCst};
-use sysvshim_core::sys::futex::nap;
-use sysvshim_core::sys::time::MICROSECOND;
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use sysvshim_core::sys::turn::Turn;
 
 /// Room in a static for a value that one thread writes once.
 pub struct Room<T>(UnsafeCell<MaybeUninit<T>>);
@@ -29,29 +28,22 @@ impl<T> Room<T> {
 
 /// Like std's, except that a child which is forked halfway does the work itself rather than hang.
 pub struct Once {
-    /// Zero, the pid of the process that is at work, or [`Self::DONE`].
-    state: AtomicI32,
+    is_done: AtomicBool,
+    turn: Turn,
 }
 
 impl Once {
-    const DONE: i32 = -1;
-
     pub const fn new() -> Self {
-        Self { state: AtomicI32::new(0) }
+        Self { is_done: AtomicBool::new(false), turn: Turn::new() }
     }
 
     pub fn run(&self, work: impl FnOnce()) {
-        loop {
-            let state = self.state.load(SeqCst);
-            if state == Self::DONE {
-                return;
-            }
-            let pid = rustix::process::getpid().as_raw_pid();
-            if state != pid && self.state.compare_exchange(state, pid, SeqCst, SeqCst).is_ok() {
-                work();
-                return self.state.store(Self::DONE, SeqCst);
-            }
-            nap(50 * MICROSECOND);
+        let is_needed = || !self.is_done.load(SeqCst);
+        if let Some(_turn) = is_needed().then(|| self.turn.take())
+            && is_needed()
+        {
+            work();
+            self.is_done.store(true, SeqCst);
         }
     }
 }

@@ -9,7 +9,7 @@ pub use call::Call;
 pub(crate) use call::WaitLimit;
 pub(crate) use convoy::Convoy;
 pub use gate::{Gate, Phase};
-pub(crate) use pace::Linger;
+pub(crate) use pace::{Linger, next_nap};
 
 use crate::members::{Claim, MemberId, Observer, Slot, ThreadId};
 use crate::memory::{Offset, View};

@@ -8,7 +8,7 @@ use super::convoy::Convoy;
 use super::{Call, Caller};
 use crate::Attempt;
 use crate::memory::{Area, Atomic, Line, Root};
-use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds, pause};
+use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds, SECOND, pause};
 use core::cell::Cell;
 
 const SPINNING: Nanoseconds = 4 * MICROSECOND;
@@ -230,6 +230,12 @@ impl Linger {
         }
         may_renew
     }
+}
+
+/// How long to nap before the next look at something that may give no wake-up. Lateness stays in
+/// proportion to the time already `waited`, and a crowd of waiters leaves the CPU to their helper.
+pub fn next_nap(shortest: Nanoseconds, waited: Nanoseconds) -> Nanoseconds {
+    (shortest + waited / 2).min(SECOND / 2)
 }
 
 fn spin(end: Nanoseconds, stride: u32, has_changed: impl Fn() -> bool) -> bool {

@@ -52,9 +52,6 @@ impl<'n> Observer<'n> {
     ) -> Attempt<Option<Claim<'n>>> {
         for number in numbers {
             if let Some(claim) = self.claim_one(number as u16, member)? {
-                if number >= RESERVED {
-                    self.view.members().cursor.store(number);
-                }
                 claim.move_in(self.space, pid, arming);
                 return Ok(Some(claim));
             }
@@ -121,6 +118,10 @@ impl Members {
         let count = self.in_play();
         let first = self.cursor.load().clamp(RESERVED, count);
         (first..count).chain(RESERVED..first)
+    }
+
+    pub(crate) fn note_claimed(&self, claim: &Claim) {
+        self.cursor.store(claim.id.number().into());
     }
 }
 

@@ -1,13 +1,13 @@
 //! Giving a thread a slot, and its process a membership.
 
 use super::Namespace;
-use crate::caller::{Call, Caller, Gate};
+use crate::caller::{Call, Caller, Gate, next_nap};
 use crate::members::{Arming, Claim, MemberId, Observer, PER_PAGE, RESERVED, ThreadId};
 use crate::memory::Word;
 use crate::sys::futex::nap;
 use crate::sys::identity::Identity;
 use crate::sys::process::{Pid, PidSpace};
-use crate::sys::time::{MILLISECOND, SECOND};
+use crate::sys::time::MILLISECOND;
 use crate::{Attempt, Failure};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -94,23 +94,25 @@ impl Namespace {
 }
 
 impl<'n> Newcomer<'_, 'n> {
-    /// While others are adding slots, it looks briefly and ever less often. Thousands of newcomers
-    /// would otherwise keep them from the CPU.
+    /// While others are adding slots, it looks only briefly. Thousands of newcomers would otherwise
+    /// keep them from the CPU.
     fn claim(self, member: Option<MemberId>) -> Attempt<Claim<'n>> {
         let Self { observer, gate, identity, arming } = self;
-        let (members, mut pause) = (observer.view.members(), MILLISECOND);
+        let (members, mut waited) = (observer.view.members(), 0);
         loop {
             let count = members.in_play();
             let longest = if observer.are_slots_being_added()? { PER_PAGE } else { count };
             let numbers = members.search_order().take(longest as usize);
             if let Some(claim) = observer.claim(numbers, member, identity.pid, arming)? {
+                members.note_claimed(&claim);
                 return Ok(claim);
             }
             if self.add_slots(member, count)? {
                 continue;
             }
+            let pause = next_nap(MILLISECOND, waited);
             nap(pause);
-            pause = (pause + pause / 2).min(SECOND / 2);
+            waited += pause;
             if gate.is_signalled() || gate.is_cancelled() {
                 return Err(Failure::Restart);
             }

@@ -31,16 +31,12 @@ word!(Width as AtomicU32, |width| width as u64, |bits| match bits {
 
 /// The operations of one call.
 pub trait Operations: ExactSizeIterator<Item = Sembuf> + Clone {
-    /// The semaphore that they all name, if that is one.
-    fn only_number(&self) -> Option<u16> {
-        let mut numbers = self.clone().map(|operation| operation.num);
-        numbers.next().filter(|&first| numbers.all(|number| number == first))
-    }
-
     fn width(&self) -> Width {
-        match self.len() {
-            1 => Width::Lone,
-            _ => self.only_number().map_or(Width::Spanning, |_| Width::Array),
+        let mut numbers = self.clone().map(|operation| operation.num);
+        match numbers.next() {
+            _ if self.len() == 1 => Width::Lone,
+            Some(first) if numbers.all(|number| number == first) => Width::Array,
+            _ => Width::Spanning,
         }
     }
 }

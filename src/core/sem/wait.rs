@@ -7,14 +7,13 @@
 //! order.
 
 use super::operate::{Obstacle, Try, shortcut};
-use super::operation::Operations;
+use super::operation::{Operations, Width};
 use super::set::{LockedSet, Semaphore, Set, SetWaits, Waits};
 use super::undo::Adjustment;
 use crate::caller::{Call, Linger};
 use crate::members::{Attention, Outcome, Tick};
 use crate::memory::Word;
 use crate::registry::Id;
-use crate::sys::abi::Sembuf;
 use crate::sys::time::{self, MICROSECOND, Nanoseconds, timestamp};
 use crate::transaction::provide;
 use crate::waiting::{Holders, Sleepers};
@@ -196,10 +195,13 @@ impl LockedSet<'_> {
         mut operations: impl Operations,
     ) -> Attempt<&'n Sleepers> {
         let all: &SetWaits = provide(call, &self.body.waits)?;
-        let Some(number) = operations.only_number() else { return Ok(&all.spanning) };
-        let waits = self.provide_waits(call, all, number)?;
-        let is_taker = operations.len() == 1 && operations.all(Sembuf::alters);
-        Ok(if is_taker { &waits.takers } else { &waits.others })
+        Ok(match (operations.width(), operations.next()) {
+            (Width::Spanning, _) | (_, None) => &all.spanning,
+            (Width::Lone, Some(only)) if only.alters() => {
+                &self.provide_waits(call, all, only.num)?.takers
+            }
+            (_, Some(first)) => &self.provide_waits(call, all, first.num)?.others,
+        })
     }
 
     fn provide_waits<'n>(

@@ -12,11 +12,11 @@
 //!
 //! The order is: a queue's tail, its head, or a set; then the settings; a registry; the heap.
 
-use crate::caller::Call;
+use crate::caller::{Call, next_nap};
 use crate::members::ThreadId;
 use crate::memory::{Atomic, shared};
 use crate::sys::futex;
-use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds, SECOND};
+use crate::sys::time::{self, MICROSECOND, Nanoseconds};
 use crate::{Attempt, Failure::Damaged};
 use core::marker::PhantomData;
 use core::sync::atomic::AtomicU32;
@@ -87,7 +87,7 @@ impl RawLock {
                 return Ok(());
             }
         }
-        let (start, mut nap) = (time::now(), 50 * MICROSECOND);
+        let start = time::now();
         for round in 0.. {
             let (holder, now) = (self.holder(), time::now());
             let is_starving = now - start >= STARVATION;
@@ -111,10 +111,9 @@ impl RawLock {
                 let wish = if is_starving { STARVING } else { SLEEPING };
                 let wanted = self.wanted.fetch_max(wish, SeqCst).max(wish);
                 if self.holder() == holder {
+                    let nap = next_nap(50 * MICROSECOND, now - start);
                     let _ = futex::wait(&self.wanted, wanted, nap.min(longest));
                 }
-                // Thousands of waiters that each looked often would starve the holder.
-                nap = (2 * nap).min(((now - start) / 8).clamp(10 * MILLISECOND, SECOND / 2));
             }
         }
         Err(Damaged)

@@ -104,7 +104,8 @@ impl Sleepers {
         needed: usize,
         text: usize,
     ) -> Attempt<&'n Entry> {
-        // A receiver brings the entry in which its last message came.
+        // A receiver brings the entry in which its last message came. Sweeping all the same would
+        // nearly double the cost of a message among a thousand receivers.
         if self.spare.get().is_none() && call.slot().wait.delivery().is_none() {
             self.sweep(call, held)?;
         }

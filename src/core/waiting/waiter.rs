@@ -1,7 +1,7 @@
 //! A sleeper as a waker sees it.
 
 use super::Entry;
-use crate::caller::Call;
+use crate::caller::{Call, next_nap};
 use crate::journal::Field;
 use crate::members::{Attention, Observer, Outcome, Slot, ThreadId, Tick};
 use crate::memory::View;
@@ -90,11 +90,11 @@ impl<'n> Waiter<'n> {
             || !self.is_waiting())
         {
             let waited = time::now() - start;
-            if waited > patience {
+            if waited >= patience {
                 impatient_until.set(start + 2 * PATIENCE);
                 return false;
             }
-            nap(100 * MICROSECOND + waited / 8);
+            nap(next_nap(100 * MICROSECOND, waited).min(patience - waited));
         }
         true
     }
