@@ -21,7 +21,8 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { DESCRIPTOR = 9, OBJECTS = 32768, QUEUES = 128, QUEUE_BYTES = 16384, BATCH_SPINS = 2000 };
+enum { DESCRIPTOR = 9, OBJECTS = 32768, QUEUES = 128, QUEUE_BYTES = 16384 };
+enum { BATCH_SPINS = 2000, RELAY_NS = 8000 };
 
 /* A number that others wait on, with the rest of an object, in cache lines of its own. */
 struct word {
@@ -53,14 +54,16 @@ static struct {
     struct queue queues[QUEUES];
 } *shared;
 
-static enum { SPIN, BATCH, YIELD, SLEEP } way;
+/* The last three sleep. RELAY first keeps its CPU from going idle for a moment. CAREFUL_RELAY also
+ * times its sleep, in case the waker is killed, and asks whether a sleeper has been stopped. */
+static enum { SPIN, BATCH, YIELD, SLEEP, RELAY, CAREFUL_RELAY } way;
 static pid_t own_pid;
 
 static void note_pid(void) { own_pid = getpid(); }
 
 __attribute__((constructor)) static void begin(void) {
-    static const char *const ways[] = {"spin", "batch", "yield", "sleep"};
-    while (way < SLEEP && strcmp(getenv("FLOOR_WAY"), ways[way])) way++;
+    static const char *const ways[] = {"spin", "batch", "yield", "sleep", "relay"};
+    while (way < CAREFUL_RELAY && strcmp(getenv("FLOOR_WAY"), ways[way])) way++;
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, DESCRIPTOR, 0);
     if (shared == MAP_FAILED) abort();
     note_pid();
@@ -72,21 +75,33 @@ static void let_a_batch_form(void) {
     for (volatile int spins = 0; way == BATCH && spins < BATCH_SPINS; spins++) continue;
 }
 
+static long now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000L + time.tv_nsec;
+}
+
 static void await_change(struct word *word, int old) {
+    const struct timespec limit = {.tv_sec = 1};
+    if (way >= RELAY)
+        for (long end = now() + RELAY_NS; word->value == old && now() < end;) sched_yield();
     while (word->value == old) {
         let_a_batch_form();
         if (way == YIELD) sched_yield();
-        if (way != SLEEP) continue;
+        if (way < SLEEP) continue;
         word->sleepers++;
-        syscall(SYS_futex, &word->value, FUTEX_WAIT, old, NULL);
+        syscall(SYS_futex, &word->value, FUTEX_WAIT, old, way == CAREFUL_RELAY ? &limit : NULL);
         word->sleepers--;
     }
 }
 
 static void wake(struct word *word) {
-    if (way != SLEEP) return;
+    if (way < SLEEP) return;
     atomic_thread_fence(memory_order_seq_cst);
-    if (word->sleepers) syscall(SYS_futex, &word->value, FUTEX_WAKE, OBJECTS);
+    if (!word->sleepers) return;
+    if (way == CAREFUL_RELAY)
+        syscall(SYS_futex, &word->value, FUTEX_CMP_REQUEUE, 0, 1L, &word->value, word->value);
+    syscall(SYS_futex, &word->value, FUTEX_WAKE, OBJECTS);
 }
 
 int semget(key_t key, int count, int flags) {

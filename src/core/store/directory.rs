@@ -34,7 +34,7 @@ impl core::ops::Deref for Directory {
 
 impl Directory {
     pub(super) fn build(fill: impl FnOnce(&mut Path) -> Result<()>) -> Result<Self> {
-        static FIRST: Reserve<Path> = Reserve::new();
+        static FIRST: Reserve<Path> = Reserve::unused();
         let (path, filled) = FIRST.build(fill).map_err(failed_to("note its name"))?;
         filled.map(|()| Self(Some(path)))
     }

@@ -71,7 +71,7 @@ pub struct Reserve<T> {
 unsafe impl<T> Sync for Reserve<T> {}
 
 impl<T: Default> Reserve<T> {
-    pub const fn new() -> Self {
+    pub const fn unused() -> Self {
         Self { is_used: AtomicBool::new(false), room: UnsafeCell::new(MaybeUninit::uninit()) }
     }
 
