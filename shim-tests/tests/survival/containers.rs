@@ -52,6 +52,20 @@ fn an_ancestor_tells_namesakes_apart() {
     });
 }
 
+/// From a user namespace, the PID namespace of a process outside it cannot be read.
+#[test]
+fn a_namesake_in_another_user_namespace_is_passed_over() {
+    on_kernel_and_shim(|stage| {
+        let (stranger, mut ancestor) = (stage.actor(), stage.spawn("fork"));
+        ancestor.run("descend CLONE_NEWUSER");
+        let mut container = stage.spawn_from(&mut ancestor, "contain");
+        let mut user = stage.spawn_from(&mut container, "namesake");
+        assert_eq!(user.pids()[1], stranger.pids()[1]);
+        leave_fingerprints(&mut user);
+        assert_eq!(ancestor.run("whodunit"), user.pids()[0]);
+    });
+}
+
 /// A forked process learns its PID namespace anew, even if its parent has the pid of the ancestor
 /// that last did.
 #[test]

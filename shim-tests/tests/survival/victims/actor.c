@@ -387,8 +387,9 @@ static const struct {
     CONSTANT(IPC_CREAT), CONSTANT(IPC_NOWAIT), CONSTANT(MSG_EXCEPT), CONSTANT(MSG_NOERROR),
     CONSTANT(SEM_UNDO),  CONSTANT(RLIMIT_AS),  CONSTANT(RLIMIT_FSIZE), CONSTANT(FAIL),
     CONSTANT(TRAP),      CONSTANT(SYS_futex_waitv), CONSTANT(SYS_get_robust_list),
-    CONSTANT(BARE),      CONSTANT(CLONE_NEWPID),    CONSTANT(SYS_set_robust_list),
+    CONSTANT(BARE),      CONSTANT(CLONE_NEWPID),    CONSTANT(CLONE_NEWUSER),
     CONSTANT(RLIMIT_NOFILE), CONSTANT(SYS_pidfd_open), CONSTANT(SYS_unlinkat),
+    CONSTANT(SYS_set_robust_list),
 };
 
 static long value_of(const char *text, long round)
