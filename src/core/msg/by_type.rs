@@ -70,14 +70,16 @@ impl TypeIndex {
         tx.free_link(&self.table)
     }
 
-    pub fn is_too_large_for(&self, messages: u32) -> bool {
-        self.capacity.get() / 8 > messages.max(LEAST_CAPACITY)
+    /// Counting the messages stalls a sender, so a small table does without.
+    pub fn is_too_large_for(&self, messages: impl FnOnce() -> u32) -> bool {
+        let eighth = self.capacity.get() / 8;
+        eighth > LEAST_CAPACITY && eighth > messages()
     }
 
     /// Starts an empty index at `start`, for a queue of `messages`. Wiping a table cannot be taken
     /// back, so one that is in use is freed instead.
     pub fn restart(&self, mut tx: Transaction, start: Position, messages: u32) -> Attempt<()> {
-        if self.is_active() || self.is_too_large_for(messages) {
+        if self.is_active() || self.is_too_large_for(|| messages) {
             self.free(&mut tx)?;
         }
         if let Some(table) = self.table.get() {

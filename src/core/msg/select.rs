@@ -114,7 +114,7 @@ impl Queue {
         let messages = || self.contents().messages;
         let mut bring_up_to_date = || {
             let reads_every_type = matches!(selector, Selector::Lowest(_) | Selector::Except(_));
-            if !index.is_active() || (reads_every_type && index.is_too_large_for(messages())) {
+            if !index.is_active() || (reads_every_type && index.is_too_large_for(messages)) {
                 call.briefly(|call| index.restart(call.begin(head.held()), start, messages()))?;
             }
             index.extend(call, head.held(), ring, end)
