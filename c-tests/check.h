@@ -206,6 +206,11 @@ static inline pid_t asleep(pid_t task) {
     return task;
 }
 
+/* State Z says too little: an emulator's own thread can keep the process alive a moment longer. */
+static inline void await_zombie(pid_t child) {
+    while (waitid(P_PID, child, &(siginfo_t){0}, WEXITED | WNOWAIT) < 0) ASSERT(errno == EINTR);
+}
+
 static inline int status_of(pid_t child) {
     int status;
     while (waitpid(child, &status, 0) < 0) ASSERT(errno == EINTR);

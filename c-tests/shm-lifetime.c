@@ -25,7 +25,7 @@ TEST(a_child_counts_as_soon_as_fork_returns_and_until_it_is_reaped) {
 TEST(a_zombie_does_not_count) {
     create_and_attach(PAGE);
     pid_t child = SPAWN();
-    UNTIL(state_of(child) == 'Z');
+    await_zombie(child);
     ATTACHED(1);
     REAP(child);
 }
