@@ -52,7 +52,8 @@ SECTIONS {
     /* With no gap before it, which the loader would close with a system call. */
     .data.early ALIGN(CONSTANT(MAXPAGESIZE)) : {
         /* All that is small shares a page, so the large buffers come last. */
-        *(.data._* .data.DW.ref.* .bss.*sysvshim_core3* .bss.*HAS_SPOKEN* .bss.*8sysvshim5trace* .bss.*9isolation*)
+        *(.data._* .data.DW.ref.* .bss.*sysvshim_core3* .bss.*HAS_SPOKEN*
+          .bss.*8sysvshim5trace* .bss.*9isolation*)
         *(.bss.*4call6thread* .bss.*7process5FIRST* .bss.*7process5begin* .bss.*7process3PID*)
         *(.bss.*7process10REMEMBERED* .bss.*7signals*NEXT* .bss.*7signals*CA* .bss.*5hooks*NEXT*)
         *(.bss.*6config6CONFIG* .bss.*6config8IS_PLAIN* .bss.*6config7capture*)
