@@ -3,25 +3,33 @@
  *
  * A call makes one atomic operation, stamps the time, and copies its text. There are no permissions,
  * limits, undo, EFAULT, order among waiters or recovery, and a queue's messages all have one size.
- * The objects lie in a file that it inherits as descriptor 9. FLOOR_WAY says how to wait. */
+ * The objects lie in the file FLOOR_FILE. FLOOR_WAY says how to wait. With "careful-" before it, the
+ * preload also makes the system calls that the shim's guarantees need, and ignores their answers. */
 #define _GNU_SOURCE
 
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/msg.h>
 #include <sys/sem.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { DESCRIPTOR = 9, OBJECTS = 32768, QUEUES = 128, QUEUE_BYTES = 16384 };
+enum { PAGE = 4096, OBJECTS = 32768, QUEUES = 128, QUEUE_BYTES = 16384 };
 enum { BATCH_SPINS = 2000, RELAY_NS = 8000 };
 
 /* A number that others wait on, with the rest of an object, in cache lines of its own. */
@@ -54,20 +62,71 @@ static struct {
     struct queue queues[QUEUES];
 } *shared;
 
-/* The last three sleep. RELAY first keeps its CPU from going idle for a moment. CAREFUL_RELAY also
- * times its sleep, in case the waker is killed, and asks whether a sleeper has been stopped. */
-static enum { SPIN, BATCH, YIELD, SLEEP, RELAY, CAREFUL_RELAY } way;
+/* The last two sleep. RELAY first keeps its CPU from going idle for a moment. */
+static enum { SPIN, BATCH, YIELD, SLEEP, RELAY } way;
+static bool is_careful;
 static pid_t own_pid;
 
 static void note_pid(void) { own_pid = getpid(); }
 
+static void *map_file(size_t length, int protection) {
+    int file = open(getenv("FLOOR_FILE"), O_RDWR);
+    void *start = mmap(NULL, length, protection, MAP_SHARED, file, 0);
+    if (start == MAP_FAILED) abort();
+    if (is_careful) flock(file, LOCK_SH);
+    close(file);
+    return start;
+}
+
+/* For permissions, and to tell pids of different containers apart. */
+static void learn_identity(void) {
+    enum { GET_PID_NAMESPACE = _IO(0xff, 5) };
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct capabilities[2];
+    gid_t groups[32];
+    struct stat status;
+    geteuid();
+    getegid();
+    syscall(SYS_getgroups, 32, groups);
+    syscall(SYS_capget, &header, capabilities);
+    int process = syscall(SYS_pidfd_open, own_pid, 0), space = ioctl(process, GET_PID_NAMESPACE, 0);
+    fstat(space, &status);
+    close(space);
+    close(process);
+}
+
+/* So that others notice this process's death: a lock that ends with it, and a robust mutex. */
+static void show_life(void) {
+    static pthread_mutex_t mutex;
+    pthread_mutexattr_t attributes;
+    madvise(map_file(PAGE, PROT_NONE), PAGE, MADV_DONTFORK);
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&mutex, &attributes);
+    pthread_mutex_trylock(&mutex);
+}
+
+/* So that it notices a bad pointer, and a fork that runs no handlers. */
+static void watch_program(void) {
+    static _Alignas(PAGE) char wiped[PAGE];
+    const struct sigaction action = {.sa_handler = _exit};
+    sigaction(SIGSEGV, &action, NULL);
+    sigaction(SIGBUS, &action, NULL);
+    wiped[0] = 1;
+    madvise(wiped, PAGE, MADV_WIPEONFORK);
+}
+
 __attribute__((constructor)) static void begin(void) {
-    static const char *const ways[] = {"spin", "batch", "yield", "sleep", "relay"};
-    while (way < CAREFUL_RELAY && strcmp(getenv("FLOOR_WAY"), ways[way])) way++;
-    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, DESCRIPTOR, 0);
-    if (shared == MAP_FAILED) abort();
+    static const char *const ways[] = {"spin", "batch", "yield", "sleep"};
+    while (way < RELAY && !strstr(getenv("FLOOR_WAY"), ways[way])) way++;
+    is_careful = strstr(getenv("FLOOR_WAY"), "careful-");
+    shared = map_file(sizeof *shared, PROT_READ | PROT_WRITE);
     note_pid();
     pthread_atfork(NULL, NULL, note_pid);
+    if (!is_careful) return;
+    learn_identity();
+    show_life();
+    watch_program();
 }
 
 /* Leaves the other end's cache line alone for a while. */
@@ -82,15 +141,16 @@ static long now(void) {
 }
 
 static void await_change(struct word *word, int old) {
+    /* The waker may be killed. */
     const struct timespec limit = {.tv_sec = 1};
-    if (way >= RELAY)
+    if (way == RELAY)
         for (long end = now() + RELAY_NS; word->value == old && now() < end;) sched_yield();
     while (word->value == old) {
         let_a_batch_form();
         if (way == YIELD) sched_yield();
         if (way < SLEEP) continue;
         word->sleepers++;
-        syscall(SYS_futex, &word->value, FUTEX_WAIT, old, way == CAREFUL_RELAY ? &limit : NULL);
+        syscall(SYS_futex, &word->value, FUTEX_WAIT, old, is_careful ? &limit : NULL);
         word->sleepers--;
     }
 }
@@ -99,7 +159,8 @@ static void wake(struct word *word) {
     if (way < SLEEP) return;
     atomic_thread_fence(memory_order_seq_cst);
     if (!word->sleepers) return;
-    if (way == CAREFUL_RELAY)
+    /* A sleeper may have been stopped. */
+    if (is_careful)
         syscall(SYS_futex, &word->value, FUTEX_CMP_REQUEUE, 0, 1L, &word->value, word->value);
     syscall(SYS_futex, &word->value, FUTEX_WAKE, OBJECTS);
 }

@@ -28,10 +28,9 @@ const CLOSE_KERNEL: &str = r#"
 
 const PRELOAD_FLOOR: &str = r#"
     file=$(mktemp /dev/shm/floor.XXXXXX)
+    trap 'rm "$file"' EXIT
     truncate --size=64M "$file"
-    exec 9<>"$file"
-    rm "$file"
-    FLOOR_WAY=$0 LD_PRELOAD=target/bench/floor.so exec "$@""#;
+    FLOOR_FILE=$file FLOOR_WAY=$0 LD_PRELOAD=target/bench/floor.so "$@""#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
