@@ -14,9 +14,7 @@ mod namespace;
 mod output;
 mod private;
 mod run;
-mod seccomp;
 mod status;
-mod supervisor;
 mod unshared;
 mod visit;
 
@@ -68,7 +66,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Man => output::print(manual::page()?)?,
         Command::Probe { library } => library::expect_loaded(&library)?,
         Command::Examine { topic } => doctor::examine(topic)?,
-        Command::Tracer => supervisor::run_tracer()?,
+        Command::Tracer => sysvshim_supervisor::run_tracer()?,
         Command::Play(role) => compare::play(&role)?,
     }
     Ok(ExitCode::SUCCESS)

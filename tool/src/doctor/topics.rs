@@ -11,7 +11,6 @@ use super::{Finding, trials};
 use crate::library::Library;
 use crate::output::size;
 use crate::private::Private;
-use crate::supervisor;
 
 /// Below this, a database's or a browser's segments are unlikely to fit.
 const SMALL_STORE: u64 = 256 << 20;
@@ -98,7 +97,7 @@ fn deaths() -> Result<Finding> {
 }
 
 fn supervision() -> Result<Finding> {
-    let way = supervisor::probe()?;
+    let way = sysvshim_supervisor::probe()?;
     Ok(Finding::works(format!("static, Go and 32-bit programs can be served: {way}")))
 }
 

@@ -4,10 +4,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use sysvshim_supervisor::Supervisor;
 
 use super::inspect;
 use crate::output;
-use crate::supervisor::Supervisor;
 
 #[derive(Args)]
 pub struct Reach {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::seccomp::Filter;
+use sysvshim_supervisor::seccomp::Filter;
 
 /// What to say when the program died of the filter's signal.
 pub const EXPLANATION: &str = "was ended by SIGSYS, as --strict ends a process whose System V \

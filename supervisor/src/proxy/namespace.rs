@@ -12,7 +12,7 @@ use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Failure, Gate, Result};
 use sysvshim_core::{LAYOUT, Membership, Namespace, Thread};
 
 use super::protocol::Reply;
-use crate::supervisor::status::{self, Identity};
+use crate::status::{self, Identity};
 
 /// The namespace, which proxies inherit from the tracer.
 #[derive(Clone, Copy)]

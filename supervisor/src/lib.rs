@@ -30,6 +30,7 @@ mod mapping;
 mod memory;
 mod process;
 mod proxy;
+pub mod seccomp;
 mod status;
 mod thread;
 mod tracee;
@@ -50,7 +51,6 @@ use rustix::process::{PTracer, set_ptracer};
 
 pub use tracer::run as run_tracer;
 
-use crate::library::unshimmed_self;
 use proxy::protocol;
 use status::Status;
 use tracer::{Greeting, Offer};
@@ -72,7 +72,8 @@ impl Supervisor {
         let status = Status::of(Pid::this()).context("cannot read /proc")?;
         ensure!(!status.is_traced(), "a debugger or another supervisor is tracing it already");
         let (socket, far_end) = UnixStream::pair()?;
-        let mut tracer = unshimmed_self()?;
+        let mut tracer = Command::new(std::env::current_exe()?);
+        tracer.env("LD_PRELOAD", "").env("SYSVSHIM_TICKET", "").env("SYSVSHIM_TRACE", "");
         let variables = command.get_envs().filter_map(|(name, value)| Some((name, value?)));
         tracer.envs(variables.filter(|(name, _)| *name != "LD_PRELOAD"));
         tracer.arg("tracer").stdin(OwnedFd::from(far_end)).stdout(Stdio::null());

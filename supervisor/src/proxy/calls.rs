@@ -13,8 +13,8 @@ use super::log;
 use super::namespace::{Member, OpenNamespace, refusal};
 use super::protocol::{Action, Mapping, NativeCall, Rearrangement, Reply, Request};
 use super::window::Window;
-use crate::supervisor::call::Kind;
-use crate::supervisor::status::Identity;
+use crate::call::Kind;
+use crate::status::Identity;
 
 pub struct StandIn {
     member: Member,

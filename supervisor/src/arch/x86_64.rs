@@ -6,8 +6,8 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::{Abi, NATIVE_NUMBERS, i386};
-use crate::supervisor::call::Syscall::{Fork, Vfork};
-use crate::supervisor::tracee::ERESTARTNOHAND;
+use crate::call::Syscall::{Fork, Vfork};
+use crate::tracee::ERESTARTNOHAND;
 
 const AUDIT: u32 = 0xc000_003e;
 const NO_CALL: u64 = u64::MAX;

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sysvshim_core::shm::Inherited;
 
-use crate::supervisor::call::Kind;
-use crate::supervisor::status::Identity;
+use crate::call::Kind;
+use crate::status::Identity;
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {

@@ -8,11 +8,11 @@ use syscalls::x86::Sysno;
 use sysvshim_core::sys::abi::{IpcPerm, MsqidDs, SemidDs, ShmidDs};
 
 use super::Abi;
-use crate::supervisor::call::Syscall::*;
-use crate::supervisor::call::{Call, Kind, Kind::*};
-use crate::supervisor::layout::Field::{self, *};
-use crate::supervisor::layout::{Dialect, Layout, Structure};
-use crate::supervisor::memory::Memory;
+use crate::call::Syscall::*;
+use crate::call::{Call, Kind, Kind::*};
+use crate::layout::Field::{self, *};
+use crate::layout::{Dialect, Layout, Structure};
+use crate::memory::Memory;
 
 /// Set in a command that comes through `ipc()`, to ask for today's structures.
 const IPC_64: u64 = 0x100;

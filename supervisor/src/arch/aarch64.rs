@@ -7,7 +7,7 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::{Abi, NATIVE_NUMBERS};
-use crate::supervisor::tracee::request;
+use crate::tracee::request;
 
 const AUDIT: u32 = 0xc000_00b7;
 const NT_ARM_SYSTEM_CALL: usize = 0x404;

@@ -17,9 +17,9 @@ use super::namespace::{Member, OpenNamespace};
 use super::protocol::{NativeCall, Reply};
 use super::window::Window;
 use super::{calls, log, signals};
-use crate::supervisor::call::Kind;
-use crate::supervisor::layout::array;
-use crate::supervisor::status::{Identity, Status};
+use crate::call::Kind;
+use crate::layout::array;
+use crate::status::{Identity, Status};
 
 const FLAGS: usize = offset_of!(sembuf, sem_flg);
 

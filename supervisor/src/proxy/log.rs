@@ -10,9 +10,9 @@ use sysvshim_core::trace::{Entry, Line, destination};
 use sysvshim_core::{Errno, Result};
 
 use super::protocol::{NativeCall, Reply};
-use crate::supervisor::arch::ABIS;
-use crate::supervisor::call::{Kind, Syscall};
-use crate::supervisor::status::Identity;
+use crate::arch::ABIS;
+use crate::call::{Kind, Syscall};
+use crate::status::Identity;
 
 thread_local! {
     /// Forgotten once a line could not be written, so that the complaint is made only once.
