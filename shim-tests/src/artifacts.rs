@@ -4,6 +4,7 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use crate::Supervise;
 
@@ -24,10 +25,48 @@ pub fn tool() -> PathBuf {
     released("sysvshim")
 }
 
+/// `cargo test` does not make the release build, so the first test that needs it brings it up to
+/// date. Cargo is not started while the build is fresh, so prebuilt tests run without it.
 fn released(name: &str) -> PathBuf {
-    let path = project_path("target/release").join(name);
-    assert!(path.exists(), "{} is missing: run `make` first", path.display());
-    path
+    static BUILD: OnceLock<Result<(), String>> = OnceLock::new();
+    let directory = project_path("target/release");
+    let build = BUILD.get_or_init(|| {
+        let mut artifacts = ["libsysvshim.so", "sysvshim"].into_iter();
+        if artifacts.all(|it| is_fresh(&directory.join(it))) { Ok(()) } else { build_release() }
+    });
+    if let Err(why) = build {
+        panic!("the release build is out of date, and building it failed:\n{why}");
+    }
+    directory.join(name)
+}
+
+/// Whether the artifact is newer than the sources that Cargo lists beside it, and their manifests.
+fn is_fresh(artifact: &Path) -> bool {
+    let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
+    let (Some(built), Ok(rule)) =
+        (modified(artifact), fs::read_to_string(artifact.with_extension("d")))
+    else {
+        return false;
+    };
+    // The rule is in make's syntax, where a backslash protects a space in a path.
+    let rule = rule.replace("\\ ", "\0");
+    let mut sources =
+        rule.split_whitespace().skip(1).map(|it| PathBuf::from(it.replace('\0', " ")));
+    let root = project_path("");
+    sources.all(|source| {
+        let directories = source.ancestors().take_while(|it| it.starts_with(&root));
+        let manifests = directories.flat_map(|it| ["Cargo.toml", "Cargo.lock"].map(|n| it.join(n)));
+        source.starts_with(&root)
+            && modified(&source).is_some_and(|time| time <= built)
+            && manifests.filter_map(|it| modified(&it)).all(|time| time <= built)
+    })
+}
+
+fn build_release() -> Result<(), String> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--release", "--locked", "--target-dir", "target"]);
+    let output = cargo.current_dir(project_path("")).output().map_err(|it| it.to_string())?;
+    output.status.success().then_some(()).ok_or(String::from_utf8_lossy(&output.stderr).into())
 }
 
 /// Compiles a C file, named from the top of the checkout, and returns the executable.

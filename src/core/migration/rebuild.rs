@@ -1,6 +1,6 @@
 //! Making the contents of an old namespace again in a new, empty one.
 
-use super::format1::{Kind, State};
+use super::old::{Kind, State};
 use crate::caller::{Call, Gate};
 use crate::namespace::Namespace;
 use crate::proc::{Drafts, Setting};

@@ -4,7 +4,7 @@ use crate::memory::{Area, Atomic, Root, View, digest, shared};
 use crate::store::Cause;
 
 /// Raised with every change to what is stored. A release must go on reading all earlier versions.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"sysvshim");
 

@@ -14,8 +14,14 @@ use crate::sys::process::Pid;
 pub struct SavedSegment {
     pub header: SavedHeader,
     pub size: u64,
-    /// Names its file, in the main area. No other segment has the same.
+    /// No other segment has the same.
     pub serial: u64,
+    /// Where its file is: 0 for the store, and N for the directory behind the link `overflow.N`.
+    pub area: u32,
+    /// The number in its file's name, which is no higher than the serial.
+    pub number: u64,
+    /// Whether room was set aside for it. Format 1 did not record that.
+    pub is_reserved: Option<bool>,
     /// Whether that file has been made, which the first `shmat` does.
     pub has_file: bool,
     pub attached_at: i64,
@@ -30,14 +36,15 @@ pub struct SavedSegment {
 pub fn restore(call: &mut Call, saved: &SavedSegment) -> Attempt<()> {
     let common = Common::of(call.view);
     let length = saved.size.div_ceil(UNIT).saturating_mul(UNIT).min(i64::MAX as u64);
-    // It was not recorded, but only `SHM_NORESERVE` gives a segment larger than its file system.
-    let is_reserved =
-        call.view.files().space().is_ok_and(|it| length / it.f_frsize.max(1) <= it.f_blocks);
-    let site = Site { area: Area::MAIN, length, is_reserved };
+    // Only `SHM_NORESERVE` gives a segment that is larger than its file system.
+    let is_reserved = saved.is_reserved.unwrap_or_else(|| {
+        call.view.files().space().is_ok_and(|it| length / it.f_frsize.max(1) <= it.f_blocks)
+    });
+    let site = Site { area: Area(saved.area), length, is_reserved };
     let contents = if saved.has_file { Contents::Ready } else { Contents::Absent };
     let restored = Segment::registry(call.view).restore(call, &saved.header, |tx, segment| {
         segment.initialise(tx, saved.size, saved.serial, saved.is_huge);
-        segment.backing.initialise(tx, site, saved.serial, contents);
+        segment.backing.initialise(tx, site, saved.number, contents);
         segment.attached_at.store(saved.attached_at);
         segment.detached_at.store(saved.detached_at);
         segment.last_pid.store(saved.last_pid);

@@ -1,6 +1,7 @@
 //! The limits, and the drafts through which programs write them.
 
-use super::{ROOT, State};
+use super::State;
+use super::offsets::root;
 use crate::proc::Setting;
 use crate::sys::text::Text;
 
@@ -9,11 +10,6 @@ const DEFAULTS: [i64; 11] =
     [8192, 16384, 32000, 32000, 32000 * 32000, 500, 32000, HUGE, HUGE, 4096, 0];
 const HUGE: i64 = (u64::MAX - (1 << 24)) as i64;
 const REMOVAL_FORCED: usize = 10;
-
-/// One bit for each open draft.
-const OPEN: usize = ROOT + 144;
-/// For each setting, the identity of its draft's file and how much of that has been applied.
-const DRAFTS: usize = ROOT + 152;
 
 /// Which limits a setting shows, and the number of its draft.
 fn place(setting: Setting) -> (core::ops::Range<usize>, usize) {
@@ -34,14 +30,14 @@ fn place(setting: Setting) -> (core::ops::Range<usize>, usize) {
 
 impl State<'_> {
     fn limit(self, number: usize) -> i64 {
-        self.fixed.u64(ROOT + 8 * number) as i64 ^ DEFAULTS.get(number).unwrap_or(&0)
+        self.root.part(root::LIMITS).u64(8 * number) as i64 ^ DEFAULTS.get(number).unwrap_or(&0)
     }
 
     pub(super) fn is_removal_forced(self) -> bool {
         self.limit(REMOVAL_FORCED) != 0
     }
 
-    /// The text that sets them, unless the setting is not made of limits.
+    /// The text that gives the setting its value, unless the setting is not made of limits.
     pub fn limits(self, setting: Setting) -> Option<Text<96>> {
         let (mut text, mut digits) = (Text::new(), itoa::Buffer::new());
         for value in place(setting).0.map(|number| self.limit(number)) {
@@ -55,7 +51,7 @@ impl State<'_> {
     /// The identity of the draft's file, and how much of that has been applied.
     pub fn open_draft(self, setting: Setting) -> Option<(u64, u64)> {
         let number = place(setting).1;
-        let draft = self.fixed.part(DRAFTS + 16 * number);
-        (self.fixed.u32(OPEN) >> number & 1 == 1).then(|| (draft.u64(0), draft.u64(8)))
+        let draft = self.root.part(root::DRAFTS).element(number, 16);
+        (self.root.u32(root::OPEN_DRAFTS) >> number & 1 == 1).then(|| (draft.u64(0), draft.u64(8)))
     }
 }

@@ -1,79 +1,11 @@
-//! The three registries, and where the fields of their objects lie.
+//! The three registries.
 
-use super::record::Record;
-use super::{ROOT, State};
+use super::State;
+use super::offsets::{header, queue, registry, root, segment, set};
+use super::record::{Format, Number, Record};
 use crate::registry::{Id, SavedHeader, SavedIds};
 use crate::sys::abi::IpcPerm;
 use crate::{Attempt, Failure::Damaged};
-
-mod registry {
-    pub const FIRST: usize = 384;
-    pub const SIZE: usize = 6400;
-    pub const LIVE: usize = 20;
-    pub const WEIGHT: usize = 24;
-    /// These indexes and IDs are stored plus one, and zero means none.
-    pub const DYING: usize = 32;
-    pub const LAST_INDEX: usize = 36;
-    pub const SEQUENCE: usize = 40;
-    pub const REQUESTED: usize = 44;
-    /// Links to directories, which hold links to pages, which hold the objects.
-    pub const DIRECTORIES: usize = 128;
-    pub const LINKS: usize = 512;
-    pub const OBJECTS_PER_PAGE: usize = 64;
-}
-
-/// What every object starts with.
-pub mod header {
-    /// Plus one.
-    pub const ID: usize = 0;
-    pub const KEY: usize = 4;
-    pub const UID: usize = 12;
-    pub const GID: usize = 16;
-    pub const CREATOR_UID: usize = 20;
-    pub const CREATOR_GID: usize = 24;
-    pub const MODE: usize = 28;
-    pub const CHANGED: usize = 32;
-}
-
-pub mod queue {
-    pub const SIZE: usize = 640;
-    pub const LIMIT: usize = 40;
-    pub const RING: usize = 48;
-    pub const RING_SIZE: usize = 52;
-    /// Running totals that wrap: bytes, and then messages.
-    pub const SENT: usize = 144;
-    pub const RECEIVED: usize = 512;
-    /// A time, and then a pid.
-    pub const LAST_SEND: usize = 176;
-    pub const LAST_RECEIVE: usize = 424;
-    pub const START: usize = 400;
-    pub const END: usize = 256;
-}
-
-pub mod set {
-    pub const SIZE: usize = 128;
-    pub const OPERATED: usize = 56;
-    pub const COUNT: usize = 64;
-    pub const ARRAY: usize = 68;
-    pub const ADJUSTMENTS: usize = 88;
-    /// Where a set of up to `MOST_INLINE` keeps its semaphores.
-    pub const INLINE: usize = 92;
-    pub const MOST_INLINE: usize = 3;
-}
-
-pub mod segment {
-    pub const SIZE: usize = 128;
-    pub const BYTES: usize = 40;
-    pub const SERIAL: usize = 48;
-    pub const ATTACHED_AT: usize = 56;
-    pub const DETACHED_AT: usize = 64;
-    pub const ATTACHMENTS: usize = 72;
-    pub const LAST_PID: usize = 76;
-    pub const LOCKED_BY: usize = 80;
-    pub const IS_HUGE: usize = 84;
-    pub const HAS_FILE: usize = 88;
-    pub const CREATOR: usize = 96;
-}
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -83,11 +15,11 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn size(self) -> usize {
+    fn size(self, format: Format) -> usize {
         match self {
             Self::Queue => queue::SIZE,
             Self::Set => set::SIZE,
-            Self::Segment => segment::SIZE,
+            Self::Segment => segment::SIZE.of(format),
         }
     }
 
@@ -105,7 +37,7 @@ fn optional_id(stored: u32) -> Attempt<Option<Id>> {
     stored.checked_sub(1).map(|id| id.try_into().map(Id).or(Err(Damaged))).transpose()
 }
 
-pub fn header(object: Record) -> SavedHeader {
+pub fn saved_header(object: Record) -> SavedHeader {
     SavedHeader {
         id: Id(object.u32(header::ID).wrapping_sub(1) as i32),
         permissions: IpcPerm {
@@ -161,7 +93,7 @@ impl<'a> State<'a> {
     }
 
     fn registry(self, kind: Kind) -> Record<'a> {
-        self.fixed.part(ROOT + registry::FIRST + kind as usize * registry::SIZE)
+        self.root.part(root::REGISTRIES).element(kind as usize, registry::SIZE)
     }
 
     fn slot(self, kind: Kind, index: usize) -> Attempt<Option<Record<'a>>> {
@@ -170,11 +102,12 @@ impl<'a> State<'a> {
         let Some(links) = links.follow(4 * (page / LINKS % LINKS), 4 * LINKS)? else {
             return Ok(None);
         };
-        let page = links.follow(4 * (page % LINKS), OBJECTS_PER_PAGE * kind.size())?;
-        Ok(page.map(|page| page.part(index % OBJECTS_PER_PAGE * kind.size())))
+        let size = kind.size(links.format);
+        let page = links.follow(4 * (page % LINKS), OBJECTS_PER_PAGE * size)?;
+        Ok(page.map(|page| page.element(index % OBJECTS_PER_PAGE, size)))
     }
 
-    /// Fails unless they add up to what the registry has counted.
+    /// Fails unless the objects add up to what the registry has counted.
     pub(super) fn objects(self, kind: Kind) -> Attempt<Objects<'a>> {
         let objects = Objects { state: self, kind, index: 0 };
         let (mut trial, mut live, mut weight) = (objects.clone(), 0, 0u64);
