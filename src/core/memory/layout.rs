@@ -7,6 +7,7 @@ pub const GRANULE: usize = 128;
 pub enum Area {
     Label,
     Extent,
+    Store,
     Settings,
     Limits,
     Heap,
@@ -21,7 +22,7 @@ pub enum Area {
 }
 
 /// In granules, with room to spare. What a first call reads comes first, to share a page.
-const SIZES: [usize; 12] = [1, 1, 4, 2, 4, 36, 64, 56, 56, 56, 8, 704];
+const SIZES: [usize; 13] = [1, 1, 1, 4, 2, 4, 36, 64, 56, 56, 56, 8, 704];
 
 /// The heap starts here. Its first tag lies in the granule before.
 pub const FIXED_SIZE: usize = 128 << 10;

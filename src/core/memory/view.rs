@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::windows::Windows;
-use super::{Area, Atomic, FIXED_SIZE, GRANULE, Offset, Root, Shared, digest, word};
+use super::{Area, Atomic, FIXED_SIZE, GRANULE, Offset, Root, Shared, digest, shared, word};
 use crate::store::{Cause, Files, Found, failed_to};
 use crate::sys::arch::page_size;
 use crate::sys::file::{self, File};
@@ -36,6 +36,19 @@ word!(Extent as AtomicU64, |extent| u64::from(!extent.0) << 32 | u64::from(exten
 
 impl Root for Atomic<Extent> {
     const AREA: Area = Area::Extent;
+}
+
+shared! {
+    /// What a trial of the store showed, and how the namespace came to lie there.
+    pub struct StoreFacts {
+        pub is_tried: Atomic<bool>,
+        pub loses_locks: Atomic<bool>,
+        pub is_transient: Atomic<bool>,
+    }
+}
+
+impl Root for StoreFacts {
+    const AREA: Area = Area::Store;
 }
 
 /// The state file in this process's address space.
@@ -165,6 +178,20 @@ pub struct View<'n> {
 impl<'n> View<'n> {
     pub fn files(self) -> &'n Files {
         &self.mapping.files
+    }
+
+    pub fn store_facts(self) -> &'n StoreFacts {
+        self.root()
+    }
+
+    /// Whether a lock ends with its descriptor although the file is still mapped, as on overlayfs.
+    pub fn loses_locks(self) -> bool {
+        self.store_facts().loses_locks.load()
+    }
+
+    /// Tells the state file from a copy of it.
+    pub fn identity(self) -> u64 {
+        self.mapping.identity
     }
 
     /// An address beside the mapping, where a page is out of the program's way.
