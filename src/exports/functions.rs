@@ -16,9 +16,6 @@ use libc::{c_int, c_long, key_t, size_t, ssize_t};
 use sysvshim_core::sys::user::User;
 use sysvshim_core::{Errno, Id, Key, msg, sem, shm};
 
-/// A pointer argument. It is never dereferenced except through [`User`].
-type Address = usize;
-
 macro_rules! exports {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty
         = $number:ident, $cancellation:ident, |$call:ident| $body:expr;)*) => {
@@ -59,7 +56,7 @@ macro_rules! exports {
                     unsafe {
                         if config::get().serves(stringify!($name).as_bytes()) {
                             let serve = || serve($($argument,)* cancellation) as isize;
-                            return trace::traced(libc::$number, &[$($argument as usize),*], &serve) as $result;
+                            return trace::traced(libc::$number, &[$($argument.word()),*], &serve) as $result;
                         }
                         match NEXT.address(stringify!($name)) {
                             Some(next) => transmute::<usize, Function>(next)($($argument),*),
@@ -90,7 +87,7 @@ macro_rules! exports {
                 $(libc::$number if config::is_plain() || config::get().serves(stringify!($name).as_bytes()) => {
                     let [$($argument,)* ..] = arguments;
                     // SAFETY: passed on to the caller.
-                    let result = unsafe { $name::make($($argument as $type,)* Cancellation::NoPoint) };
+                    let result = unsafe { $name::make($(Argument::from_word($argument),)* Cancellation::NoPoint) };
                     Some(result as c_long)
                 })*
                 _ => None,
@@ -99,12 +96,40 @@ macro_rules! exports {
     };
 }
 
-/// Only the functions below may use this, on their own arguments.
-#[inline(always)]
-fn user(address: Address) -> User {
-    // SAFETY: the program lends its pointers to the call, as this module's contract says.
-    unsafe { User::new(address) }
+/// An argument of a call, which travels in one register.
+trait Argument {
+    /// # Safety
+    /// The program must have passed `word` as an argument of this type.
+    unsafe fn from_word(word: usize) -> Self;
+    fn word(self) -> usize;
 }
+
+impl Argument for User {
+    unsafe fn from_word(word: usize) -> Self {
+        // SAFETY: the program lends its pointers to the call, as this module's contract says.
+        unsafe { Self::new(word) }
+    }
+
+    fn word(self) -> usize {
+        self.address()
+    }
+}
+
+macro_rules! integer_arguments {
+    ($($type:ty),*) => {$(
+        impl Argument for $type {
+            unsafe fn from_word(word: usize) -> Self {
+                word as Self
+            }
+
+            fn word(self) -> usize {
+                self as usize
+            }
+        }
+    )*};
+}
+
+integer_arguments!(i32, u32, i64, usize);
 
 /// What a call answers, as C sees it.
 trait Answer {
@@ -133,50 +158,50 @@ answers! {
 exports! {
     fn msgget(key: key_t, flags: c_int) -> c_int
         = SYS_msgget, NoPoint, |call| msg::get(call, Key(key), flags);
-    fn msgsnd(queue: c_int, message: Address, size: size_t, flags: c_int) -> c_int
+    fn msgsnd(queue: c_int, message: User, size: size_t, flags: c_int) -> c_int
         = SYS_msgsnd, Point, |call| {
-            msg::send(call, Id(queue), user(message), size, flags)
+            msg::send(call, Id(queue), message, size, flags)
         };
-    fn msgrcv(queue: c_int, message: Address, room: size_t, kind: c_long, flags: c_int) -> ssize_t
+    fn msgrcv(queue: c_int, message: User, room: size_t, kind: c_long, flags: c_int) -> ssize_t
         = SYS_msgrcv, Point, |call| {
-            msg::receive(call, Id(queue), user(message), room, kind, flags)
+            msg::receive(call, Id(queue), message, room, kind, flags)
         };
-    fn msgctl(queue: c_int, command: c_int, buffer: Address) -> c_int
+    fn msgctl(queue: c_int, command: c_int, buffer: User) -> c_int
         = SYS_msgctl, NoPoint, |call| {
-            msg::control(call, Id(queue), command, user(buffer))
+            msg::control(call, Id(queue), command, buffer)
         };
 
     fn semget(key: key_t, count: c_int, flags: c_int) -> c_int
         = SYS_semget, NoPoint, |call| sem::get(call, Key(key), count, flags);
     // The kernel reads only the low half of the count.
-    fn semop(set: c_int, array: Address, count: u32) -> c_int
+    fn semop(set: c_int, array: User, count: u32) -> c_int
         = SYS_semop, NoPoint, |call| {
-            sem::operate(call, Id(set), user(array), count, user(0))
+            sem::operate(call, Id(set), array, count, User::NULL)
         };
-    fn semtimedop(set: c_int, array: Address, count: u32, timeout: Address) -> c_int
+    fn semtimedop(set: c_int, array: User, count: u32, timeout: User) -> c_int
         = SYS_semtimedop, NoPoint, |call| {
-            sem::operate(call, Id(set), user(array), count, user(timeout))
+            sem::operate(call, Id(set), array, count, timeout)
         };
     // The variadic union travels in a register, like a fixed argument.
-    fn semctl(set: c_int, number: c_int, command: c_int, union: Address) -> c_int
+    fn semctl(set: c_int, number: c_int, command: c_int, union: User) -> c_int
         = SYS_semctl, NoPoint, |call| {
-            sem::control(call, Id(set), number, command, union as c_int, user(union))
+            sem::control(call, Id(set), number, command, union.address() as c_int, union)
         };
 
     fn shmget(key: key_t, size: size_t, flags: c_int) -> c_int
         = SYS_shmget, NoPoint, |call| shm::get(call, Key(key), segment_size(size) as u64, flags);
-    fn shmat(segment: c_int, address: Address, flags: c_int) -> Address
+    fn shmat(segment: c_int, address: usize, flags: c_int) -> usize
         = SYS_shmat, NoPoint, |call| {
             // SAFETY: with `SHM_REMAP` the program gives up what is at the address.
             unsafe { space().attach(call, Id(segment), address, flags, is_single_threaded()) }
         };
-    fn shmdt(address: Address) -> c_int
+    fn shmdt(address: usize) -> c_int
         = SYS_shmdt, NoPoint, |call| {
             // SAFETY: the program gives the attachment up.
             unsafe { space().detach(call, address) }
         };
-    fn shmctl(segment: c_int, command: c_int, buffer: Address) -> c_int
+    fn shmctl(segment: c_int, command: c_int, buffer: User) -> c_int
         = SYS_shmctl, NoPoint, |call| {
-            shm::control(call, Id(segment), command, user(buffer))
+            shm::control(call, Id(segment), command, buffer)
         };
 }

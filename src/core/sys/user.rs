@@ -23,14 +23,21 @@ unsafe impl Plain for i64 {}
 
 /// An address that the program passed to a call. It stays with the thread that makes the call.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct User(usize, PhantomData<*const ()>);
 
 impl User {
+    pub const NULL: Self = Self(0, PhantomData);
+
     /// # Safety
     /// What is mapped at `address` must be the call's to read or write, as its manual describes,
     /// for as long as the result or a copy of it is used.
     pub unsafe fn new(address: usize) -> Self {
         Self(address, PhantomData)
+    }
+
+    pub fn address(self) -> usize {
+        self.0
     }
 
     pub fn is_null(self) -> bool {
@@ -62,7 +69,8 @@ impl User {
     /// load would have to wait for those stores.
     #[inline(always)]
     pub fn read_halves(self) -> Result<[u16; 3]> {
-        guarded_halves(self.pointer()?).ok_or(Errno::FAULT)
+        // SAFETY: `new` lets us read what is there.
+        unsafe { guarded_halves(self.pointer()?) }.ok_or(Errno::FAULT)
     }
 
     #[inline(always)]

@@ -5,12 +5,13 @@ use libc::c_int;
 
 hooks! {
     fn pthread_cancel(thread: usize) -> c_int = |next| {
-        call::cancel_thread(thread, || next(thread))
+        // SAFETY: the program has passed this thread to `pthread_cancel`.
+        unsafe { call::cancel_thread(thread, || next.call()) }
     };
     fn pthread_setcanceltype(kind: c_int, old: *mut c_int) -> c_int = |next| {
         if kind == cancel::ASYNCHRONOUS {
             call::expect_asynchronous_cancellation();
         }
-        next(kind, old)
+        next.call()
     };
 }

@@ -6,35 +6,35 @@ use libc::{c_char, c_int, c_void, gid_t, size_t, uid_t};
 use sysvshim_core::sys::identity::FSGID_DIFFERS;
 
 hooks! {
-    fn setuid[libc::SYS_setuid] | seteuid(uid: uid_t) -> c_int = |next| changing_user(|| next(uid));
+    fn setuid[libc::SYS_setuid] | seteuid(uid: uid_t) -> c_int = |next| changing_user(|| next.call());
     fn setreuid[libc::SYS_setreuid](real: uid_t, effective: uid_t) -> c_int = |next| {
-        changing_user(|| next(real, effective))
+        changing_user(|| next.call())
     };
     fn setresuid[libc::SYS_setresuid](real: uid_t, effective: uid_t, saved: uid_t) -> c_int = |next| {
-        changing_user(|| next(real, effective, saved))
+        changing_user(|| next.call())
     };
-    fn setgid[libc::SYS_setgid] | setegid(gid: gid_t) -> c_int = |next| changing(|| next(gid));
+    fn setgid[libc::SYS_setgid] | setegid(gid: gid_t) -> c_int = |next| changing(|| next.call());
     fn setregid[libc::SYS_setregid](real: gid_t, effective: gid_t) -> c_int = |next| {
-        changing(|| next(real, effective))
+        changing(|| next.call())
     };
     fn setresgid[libc::SYS_setresgid](real: gid_t, effective: gid_t, saved: gid_t) -> c_int = |next| {
-        changing(|| next(real, effective, saved))
+        changing(|| next.call())
     };
     fn setfsgid[libc::SYS_setfsgid](gid: gid_t) -> c_int = |next| {
         FSGID_DIFFERS.store(true, Relaxed);
-        changing(|| next(gid))
+        changing(|| next.call())
     };
     fn setgroups[libc::SYS_setgroups](count: size_t, groups: *const gid_t) -> c_int = |next| {
-        changing(|| next(count, groups))
+        changing(|| next.call())
     };
     fn initgroups(user: *const c_char, group: gid_t) -> c_int = |next| {
-        changing(|| next(user, group))
+        changing(|| next.call())
     };
     fn capset[libc::SYS_capset](header: *mut c_void, data: *const c_void) -> c_int = |next| {
-        changing(|| next(header, data))
+        changing(|| next.call())
     };
     fn setns[libc::SYS_setns](descriptor: c_int, kind: c_int) -> c_int = |next| {
-        changing(|| next(descriptor, kind))
+        changing(|| next.call())
     };
 }
 

@@ -8,7 +8,7 @@ use libc::c_int;
 hooks! {
     fn _exit[libc::SYS_exit_group] | _Exit(status: c_int) -> () = |next| {
         announce();
-        next(status);
+        next.call();
     };
 }
 

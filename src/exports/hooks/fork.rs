@@ -16,18 +16,19 @@ use sysvshim_core::shm::PendingChild;
 use sysvshim_core::{Done, View};
 
 hooks! {
-    fn fork() -> pid_t = |next| naming_child(next);
+    fn fork() -> pid_t = |next| naming_child(|| next.call());
     // Unlike `fork`, this runs no fork handlers.
-    fn _Fork() -> pid_t = |next| without_handlers(next);
+    fn _Fork() -> pid_t = |next| without_handlers(|| next.call());
     // glibc's `pthread_atfork` calls this. Other objects' constructors may run before ours.
     fn __register_atfork(prepare: usize, parent: usize, child: usize, owner: usize) -> c_int = |next| {
         register();
-        next(prepare, parent, child, owner)
+        next.call()
     };
     fn pthread_atfork(prepare: usize, parent: usize, child: usize) -> c_int = |next| {
         register();
-        let handlers = transmute::<[usize; 3], [ForkHandler; 3]>([prepare, parent, child]);
-        pass_on_at_fork(handlers, || next(prepare, parent, child))
+        // SAFETY: the program passes three functions without arguments, or null pointers.
+        let handlers = unsafe { transmute::<[usize; 3], [ForkHandler; 3]>([prepare, parent, child]) };
+        pass_on_at_fork(handlers, || next.call())
     };
 }
 

@@ -17,18 +17,18 @@ const FAILED: usize = usize::MAX;
 
 hooks! {
     fn munmap[libc::SYS_munmap](start: usize, length: size_t) -> c_int = |next| {
-        unmapping(start, length, || next(start, length) as usize) as c_int
+        unmapping(start, length, || next.call() as usize) as c_int
     };
     fn mmap[libc::SYS_mmap] | mmap64(
         start: usize, length: size_t, protection: c_int, flags: c_int, file: c_int, offset: off_t
     ) -> usize = |next| {
-        mapping(start, length, flags, || next(start, length, protection, flags, file, offset))
+        mapping(start, length, flags, || next.call())
     };
     // The last argument is variadic, and garbage unless the flags call for it.
     fn mremap[libc::SYS_mremap](
         start: usize, length: size_t, new_length: size_t, flags: c_int, target: usize
     ) -> usize = |next| {
-        let change = || next(start, length, new_length, flags, target);
+        let change = || next.call();
         remapping([start, length, new_length, flags as usize, target], change)
     };
 }

@@ -6,11 +6,11 @@ use libc::{c_char, c_int};
 hooks! {
     fn chroot[libc::SYS_chroot](path: *const c_char) -> c_int = |next| {
         prepare();
-        next(path)
+        next.call()
     };
     fn pivot_root[libc::SYS_pivot_root](new: *const c_char, old: *const c_char) -> c_int = |next| {
         prepare();
-        next(new, old)
+        next.call()
     };
 }
 

@@ -15,10 +15,13 @@ type Visitor = unsafe extern "C" fn(*mut dl_phdr_info, usize, *mut c_void) -> c_
 hooks! {
     fn dl_iterate_phdr(visitor: *const c_void, data: *mut c_void) -> c_int = |next| {
         if !clib::has_address_sanitizer() {
-            return next(visitor, data);
+            return next.call();
         }
-        let (visitor, sift) = (transmute::<*const c_void, Visitor>(visitor), sift as *const c_void);
-        let list = |is_ours| next(sift, from_mut(&mut Pass { visitor, data, is_ours }).cast());
+        // SAFETY: the program passes a function of this type, and `sift` expects a `Pass`.
+        let list = |is_ours| unsafe {
+            let mut pass = Pass { visitor: transmute::<*const c_void, Visitor>(visitor), data, is_ours };
+            next.call_with(sift as *const c_void, from_mut(&mut pass).cast())
+        };
         match list(false) {
             0 => list(true),
             answer => answer,

@@ -21,28 +21,35 @@ hooks! {
     fn sigaction | __sigaction(
         number: c_int, new: *const libc::sigaction, old: *mut libc::sigaction
     ) -> c_int = |next| {
-        let new = new.as_ref().map(|new| wrap(number, *new));
-        let result = next(number, new.as_ref().map_or(null(), from_ref), old);
-        if let (0, Some(old)) = (result, old.as_mut()) {
-            unwrap(old);
+        // SAFETY: each of the program's pointers is null or points to an action. The wrapped
+        // handler is called as the program's would have been.
+        unsafe {
+            let new = new.as_ref().map(|new| wrap(number, *new));
+            let result = next.call_with(number, new.as_ref().map_or(null(), from_ref), old);
+            if let (0, Some(old)) = (result, old.as_mut()) {
+                unwrap(old);
+            }
+            result
         }
-        result
     };
     fn signal | bsd_signal | ssignal(
         number: c_int, handler: sighandler_t
     ) -> sighandler_t = |_next| {
         let is_bsds = clib::has_bsd_signal();
         let restarts = !is_bsds || INTERRUPTING.load(Relaxed) & bit(number) == 0;
-        install(number, handler, if restarts { libc::SA_RESTART } else { 0 }, is_bsds)
+        // SAFETY: the program vouches for its handler.
+        unsafe { install(number, handler, if restarts { libc::SA_RESTART } else { 0 }, is_bsds) }
     };
     fn sysv_signal | __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t = |_next| {
-        install(number, handler, libc::SA_RESETHAND | libc::SA_NODEFER, false)
+        // SAFETY: the program vouches for its handler.
+        unsafe { install(number, handler, libc::SA_RESETHAND | libc::SA_NODEFER, false) }
     };
     fn sigset(number: c_int, handler: sighandler_t) -> sighandler_t = |next| {
-        set(number, handler, next)
+        // SAFETY: the program vouches for its handler.
+        unsafe { set(number, handler, || next.call()) }
     };
     fn siginterrupt(number: c_int, interrupts: c_int) -> c_int = |next| {
-        let result = next(number, interrupts);
+        let result = next.call();
         match (result, interrupts) {
             (0, 0) => _ = INTERRUPTING.fetch_and(!bit(number), Relaxed),
             (0, _) => _ = INTERRUPTING.fetch_or(bit(number), Relaxed),
@@ -59,7 +66,7 @@ hooks! {
 /// The arguments must suit the call.
 #[inline]
 pub unsafe fn raw_sigaction(call: &RawCall) -> Option<c_long> {
-    let result = (call.number == libc::SYS_rt_sigaction).then(|| call.pass_on_with(&[]))?;
+    let result = (call.number == libc::SYS_rt_sigaction).then(|| call.pass_on())?;
     let [signal, new, old, ..] = call.arguments;
     let signal = signal as c_int;
     // SAFETY: the kernel has just written `old`, and the handler is the one that it has installed.
@@ -91,7 +98,15 @@ fn converted(mut raw: SignalAction, change: impl FnOnce(&mut libc::sigaction)) -
 }
 
 /// Installs `handler`, and returns the one before it.
-fn install(signal: c_int, handler: sighandler_t, flags: c_int, masks_itself: bool) -> sighandler_t {
+///
+/// # Safety
+/// `handler` must be a function that takes a signal number, or one of the special values.
+unsafe fn install(
+    signal: c_int,
+    handler: sighandler_t,
+    flags: c_int,
+    masks_itself: bool,
+) -> sighandler_t {
     let mut new = libc::sigaction { sa_sigaction: handler, sa_flags: flags, ..blank_action() };
     // SAFETY: the set is initialised, and a bad signal number is refused.
     let is_invalid = masks_itself && unsafe { libc::sigaddset(&mut new.sa_mask, signal) } != 0;
@@ -103,18 +118,22 @@ fn install(signal: c_int, handler: sighandler_t, flags: c_int, masks_itself: boo
 }
 
 /// `sigset` also unblocks the signal, and answers `SIG_HOLD` if it was blocked.
-fn set(
+///
+/// # Safety
+/// As for [`install`].
+unsafe fn set(
     signal: c_int,
     handler: sighandler_t,
-    next: impl Fn(c_int, sighandler_t) -> sighandler_t,
+    next: impl Fn() -> sighandler_t,
 ) -> sighandler_t {
     if handler == SIG_HOLD {
-        let sa_sigaction = next(signal, handler);
+        let sa_sigaction = next();
         let mut old = libc::sigaction { sa_sigaction, ..blank_action() };
         unwrap(&mut old);
         return old.sa_sigaction;
     }
-    let old = install(signal, handler, 0, false);
+    // SAFETY: passed on to the caller.
+    let old = unsafe { install(signal, handler, 0, false) };
     let (mut only, mut before) = (blank_action().sa_mask, blank_action().sa_mask);
     // SAFETY: both sets are initialised.
     let was_blocked = old != SIG_ERR

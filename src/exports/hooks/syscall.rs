@@ -2,33 +2,31 @@
 
 use super::table::RawCall;
 use crate::functions;
-use libc::{c_int, c_long};
+use libc::c_long;
 
 hooks! {
     // It is variadic. Arguments that were not passed are garbage, as they are for libc's.
     fn syscall(
         number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize
     ) -> c_long = |next| {
-        route(number, [a, b, c, d, e, f], |[a, b, c, d, e, f]| next(number, a, b, c, d, e, f))
+        // SAFETY: the program vouches for its arguments, and a hook for any that it replaces.
+        unsafe {
+            let make = |[a, b, c, d, e, f]: [usize; 6]| next.call_with(number, a, b, c, d, e, f);
+            route(&RawCall::new(number, [a, b, c, d, e, f], &make))
+        }
     };
 }
 
 /// # Safety
-/// The arguments must suit the call, which `pass_on` makes.
+/// The call's arguments must suit it.
 #[inline]
-unsafe fn route(
-    number: c_long,
-    arguments: [usize; 6],
-    pass_on: impl Fn([usize; 6]) -> c_long,
-) -> c_long {
-    // The kernel reads only the low half of the number.
-    let call = RawCall { number: (number as c_int).into(), arguments, pass_on: &pass_on };
+unsafe fn route(call: &RawCall) -> c_long {
     // SAFETY: passed on to the caller.
     unsafe {
-        functions::by_number(call.number, arguments)
-            .or_else(|| super::by_number(&call))
-            .or_else(|| super::sigaction::raw_sigaction(&call))
-            .or_else(|| super::unshare::raw_clone(&call))
-            .unwrap_or_else(|| pass_on(arguments))
+        functions::by_number(call.number, call.arguments)
+            .or_else(|| super::by_number(call))
+            .or_else(|| super::sigaction::raw_sigaction(call))
+            .or_else(|| super::unshare::raw_clone(call))
+            .unwrap_or_else(|| call.pass_on())
     }
 }

@@ -34,10 +34,13 @@ macro_rules! table {
 
 /// Defines a module's hooks.
 ///
-/// `a | b` gives two functions one body, in which `$next` is the one wrapped. `a[NUMBER]` says that
-/// the system call with that number takes the same arguments. A body runs with the wrapped
-/// function's preconditions, which are the program's to meet. It runs twice over if a preload
-/// after us looks its own next definition up late, so that must do no harm.
+/// `a | b` gives two functions one body. `a[NUMBER]` says that the system call with that number takes
+/// the same arguments. In a body, `$next` is the wrapped function: `next.call()` calls it with the
+/// program's own arguments, and the unsafe `next.call_with(..)` with others.
+///
+/// A body may rely on the wrapped function's preconditions, which are the program's to meet. It
+/// runs twice over if a preload after us looks its own next definition up late, so that must do no
+/// harm.
 macro_rules! hooks {
     ($(
         fn $($name:ident $([$number:path])?)|+ ($($parameters:tt)*) -> $result:ty
@@ -85,7 +88,7 @@ macro_rules! hooks {
         @one $name:ident [$($number:path)?] ($($parameter:ident: $type:ty),*) $result:ty,
         $next:ident, $body:expr
     ) => {
-        #[allow(non_snake_case, unsafe_op_in_unsafe_fn, unused)]
+        #[allow(non_snake_case, dead_code, unused_imports, unused_mut, unused_variables)]
         #[allow(clippy::too_many_arguments, clippy::unused_unit)]
         mod $name {
             use super::*;
@@ -97,49 +100,89 @@ macro_rules! hooks {
             static NEXT: crate::clib::Next = crate::clib::Next::new();
             pub static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
 
+            /// The wrapped function, with the arguments that the program passed to it.
+            #[derive(Clone, Copy)]
+            struct Wrapped<F>(F, ($($type,)*));
+
+            impl<F: Fn($($type),*) -> $result> Wrapped<F> {
+                #[inline(always)]
+                fn call(self) -> $result {
+                    let Self(function, ($($parameter,)*)) = self;
+                    function($($parameter),*)
+                }
+
+                /// # Safety
+                /// The arguments must suit the wrapped function.
+                #[inline(always)]
+                unsafe fn call_with(self, $($parameter: $type),*) -> $result {
+                    self.0($($parameter),*)
+                }
+            }
+
+            /// Runs the hook's body around `wrapped`.
+            ///
+            /// # Safety
+            /// The arguments must suit the wrapped function.
             #[inline(always)]
             unsafe fn around(
-                $next: impl Fn($($type),*) -> $result + Copy,
+                wrapped: impl Fn($($type),*) -> $result + Copy,
                 $($parameter: $type),*
             ) -> $result {
+                let $next = Wrapped(wrapped, ($($parameter,)*));
                 $body
             }
 
             /// Calls the next definition.
+            ///
+            /// # Safety
+            /// The arguments must suit it.
             #[inline]
             pub unsafe fn next($($parameter: $type),*) -> $result {
                 // libc's symbol may point at us by now, and the body has already run.
                 let is_ours = |next| next == in_place_of_libc as *const () as usize;
                 let past_us = |next| if is_ours(next) { ORIGINAL.load(Acquire) } else { next };
-                match NEXT.address(stringify!($name)).map(past_us) {
-                    Some(next) => core::mem::transmute::<usize, Function>(next)($($parameter),*),
-                    None => {
-                        let number = None$(.or(Some($number)))?;
-                        Returned::from_raw(without_wrapper(number, &[$($parameter as usize),*]))
+                let next = NEXT.address(stringify!($name)).map(past_us);
+                let number = None$(.or(Some($number)))?;
+                // SAFETY: the definition and the system call both take these arguments.
+                unsafe {
+                    match next {
+                        Some(next) => core::mem::transmute::<usize, Function>(next)($($parameter),*),
+                        None => Returned::from_raw(without_wrapper(number, &[$($parameter as usize),*])),
                     }
                 }
             }
 
             crate::clib::hook! {
                 unsafe fn $name($($parameter: $type),*) -> $result => exported {
-                    around(|$($parameter),*| next($($parameter),*), $($parameter),*)
+                    // SAFETY: the program has called this in place of the wrapped function.
+                    unsafe { around(|$($parameter),*| next($($parameter),*), $($parameter),*) }
                 }
             }
 
-            /// Comes last in the chain, so it must not go round the preloads again.
+            /// What libc's symbol is pointed at. It comes last in the chain of preloads, so it
+            /// calls libc's function and not the next definition.
             pub unsafe extern "C" fn in_place_of_libc($($parameter: $type),*) -> $result {
-                let original = core::mem::transmute::<usize, Function>(ORIGINAL.load(Acquire));
-                around(|$($parameter),*| original($($parameter),*), $($parameter),*)
+                // SAFETY: libc's function was stored before its symbol was changed, and the
+                // program has called this in its place.
+                unsafe {
+                    let original = core::mem::transmute::<usize, Function>(ORIGINAL.load(Acquire));
+                    around(|$($parameter),*| original($($parameter),*), $($parameter),*)
+                }
             }
 
+            /// # Safety
+            /// `call` must be this function's system call.
             #[inline(never)]
             pub unsafe fn by_number(call: &RawCall) -> libc::c_long {
                 let mut arguments = call.arguments.into_iter();
                 $(let $parameter = arguments.next().unwrap_or(0);)*
-                let pass_on = |$($parameter: $type),*| {
-                    Returned::from_raw(call.pass_on_with(&[$($parameter as usize),*]))
-                };
-                around(pass_on, $($parameter as $type),*).into_raw()
+                // SAFETY: the system call takes the same arguments as the function.
+                unsafe {
+                    let pass_on = |$($parameter: $type),*| {
+                        Returned::from_raw(call.pass_on_with(&[$($parameter as usize),*]))
+                    };
+                    around(pass_on, $($parameter as $type),*).into_raw()
+                }
             }
         }
     };
@@ -149,15 +192,33 @@ macro_rules! hooks {
 pub struct RawCall<'a> {
     pub number: c_long,
     pub arguments: [usize; 6],
-    /// Makes it with these arguments, and returns as `syscall` does.
-    pub pass_on: &'a dyn Fn([usize; 6]) -> c_long,
+    make: &'a dyn Fn([usize; 6]) -> c_long,
 }
 
-impl RawCall<'_> {
-    pub fn pass_on_with(&self, first: &[usize]) -> c_long {
+impl<'a> RawCall<'a> {
+    /// `make` makes the call with the arguments that it is given, and returns as `syscall` does.
+    pub fn new(
+        number: c_long,
+        arguments: [usize; 6],
+        make: &'a dyn Fn([usize; 6]) -> c_long,
+    ) -> Self {
+        // The kernel reads only the low half of the number.
+        Self { number: (number as c_int).into(), arguments, make }
+    }
+
+    /// Makes the call as the program asked for it.
+    pub fn pass_on(&self) -> c_long {
+        (self.make)(self.arguments)
+    }
+
+    /// Makes the call with `first` in place of its first arguments.
+    ///
+    /// # Safety
+    /// They must suit the call.
+    pub unsafe fn pass_on_with(&self, first: &[usize]) -> c_long {
         let mut arguments = self.arguments;
         arguments[..first.len()].copy_from_slice(first);
-        (self.pass_on)(arguments)
+        (self.make)(arguments)
     }
 }
 

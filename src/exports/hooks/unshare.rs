@@ -16,7 +16,7 @@ type Start = unsafe extern "C" fn(*mut c_void) -> c_int;
 hooks! {
     fn unshare[libc::SYS_unshare](flags: c_int) -> c_int = |next| changing(|| {
         let departure = depart(flags.into());
-        match (next(flags), departure) {
+        match (next.call(), departure) {
             (0, Some(departure)) => for_c(isolation::enter(departure).map(|()| 0)),
             (result, _) => result,
         }
@@ -28,17 +28,23 @@ hooks! {
     ) -> c_int = |next| {
         // libc refuses null pointers.
         if start.is_null() || stack.is_null() {
-            return next(start, stack, flags, argument, a, b, c);
+            return next.call();
         }
         let Some(departure) = depart(flags.into()) else {
-            let pass_on = |start, argument| next(start, stack, flags, argument, a, b, c);
-            return fork::by_clone(flags.into(), start, argument, pass_on);
+            // SAFETY: `by_clone` passes on either the program's function or one that calls it.
+            return unsafe {
+                let pass_on = |start, argument| next.call_with(start, stack, flags, argument, a, b, c);
+                fork::by_clone(flags.into(), start, argument, pass_on)
+            };
         };
         // The child's own stack is the one place that surely lasts until it runs.
         let child = stack.map_addr(|top| (top - size_of::<Child>()) & !15);
-        let start = transmute::<*const c_void, Start>(start);
-        child.cast::<Child>().write(Child { start, argument, departure });
-        next(start_isolated as *const c_void, child, flags, child, a, b, c)
+        // SAFETY: the program passes a function of this type, and a stack that nothing uses yet.
+        unsafe {
+            let start = transmute::<*const c_void, Start>(start);
+            child.cast::<Child>().write(Child { start, argument, departure });
+            next.call_with(start_isolated as *const c_void, child, flags, child, a, b, c)
+        }
     };
 }
 
@@ -56,10 +62,10 @@ pub unsafe fn raw_clone(call: &RawCall) -> Option<c_long> {
         _ => return None,
     };
     let Some(departure) = depart(flags) else {
-        let fork = || fork::without_handlers(|| call.pass_on_with(&[]) as c_int).into();
+        let fork = || fork::without_handlers(|| call.pass_on() as c_int).into();
         return fork::copies_attachments(flags).then(fork);
     };
-    let result = call.pass_on_with(&[]);
+    let result = call.pass_on();
     if result == 0 {
         arrive_as_child(departure);
     }

@@ -120,8 +120,11 @@ global_asm!(
 );
 
 /// Loads three 16-bit values, unless a fault handler called [`super::abandon_copy`].
+///
+/// # Safety
+/// Whatever is mapped in the six bytes at `from` may be read.
 #[inline(always)]
-pub fn guarded_halves(from: *const u8) -> Option<[u16; 3]> {
+pub unsafe fn guarded_halves(from: *const u8) -> Option<[u16; 3]> {
     let (loaded, first, second, third): (u32, u32, u32, usize);
     // SAFETY: the routine only reads, and changes just these registers.
     unsafe {
@@ -137,7 +140,7 @@ pub fn guarded_halves(from: *const u8) -> Option<[u16; 3]> {
 /// Copies `length` bytes. Returns false if a fault handler called [`super::abandon_copy`].
 ///
 /// # Safety
-/// Whatever is mapped in the `length` bytes at `to` may be overwritten.
+/// Whatever is mapped in the `length` bytes at `from` may be read, and at `to` overwritten.
 #[inline(always)]
 pub unsafe fn guarded_copy(to: *mut u8, from: *const u8, length: usize) -> bool {
     let copied: u32;

@@ -21,54 +21,82 @@ hooks! {
     fn execve[libc::SYS_execve](
         path: Path, arguments: Strings, variables: Strings
     ) -> c_int = |next| {
-        replacing(Program::at(path), variables, &|variables| next(path, arguments, variables))
+        // SAFETY: the program passes a valid environment, and so is the completed one.
+        unsafe {
+            let exec = |variables| next.call_with(path, arguments, variables);
+            replacing(Program::at(path), variables, &exec)
+        }
     };
     fn execvpe(name: Path, arguments: Strings, variables: Strings) -> c_int = |next| {
-        replacing(Program::Named(name), variables, &|variables| next(name, arguments, variables))
+        // SAFETY: as for `execve`, and the name is a C string.
+        unsafe {
+            let exec = |variables| next.call_with(name, arguments, variables);
+            replacing(Program::Named(name), variables, &exec)
+        }
     };
     fn fexecve(file: c_int, arguments: Strings, variables: Strings) -> c_int = |next| {
-        let program = Program::At(file, c"".as_ptr());
-        replacing(program, variables, &|variables| next(file, arguments, variables))
+        // SAFETY: as for `execve`.
+        unsafe {
+            let exec = |variables| next.call_with(file, arguments, variables);
+            replacing(Program::At(file, c"".as_ptr()), variables, &exec)
+        }
     };
     fn execveat[libc::SYS_execveat](
         directory: c_int, path: Path, arguments: Strings, variables: Strings, flags: c_int
     ) -> c_int = |next| {
-        let exec = |variables| next(directory, path, arguments, variables, flags);
-        replacing(Program::At(directory, path), variables, &exec)
+        // SAFETY: as for `execve`.
+        unsafe {
+            let exec = |variables| next.call_with(directory, path, arguments, variables, flags);
+            replacing(Program::At(directory, path), variables, &exec)
+        }
     };
     fn execv(path: Path, arguments: Strings) -> c_int = |next| {
-        replacing(Program::at(path), environment(), &|variables| match variables == environment() {
-            true => next(path, arguments),
-            false => execve::next(path, arguments, variables),
-        })
+        // SAFETY: this is `execve` with the process's own environment, which is a valid list.
+        unsafe {
+            let exec = |variables| match variables == environment() {
+                true => next.call(),
+                false => execve::next(path, arguments, variables),
+            };
+            replacing(Program::at(path), environment(), &exec)
+        }
     };
-    fn execvp(path: Path, arguments: Strings) -> c_int = |next| {
-        replacing(Program::Named(path), environment(), &|variables| match variables == environment() {
-            true => next(path, arguments),
-            false => execvpe::next(path, arguments, variables),
-        })
+    fn execvp(name: Path, arguments: Strings) -> c_int = |next| {
+        // SAFETY: this is `execvpe` with the process's own environment, which is a valid list.
+        unsafe {
+            let exec = |variables| match variables == environment() {
+                true => next.call(),
+                false => execvpe::next(name, arguments, variables),
+            };
+            replacing(Program::Named(name), environment(), &exec)
+        }
     };
     fn posix_spawn(
         pid: *mut pid_t, path: Path, actions: *const c_void, attributes: *const c_void,
         arguments: Strings, variables: Strings
     ) -> c_int = |next| {
-        let spawn = |variables| next(pid, path, actions, attributes, arguments, variables);
-        starting(Program::at(path), variables, None, &spawn)
+        // SAFETY: as for `execve`.
+        unsafe {
+            let spawn = |list| next.call_with(pid, path, actions, attributes, arguments, list);
+            starting(Program::at(path), variables, None, &spawn)
+        }
     };
     fn posix_spawnp(
         pid: *mut pid_t, name: Path, actions: *const c_void, attributes: *const c_void,
         arguments: Strings, variables: Strings
     ) -> c_int = |next| {
-        let spawn = |variables| next(pid, name, actions, attributes, arguments, variables);
-        starting(Program::Named(name), variables, None, &spawn)
+        // SAFETY: as for `execvpe`.
+        unsafe {
+            let spawn = |list| next.call_with(pid, name, actions, attributes, arguments, list);
+            starting(Program::Named(name), variables, None, &spawn)
+        }
     };
     fn system(command: Path) -> c_int = |next| {
         restore_own();
-        next(command)
+        next.call()
     };
     fn popen(command: Path, mode: Path) -> *mut FILE = |next| {
         restore_own();
-        next(command, mode)
+        next.call()
     };
 }
 

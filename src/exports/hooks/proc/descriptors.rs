@@ -63,34 +63,38 @@ impl Snapshot {
 
 hooks! {
     fn write[libc::SYS_write](file: c_int, text: usize, length: size_t) -> ssize_t = |next| {
-        let set = |setting| set(setting, file, User::new(text), length, None);
-        setting_behind(file).map_or_else(|| next(file, text, length), set)
+        // SAFETY: the program lends its text to the call.
+        let set = |setting| set(setting, file, unsafe { User::new(text) }, length, None);
+        setting_behind(file).map_or_else(|| next.call(), set)
     };
     fn pwrite[libc::SYS_pwrite64] | pwrite64(
         file: c_int, text: usize, length: size_t, offset: off_t
     ) -> ssize_t = |next| {
-        let set = |setting| set(setting, file, User::new(text), length, Some(offset as u64));
-        setting_behind(file).map_or_else(|| next(file, text, length, offset), set)
+        // SAFETY: the program lends its text to the call.
+        let set = |setting| set(setting, file, unsafe { User::new(text) }, length, Some(offset as u64));
+        setting_behind(file).map_or_else(|| next.call(), set)
     };
     fn lseek[libc::SYS_lseek] | lseek64(file: c_int, offset: off_t, whence: c_int) -> off_t = |next| {
         refresh_if(offset == 0 && whence == libc::SEEK_SET, || file);
-        next(file, offset, whence)
+        next.call()
     };
     fn pread[libc::SYS_pread64] | pread64(
         file: c_int, buffer: usize, length: size_t, offset: off_t
     ) -> ssize_t = |next| {
         refresh_if(offset == 0, || file);
-        next(file, buffer, length, offset)
+        next.call()
     };
     fn fseek | fseeko | fseeko64(
         stream: *mut FILE, offset: c_long, whence: c_int
     ) -> c_int = |next| {
-        refresh_if(offset == 0 && whence == libc::SEEK_SET, || *descriptor_of(stream));
-        next(stream, offset, whence)
+        // SAFETY: the program passes an open stream.
+        refresh_if(offset == 0 && whence == libc::SEEK_SET, || unsafe { *descriptor_of(stream) });
+        next.call()
     };
     fn rewind(stream: *mut FILE) -> () = |next| {
-        refresh_if(true, || *descriptor_of(stream));
-        next(stream);
+        // SAFETY: the program passes an open stream.
+        refresh_if(true, || unsafe { *descriptor_of(stream) });
+        next.call();
     };
 }
 

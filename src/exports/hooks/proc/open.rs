@@ -18,76 +18,98 @@ type Path = *const c_char;
 hooks! {
     // The mode is variadic, and garbage unless the flags call for it.
     fn open[arch::SYS_OPEN] | open64 | __open | __open64(path: Path, flags: c_int, mode: mode_t) -> c_int = |next| {
-        opened(|| next(path, flags, mode), AT_FDCWD, path, flags)
+        // SAFETY: the wrapped function opens that path.
+        unsafe { opened(|| next.call(), AT_FDCWD, path, flags) }
     };
     fn openat[libc::SYS_openat] | openat64(
         directory: c_int, path: Path, flags: c_int, mode: mode_t
     ) -> c_int = |next| {
-        opened(|| next(directory, path, flags, mode), directory, path, flags)
+        // SAFETY: the wrapped function opens that path.
+        unsafe { opened(|| next.call(), directory, path, flags) }
     };
     fn openat2[libc::SYS_openat2](
         directory: c_int, path: Path, how: *const libc::open_how, size: usize
     ) -> c_int = |next| {
-        let (saved, result) = (errno(), next(directory, path, how, size));
+        let (saved, result) = (errno(), next.call());
         if !was_read(result >= 0) {
             return result;
         }
-        let mut path = path;
-        while (*how).resolve & libc::RESOLVE_IN_ROOT != 0 && *path as u8 == b'/' {
-            path = path.add(1);
+        // SAFETY: the kernel has read both the path and the structure.
+        unsafe {
+            let mut path = path;
+            while (*how).resolve & libc::RESOLVE_IN_ROOT != 0 && *path as u8 == b'/' {
+                path = path.add(1);
+            }
+            replaced(result, saved, directory, path, (*how).flags as c_int)
         }
-        replaced(result, saved, directory, path, (*how).flags as c_int)
     };
     fn __open_2 | __open64_2(path: Path, flags: c_int) -> c_int = |next| {
-        opened(|| next(path, flags), AT_FDCWD, path, flags)
+        // SAFETY: the wrapped function opens that path.
+        unsafe { opened(|| next.call(), AT_FDCWD, path, flags) }
     };
     fn __openat_2 | __openat64_2(directory: c_int, path: Path, flags: c_int) -> c_int = |next| {
-        opened(|| next(directory, path, flags), directory, path, flags)
+        // SAFETY: the wrapped function opens that path.
+        unsafe { opened(|| next.call(), directory, path, flags) }
     };
     fn creat[arch::SYS_CREAT] | creat64(path: Path, mode: mode_t) -> c_int = |next| {
-        opened(|| next(path, mode), AT_FDCWD, path, libc::O_WRONLY)
+        // SAFETY: the wrapped function opens that path.
+        unsafe { opened(|| next.call(), AT_FDCWD, path, libc::O_WRONLY) }
     };
 
     fn fopen | fopen64(path: Path, mode: Path) -> *mut FILE = |next| {
-        let (saved, stream) = (errno(), next(path, mode));
-        let Some(file) = recognise(!stream.is_null(), AT_FDCWD, path) else { return stream };
-        if !stream.is_null() {
-            libc::fclose(stream);
+        let (saved, stream) = (errno(), next.call());
+        // SAFETY: `fopen` has just read both strings, and the program has not seen its stream.
+        unsafe {
+            let Some(file) = recognise(!stream.is_null(), AT_FDCWD, path) else { return stream };
+            if !stream.is_null() {
+                libc::fclose(stream);
+            }
+            set_errno(saved);
+            open_stream(file, stream_flags(CStr::from_ptr(mode)), mode)
         }
-        set_errno(saved);
-        open_stream(file, stream_flags(CStr::from_ptr(mode)), mode)
     };
     // A failed `freopen` closes the stream, so here the path is looked at first.
     fn freopen | freopen64(path: Path, mode: Path, stream: *mut FILE) -> *mut FILE = |next| {
-        let Some(file) = recognise(!path.is_null(), AT_FDCWD, path) else {
-            return next(path, mode, stream);
+        // SAFETY: the program passes a C string or a null pointer.
+        let Some(file) = (unsafe { recognise(!path.is_null(), AT_FDCWD, path) }) else {
+            return next.call();
         };
-        let flags = stream_flags(CStr::from_ptr(mode));
+        // SAFETY: the program passes a C string.
+        let flags = stream_flags(unsafe { CStr::from_ptr(mode) });
         let opened = open_file(file, flags);
-        let stream = next(if opened.is_ok() { c"/dev/null" } else { c"" }.as_ptr(), mode, stream);
-        match opened {
-            Ok(file) if !stream.is_null() => {
-                libc::dup3(file, libc::fileno(stream), flags & libc::O_CLOEXEC);
-                rustix::io::close(file);
+        let stand_in = if opened.is_ok() { c"/dev/null" } else { c"" };
+        // SAFETY: only the path differs from the program's call. The opened descriptor is ours,
+        // and the stream's own is the one that `freopen` is asked to replace.
+        unsafe {
+            let stream = next.call_with(stand_in.as_ptr(), mode, stream);
+            match opened {
+                Ok(file) if !stream.is_null() => {
+                    libc::dup3(file, libc::fileno(stream), flags & libc::O_CLOEXEC);
+                    rustix::io::close(file);
+                }
+                Ok(file) => rustix::io::close(file),
+                Err(errno) => set_errno(errno.raw_os_error()),
             }
-            Ok(file) => rustix::io::close(file),
-            Err(errno) => set_errno(errno.raw_os_error()),
+            stream
         }
-        stream
     };
 
     fn access[arch::SYS_ACCESS] | eaccess | euidaccess(path: Path, mode: c_int) -> c_int = |next| {
-        accessed(next(path, mode), AT_FDCWD, path, mode)
+        // SAFETY: the result is the wrapped function's, for that path.
+        unsafe { accessed(next.call(), AT_FDCWD, path, mode) }
     };
     fn faccessat[libc::SYS_faccessat](directory: c_int, path: Path, mode: c_int, flags: c_int) -> c_int = |next| {
-        accessed(next(directory, path, mode, flags), directory, path, mode)
+        // SAFETY: the result is the wrapped function's, for that path.
+        unsafe { accessed(next.call(), directory, path, mode) }
     };
 
     fn realpath(path: Path, buffer: *mut c_char) -> *mut c_char = |next| {
-        resolved(next(path, buffer), path, buffer)
+        // SAFETY: the result is the wrapped function's, for that path and buffer.
+        unsafe { resolved(next.call(), path, buffer) }
     };
     fn __realpath_chk(path: Path, buffer: *mut c_char, room: usize) -> *mut c_char = |next| {
-        resolved(next(path, buffer, room), path, buffer)
+        // SAFETY: the result is the wrapped function's, for that path and buffer.
+        unsafe { resolved(next.call(), path, buffer) }
     };
 }
 

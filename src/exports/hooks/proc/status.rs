@@ -19,37 +19,46 @@ hooks! {
     fn stat[arch::SYS_STAT] | stat64 | lstat[arch::SYS_LSTAT] | lstat64(
         path: Path, status: Status
     ) -> c_int = |next| {
-        described(next(path, status), AT_FDCWD, path, status)
+        // SAFETY: the result is the wrapped function's, for that file and buffer.
+        unsafe { described(next.call(), AT_FDCWD, path, status) }
     };
     fn __xstat | __xstat64 | __lxstat | __lxstat64(
         version: c_int, path: Path, status: Status
     ) -> c_int = |next| {
-        described(next(version, path, status), AT_FDCWD, path, status)
+        // SAFETY: the result is the wrapped function's, for that file and buffer.
+        unsafe { described(next.call(), AT_FDCWD, path, status) }
     };
     fn fstat[libc::SYS_fstat] | fstat64(file: c_int, status: Status) -> c_int = |next| {
-        described(next(file, status), file, c"".as_ptr(), status)
+        // SAFETY: the result is the wrapped function's, for that file and buffer.
+        unsafe { described(next.call(), file, c"".as_ptr(), status) }
     };
     fn __fxstat | __fxstat64(version: c_int, file: c_int, status: Status) -> c_int = |next| {
-        described(next(version, file, status), file, c"".as_ptr(), status)
+        // SAFETY: the result is the wrapped function's, for that file and buffer.
+        unsafe { described(next.call(), file, c"".as_ptr(), status) }
     };
     fn fstatat[libc::SYS_newfstatat] | fstatat64(
         directory: c_int, path: Path, status: Status, flags: c_int
     ) -> c_int = |next| {
-        described(next(directory, path, status, flags), directory, path, status)
+        // SAFETY: the result is the wrapped function's, for that file and buffer.
+        unsafe { described(next.call(), directory, path, status) }
     };
     fn __fxstatat | __fxstatat64(
         version: c_int, directory: c_int, path: Path, status: Status, flags: c_int
     ) -> c_int = |next| {
-        described(next(version, directory, path, status, flags), directory, path, status)
+        // SAFETY: the result is the wrapped function's, for that file and buffer.
+        unsafe { described(next.call(), directory, path, status) }
     };
     fn statx[libc::SYS_statx](
         directory: c_int, path: Path, flags: c_int, mask: c_uint, status: *mut rustix::fs::Statx
     ) -> c_int = |next| {
-        let result = next(directory, path, flags, mask, status);
-        subject(result, directory, path).map_or(result, |file| {
-            let describe = |path| next(AT_FDCWD, path, 0, mask, status);
-            describe_instead(file, &describe, &raw mut (*status).stx_ino)
-        })
+        let result = next.call();
+        // SAFETY: the result is that of `statx` for this file, and it fills the same buffer again.
+        unsafe {
+            subject(result, directory, path).map_or(result, |file| {
+                let describe = |path| next.call_with(AT_FDCWD, path, 0, mask, status);
+                describe_instead(file, &describe, &raw mut (*status).stx_ino)
+            })
+        }
     };
 }
 
