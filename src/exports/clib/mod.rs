@@ -97,6 +97,12 @@ pub fn own_path() -> &'static CStr {
     objects().find(|object| object.is_this_library()).map_or(c"", Object::path)
 }
 
+/// The paths of the loaded objects, in the order in which they are searched.
+#[allow(dead_code)]
+pub fn loaded_paths() -> impl Iterator<Item = &'static CStr> {
+    objects().map(Object::path)
+}
+
 pub fn has_address_sanitizer() -> bool {
     sysvshim_address_sanitizer.is_some()
 }
