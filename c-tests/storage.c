@@ -116,6 +116,12 @@ ROLE(cycle) {
     }
 }
 
+ROLE(write_a_secret_and_remove_it) {
+    int segment = new_segment(PAGE);
+    OK(shmdt(strcpy(attach(segment), "gone for good")));
+    OK(shmctl(segment, IPC_RMID, NULL));
+}
+
 ROLE(attach_often) {
     int segment = new_segment(PAGE);
     REPEAT(i, arguments[0]) attach(segment);

@@ -154,6 +154,13 @@ fn a_file_that_a_chrooted_process_cannot_delete_goes_with_anothers_call() {
     assert_eq!(use_at(&output, "after a call from outside"), (0, 0));
 }
 
+#[test]
+fn no_file_keeps_the_bytes_of_a_removed_segment() {
+    let script = "play write_a_secret_and_remove_it >/dev/null
+        find /dev/shm -name 'segment.*' -exec cat {} + | tr -d '\\0'";
+    assert_eq!(in_container("1g", script).success(), "");
+}
+
 fn in_a_large_store(part: &str) -> String {
     in_container("1g", &format!("export SYSVSHIM_STORE=/var/tmp; play {part}{CHECK}")).success()
 }
@@ -191,7 +198,7 @@ fn small_segments_share_one_file() {
     needs!("strace");
     let calls = system_calls(&["cycle", "100"]);
     let count = |name| calls.iter().filter(|it| *it == name).count();
-    assert_eq!((count("fallocate"), count("unlinkat")), (99, 0));
+    assert_eq!((count("fallocate"), count("unlinkat")), (100, 0));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! Making and deleting a file costs more than all else in a small segment's life, so such files are
 //! used again. That is safe only if nothing still maps them, and a raw `clone` or `mremap` makes
 //! mappings that we never hear of. So the kernel is asked: the first attachment pins a `flock`, as
-//! does every copy of its mapping, and the file's next segment must get that lock. A file that is
+//! does every copy of its mapping, and whoever erases the file must get that lock. A file that is
 //! attached a second time is not used again, since the kernel keeps its locks in a plain list.
 
 use crate::caller::Call;
@@ -24,15 +24,15 @@ pub enum Contents {
     Absent,
     /// There may be a file, which is of no use.
     Unfit,
-    /// The file has the right length, and an earlier segment's bytes.
-    Stale,
+    /// The file has the right length, and was emptied when its last segment was destroyed.
+    Emptied,
     Ready,
 }
 
 word!(Contents as AtomicU32, |it| it as u64, |bits| match bits {
     0 => Contents::Absent,
     1 => Contents::Unfit,
-    2 => Contents::Stale,
+    2 => Contents::Emptied,
     _ => Contents::Ready,
 });
 word!(Area as AtomicU32, |area| area.0.into(), |bits| Area(bits as u32));
@@ -84,8 +84,17 @@ impl Backing {
         view.files().within(self.area.get())
     }
 
-    pub fn is_reusable(&self) -> bool {
-        self.is_tracked.get() && matches!(self.contents.get(), Contents::Stale | Contents::Ready)
+    /// Erases the file's bytes if nothing maps it any more. Returns whether it can be used again.
+    pub fn erase(&self, view: View) -> bool {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let erase = |file| fallocate(file, punch, 0, self.length.get()).is_ok();
+        match self.contents.get() {
+            Contents::Emptied => true,
+            Contents::Ready if self.is_tracked.get() => {
+                self.open_alone(&self.files(view)).is_some_and(erase)
+            }
+            _ => false,
+        }
     }
 
     /// Rules out reusing the file, as when it is mapped through a descriptor that has no lock.
@@ -109,7 +118,7 @@ impl Backing {
     fn make_ready(&self, call: &mut Call, held: Held, files: &Files) -> Attempt<Option<File>> {
         let emptied = match self.contents.get() {
             Contents::Ready => return Ok(None),
-            Contents::Stale => self.empty(files),
+            Contents::Emptied => self.open_alone(files),
             Contents::Absent | Contents::Unfit => None,
         };
         let file = match emptied {
@@ -130,12 +139,9 @@ impl Backing {
         call.begin(held).publish([self.contents.change(|_| contents)]).map(drop)
     }
 
-    fn empty(&self, files: &Files) -> Option<File> {
+    fn open_alone(&self, files: &Files) -> Option<File> {
         let file = files.open(FILE, self.number.get(), OFlags::RDWR).ok()?;
-        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let is_empty = file::try_lock(&file, Hold::Exclusive) == Ok(true)
-            && fallocate(&file, punch, 0, self.length.get()).is_ok();
-        is_empty.then_some(file)
+        (file::try_lock(&file, Hold::Exclusive) == Ok(true)).then_some(file)
     }
 
     fn create(&self, files: &Files) -> Result<File> {

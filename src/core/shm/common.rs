@@ -81,7 +81,7 @@ impl Common {
         // Lengths that nobody wants any more must not take every place for good.
         let oldest =
             || kept().min_by_key(|it| it.number.get()).filter(|_| self.vacancy().is_none());
-        let spare = fitting.map(|it| (it, Contents::Stale));
+        let spare = fitting.map(|it| (it, Contents::Emptied));
         match spare.or_else(|| Some((oldest()?, Contents::Unfit))) {
             Some((spare, contents)) => {
                 segment.backing.initialise(tx, site, spare.number.get(), contents);

@@ -216,7 +216,7 @@ impl<'n> LockedSegment<'n> {
     /// The file goes before the record does, so a kill cannot strand it.
     fn destroy(&self, call: &mut Call<'n>) -> Attempt<()> {
         let (common, backing) = (Common::of(call.view), &self.segment.backing);
-        if backing.is_reusable() && self.unregister(call, |tx| common.keep(tx, backing))? {
+        if backing.erase(call.view) && self.unregister(call, |tx| common.keep(tx, backing))? {
             return Ok(());
         }
         if !backing.delete(call.view) {
