@@ -16,6 +16,10 @@ rm -rf "$dist"
 mkdir -p "$dist/docs"
 "$processor-linux-gnu-strip" -o "$dist/sysvshim" "$built-musl/release/sysvshim"
 "$processor-linux-gnu-strip" -o "$dist/libsysvshim.so" "$built-gnu/release/libsysvshim.so"
+if [ "$processor" = aarch64 ]; then
+    build_for_android
+    "$processor-linux-gnu-strip" -o "$dist/libsysvshim-android.so" "$for_android"
+fi
 install -m 644 README.md LICENSE-* "$dist"
 install -m 644 "$musl/usr/share/doc/musl/copyright" "$dist/LICENSE-musl"
 install -m 644 docs/*.md docs/*.svg "$dist/docs"

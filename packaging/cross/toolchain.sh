@@ -71,6 +71,7 @@ fetch() {
     musl=$cross/musl-$processor
     compiler=$processor-linux-gnu-gcc
     built=$cross/build-$processor/$processor-unknown-linux
+    for_android=$cross/build-android/aarch64-unknown-linux-gnu/release/libsysvshim.so
     dist=$PWD/target/dist/sysvshim-$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$processor
 }
 
@@ -109,3 +110,20 @@ build_for_musl() {
             --config profile.release.lto=false "$@"
     )
 }
+
+# Builds the library for bionic, as $for_android. Nothing of Android's is needed for that: empty
+# libraries give it the names that it must ask Android's loader for. The standard library is built
+# without its panic messages, which need thread-local storage, and Android 9's loader has none.
+build_for_android() (
+    stubs=$cross/android-stubs
+    mkdir -p "$stubs"
+    for name in c dl; do
+        "$compiler" -shared -nostdlib -Wl,-soname,"lib$name.so" -x c /dev/null -o "$stubs/lib$name.so"
+    done
+    for name in gcc_s m pthread rt util; do ar rcs "$stubs/lib$name.a"; done
+    RUSTC_BOOTSTRAP=1 RUSTC=$rust/bin/rustc CARGO_TARGET_DIR=$cross/build-android \
+        RUSTFLAGS="-Zunstable-options -Cpanic=immediate-abort -Clinker=$compiler" \
+        "$rust/bin/cargo" rustc --release --locked --target aarch64-unknown-linux-gnu \
+        -Zbuild-std=std,panic_abort -Zbuild-std-features= --package libsysvshim -- --cfg bionic \
+        -L "$stubs" -Clink-arg=-Wl,--no-as-needed,-lc,-ldl
+)

@@ -5,6 +5,8 @@ fn main() {
     // Signal handlers and libc's symbol table point into the library, so it can never be unloaded.
     link_with("-Wl,-z,nodelete");
     link_with("-Wl,-Bsymbolic-functions");
+    // With this, a program that is linked with the library and also preloaded with it gets one copy.
+    link_with("-Wl,-soname,libsysvshim.so");
     // Every page that start-up touches costs microseconds, and these do nothing for us.
     link_with("-nostartfiles");
     // The first two are how lld and GNU ld map code and constants in one step. Other linkers cannot
@@ -15,6 +17,7 @@ fn main() {
     if env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "musl") {
         name_no_libc();
     }
+    println!("cargo::rustc-check-cfg=cfg(bionic)");
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed=layout.ld");
 }

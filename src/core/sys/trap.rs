@@ -40,6 +40,39 @@ pub fn surviving_traps<R>(probe: impl FnOnce() -> R) -> R {
     result
 }
 
+/// From now on, every trapped system call of this process fails with `ENOSYS`. That is for the
+/// tool, whose standard library tries new system calls and is ready for an old kernel's answer.
+pub fn survive_all_traps() {
+    unsafe extern "C" fn answer(signal: c_int, info: *mut siginfo_t, context: *mut ucontext_t) {
+        // SAFETY: the kernel passes both pointers.
+        unsafe {
+            match (*info).si_code {
+                1.. => set_call_result(&mut (*context).uc_mcontext, (-libc::ENOSYS).into()),
+                _ => die_of(signal),
+            }
+        }
+    }
+    let ours = SignalAction::new(answer as *const () as usize, libc::SA_SIGINFO, 0);
+    // SAFETY: `answer` takes what `SA_SIGINFO` passes.
+    unsafe {
+        // An ignored signal stays ignored, because the programs that we start inherit that.
+        let old = swap_signal_action(libc::SIGSYS, None);
+        if is_filtered() && old.is_ok_and(|old| old.handler == libc::SIG_DFL) {
+            let _ = swap_signal_action(libc::SIGSYS, Some(&ours));
+        }
+    }
+}
+
+/// Has the signal end the process as soon as its handler returns.
+fn die_of(signal: c_int) {
+    let thread = rustix::thread::gettid().as_raw_pid();
+    // SAFETY: the default action has no handler, and sending a signal touches no memory.
+    unsafe {
+        let _ = swap_signal_action(signal, Some(&SignalAction::default()));
+        system_call(libc::SYS_tkill, [thread as usize, signal as usize, 0, 0, 0, 0]);
+    }
+}
+
 unsafe extern "C" fn on_trap(signal: c_int, info: *mut siginfo_t, context: *mut ucontext_t) {
     type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut ucontext_t);
     let (thread, theirs) = (rustix::thread::gettid().as_raw_pid(), DISPLACED.load(SeqCst));
@@ -50,8 +83,7 @@ unsafe extern "C" fn on_trap(signal: c_int, info: *mut siginfo_t, context: *mut 
         } else if theirs > libc::SIG_IGN {
             core::mem::transmute::<usize, Handler>(theirs)(signal, info, context);
         } else {
-            let _ = swap_signal_action(signal, Some(&SignalAction::default()));
-            system_call(libc::SYS_tkill, [thread as usize, signal as usize, 0, 0, 0, 0]);
+            die_of(signal);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The calling program's memory, where a bad address must give `EFAULT`.
 #![allow(unsafe_code)]
 
-use super::arch::{SMALLEST_PAGE, guarded_copy, guarded_halves};
+use super::arch::{SMALLEST_PAGE, TAG_BITS, guarded_copy, guarded_halves};
 use crate::{Errno, Result};
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -53,7 +53,7 @@ impl User {
     /// give `EFAULT` even in a thread that blocks `SIGSEGV`.
     #[inline(always)]
     fn pointer(self) -> Result<*mut u8> {
-        if (self.0 as isize) < SMALLEST_PAGE as isize {
+        if ((self.0 << TAG_BITS) as isize) < (SMALLEST_PAGE << TAG_BITS) as isize {
             Err(Errno::FAULT)
         } else {
             Ok(self.0 as *mut u8)

@@ -3,8 +3,12 @@
 //! The canceller first tells the thread's gate, so that a blocked call withdraws, and then tells
 //! libc. The thread acts on the request outside the call. So it leaves no sleeper behind, and a
 //! message that was already handed over is not lost.
+//!
+//! musl, and glibc from 2.41 on, make their request with a signal. On Linux that ends a wait in
+//! `semop` with `EINTR`, although `semop` is no cancellation point. Their handlers do not pass
+//! through ours, so the canceller interrupts the call itself.
 
-use crate::clib::Next;
+use crate::clib::{self, Next};
 use core::mem::transmute;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
@@ -26,6 +30,12 @@ pub struct Postponement {
     /// Set during a call by a thread that may be cancelled asynchronously. Until the call ends,
     /// libc has it down for deferred cancellation.
     is_active: AtomicBool,
+    /// Whether the program has disabled this thread's cancellation.
+    is_disabled: AtomicBool,
+    /// Set by the first request that finds cancellation enabled. Later ones interrupt nothing.
+    is_requested: AtomicBool,
+    /// Set by a canceller that signals the gate in the place of libc's signal.
+    is_interrupted: AtomicBool,
 }
 
 impl Postponement {
@@ -57,6 +67,24 @@ impl Postponement {
         }
     }
 
+    pub fn note_state(&self, state: c_int) {
+        if matches!(state, ENABLED | DISABLED) {
+            self.is_disabled.store(state == DISABLED, Relaxed);
+        }
+    }
+
+    /// Whether a canceller has interrupted the thread. If so, libc knows of the request by the time
+    /// that this returns, so that a `pthread_testcancel` after the `EINTR` acts on it.
+    pub fn take_interruption(&self, gate: &Gate) -> bool {
+        let is_interrupted = self.is_interrupted.load(SeqCst);
+        if is_interrupted {
+            self.is_interrupted.store(false, SeqCst);
+            gate.cancel();
+            await_requests(gate);
+        }
+        is_interrupted
+    }
+
     #[inline(always)]
     pub fn is_active(&self) -> bool {
         self.is_active.load(Relaxed)
@@ -65,6 +93,7 @@ impl Postponement {
     /// Ends the thread if it was cancelled during the call, but only once `deliver` has run the
     /// handlers that were held back. Otherwise they run last, because they may jump away.
     pub fn end(&self, gate: &Gate, deliver: impl Fn()) {
+        self.take_interruption(gate);
         if self.is_active() {
             self.is_active.store(false, SeqCst);
             if gate.is_cancelled() {
@@ -80,6 +109,11 @@ impl Postponement {
     /// That order matters, since a detached thread may be gone as soon as libc knows.
     pub fn announce(&self, gate: &Gate, request: impl FnOnce() -> c_int) -> c_int {
         IN_FLIGHT.fetch_add(1, SeqCst);
+        let is_enabled = !self.is_disabled.load(Relaxed);
+        if clib::cancels_by_signal(is_enabled) && !self.is_requested.fetch_or(is_enabled, SeqCst) {
+            self.is_interrupted.store(true, SeqCst);
+            gate.signal();
+        }
         gate.cancel();
         if self.is_active.load(SeqCst) {
             // Even a call that is no cancellation point must end.

@@ -6,6 +6,6 @@ pub mod process;
 mod thread;
 
 pub use thread::{
-    Cancellation, Scratch, call, cancel_thread, expect_asynchronous_cancellation, pending_child,
-    scratch, traced,
+    Cancellation, Scratch, call, cancel_thread, expect_asynchronous_cancellation,
+    note_cancel_state, pending_child, scratch, traced,
 };

@@ -7,6 +7,7 @@
 
 use super::cancel::{self, Postponement};
 use super::process::{self, Epoch};
+use crate::clib::{is_spare, thread_block};
 use crate::signals::{self, Interruptions};
 use core::cell::{Cell, UnsafeCell};
 use core::mem::MaybeUninit;
@@ -16,7 +17,7 @@ use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use libc::c_int;
 use sysvshim_core::shm::PendingChild;
 use sysvshim_core::store::Cause;
-use sysvshim_core::sys::arch::{THREAD_BLOCK, thread_block};
+use sysvshim_core::sys::arch::THREAD_BLOCK;
 use sysvshim_core::sys::identity::{Credentials, Identity};
 use sysvshim_core::trace::Entry;
 use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Membership, Namespace, Phase, Result};
@@ -69,13 +70,21 @@ pub fn call<R: Copy>(
     body: impl FnMut(&mut Call<'static>) -> Attempt<Done<R>>,
 ) -> Result<R> {
     let local = Local::own();
+    if is_spare(ptr::from_ref(local).cast_mut().cast()) {
+        return Err(Errno::NOMEM);
+    }
     if local.interruptions.gate.phase() == Phase::Outside {
         local.enter(cancellation);
     } else {
         local.reenter()?;
     }
     let result = sysvshim_core::run(Calling { local, cancellation }, body);
-    local.leave();
+    local.leave_then(|| {
+        // As in libc, an interrupted cancellation point acts on a request instead of failing.
+        if cancellation == Cancellation::Point && matches!(result, Err(Errno::INTR)) {
+            cancel::act_on_request();
+        }
+    });
     result
 }
 
@@ -113,6 +122,10 @@ pub fn pending_child() -> &'static Cell<Option<PendingChild>> {
 
 pub fn traced() -> &'static Cell<MaybeUninit<Entry>> {
     &Local::own().traced
+}
+
+pub fn note_cancel_state(state: c_int) {
+    Local::own().postponement.note_state(state);
 }
 
 pub fn expect_asynchronous_cancellation() {
@@ -169,6 +182,10 @@ impl Local {
             process::expect_calls();
             HABITS.fetch_or(HAS_CALLED, SeqCst);
         }
+        // An interruption that came between two calls must not end this one.
+        if self.postponement.take_interruption(gate) {
+            self.interruptions.deliver();
+        }
         let is_postponed = habits & CANCELS_ASYNCHRONOUSLY != 0 && Postponement::prepare(gate);
         if habits & CANCELS != 0 && !is_postponed {
             cancel::acknowledge(gate);
@@ -184,9 +201,16 @@ impl Local {
 
     #[inline(always)]
     fn leave(&self) {
+        self.leave_then(|| ());
+    }
+
+    /// Leaves the call, and runs `afterwards` if something interrupted it.
+    #[inline(always)]
+    fn leave_then(&self, afterwards: impl FnOnce()) {
         self.interruptions.gate.move_to(Phase::Outside);
         if self.interruptions.gate.is_signalled() | self.postponement.is_active() {
             self.leave_with_care();
+            afterwards();
         }
     }
 

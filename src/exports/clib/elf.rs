@@ -54,9 +54,8 @@ impl Object {
 
     /// The address of a table that the dynamic section names.
     fn table(&self, tag: usize) -> Option<usize> {
-        // SAFETY: the section is an array of tags and values, which ends with a zero tag.
-        let entries = (0..).map(|at| unsafe { *self.dynamic.add(at) });
-        let [_, address] = entries.take_while(|entry| entry[0] != 0).find(|it| it[0] == tag)?;
+        // SAFETY: the loader has pointed this at the object's dynamic section.
+        let address = unsafe { dynamic_value(self.dynamic, tag) }?;
         // Only glibc relocates these in place, and only if the section is writable. The right
         // reading is the one inside the object, wherever that was linked: gVisor's vDSO is very
         // high.
@@ -107,6 +106,16 @@ impl Object {
             NonZero::new(resolve(libc::getauxval(libc::AT_HWCAP)))
         }
     }
+}
+
+/// The value of a dynamic section's first entry with this tag.
+///
+/// # Safety
+/// `section` must be the dynamic section of a loaded object.
+pub unsafe fn dynamic_value(section: *const [usize; 2], tag: usize) -> Option<usize> {
+    // SAFETY: the section is an array of tags and values, which ends with a zero tag.
+    let entries = (0..).map(|at| unsafe { *section.add(at) });
+    entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| entry[1])
 }
 
 /// The indexes of the symbols that may be called `name`, from a GNU hash table.

@@ -3,9 +3,11 @@
 use super::elf::{Object, Rendezvous};
 use super::environment::Strings;
 use super::{ForkHandler, anywhere};
+use core::ffi::{CStr, c_char};
 use core::mem::transmute;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use libc::c_int;
+use sysvshim_core::sys::text::parse;
 
 /// Where a `FILE` keeps its descriptor: after its flags, eleven buffer pointers and two links.
 pub const STREAM_DESCRIPTOR: usize = 14 * size_of::<usize>();
@@ -23,9 +25,15 @@ pub fn is_single_threaded() -> bool {
     sysvshim_single_threaded.is_some_and(|it| it.load(Relaxed) != 0)
 }
 
-/// Whether glibc before 2.34 keeps this function in libdl or libpthread, which may be loaded late.
-pub fn kept_apart(name: &str) -> bool {
-    name.starts_with("dl") || name.starts_with("pthread_")
+/// Whether the C library is glibc 2.`minor` or a later one.
+pub fn is_at_least(minor: u32) -> bool {
+    let Some(function) = super::next_definition("gnu_get_libc_version") else { return false };
+    // SAFETY: that is its signature, and it returns a constant string.
+    let version = unsafe {
+        CStr::from_ptr(transmute::<usize, extern "C" fn() -> *const c_char>(function.get())())
+    };
+    let mut numbers = version.to_bytes().split(|&byte| byte == b'.').map(parse::<u32>);
+    (numbers.next().flatten(), numbers.next().flatten()) >= (Some(2), Some(minor))
 }
 
 /// libpthread, which before 2.34 has its own `sigaction`, `write` and more, or else libc.

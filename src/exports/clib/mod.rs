@@ -1,8 +1,9 @@
 //! The C library and the loader under us.
 //!
-//! One build serves glibc and musl. So whatever only one of them has is named in its own file
-//! here, and is found at run time.
+//! One build serves glibc and musl, so whatever only one of them has is named in its own file here
+//! and is found at run time. Android's bionic needs a second build, which is made with `--cfg bionic`.
 #![allow(unsafe_code)]
+#![cfg_attr(bionic, allow(dead_code))]
 
 /// Defines `$name` as the address of `$symbol`, or null where no object defines that. Stable Rust
 /// has no weak linkage, so these few directives stand in for it.
@@ -24,12 +25,18 @@ macro_rules! weak_reference {
     };
 }
 
+#[cfg_attr(bionic, path = "bionic.rs")]
+#[cfg_attr(not(bionic), path = "glibc_or_musl.rs")]
+mod build;
 mod elf;
 pub mod environment;
 mod glibc;
 mod musl;
 mod redirect;
 
+#[allow(unused_imports)]
+pub use build::STREAMS_PASS_HOOKS;
+pub use build::{Sigaction, existing_thread_block, is_own_fork, is_spare, thread_block};
 pub use glibc::{after_destructors, is_single_threaded};
 #[cfg(target_env = "musl")]
 pub(crate) use musl::hook;
@@ -52,12 +59,11 @@ pub type ForkHandler = Option<extern "C" fn()>;
 
 /// The loaded objects, in the order in which they are searched.
 fn objects() -> impl Iterator<Item = &'static Object> {
-    glibc::first_object().or_else(musl::first_object).into_iter().flat_map(Object::and_later)
+    build::first_object().into_iter().flat_map(Object::and_later)
 }
 
 fn libc_object() -> Option<&'static Object> {
-    // Both C libraries export this, and nothing has a reason to wrap it.
-    objects().find(|object| object.address_of("__ctype_b_loc").is_some())
+    objects().find(|object| object.address_of(build::LIBC_MARK).is_some())
 }
 
 fn anywhere(name: &str) -> Option<NonZero<usize>> {
@@ -74,7 +80,13 @@ fn next_definition(name: &str) -> Option<NonZero<usize>> {
     let after_us = before_libc.skip_while(|object| !object.is_this_library()).skip(1);
     (after_us.chain([libc]).find_map(|object| object.address_of(name)))
         .or_else(|| libc.address_of(musl::plain_name(name)?))
-        .or_else(|| glibc::kept_apart(name).then(|| anywhere(name))?)
+        .or_else(|| is_kept_apart(name).then(|| anywhere(name))?)
+}
+
+/// Whether this function may lie in libdl or libpthread, as it does in bionic and in glibc before
+/// 2.34. Those may be loaded after libc.
+fn is_kept_apart(name: &str) -> bool {
+    name.starts_with("dl") || name.starts_with("pthread_")
 }
 
 /// The next definition of one function, found at its first use.
@@ -119,8 +131,7 @@ pub fn pass_on_at_fork(handlers: [ForkHandler; 3], next: impl FnOnce() -> c_int)
 
 /// The field that `fileno` reads. Unlike that function, it takes no lock and never sets errno.
 pub fn descriptor_of(stream: *mut FILE) -> *mut c_int {
-    let offset = musl::first_object().map_or(glibc::STREAM_DESCRIPTOR, |_| musl::STREAM_DESCRIPTOR);
-    stream.wrapping_byte_add(offset).cast()
+    stream.wrapping_byte_add(build::stream_descriptor()).cast()
 }
 
 /// What the callback of an `fopencookie` stream returns when it cannot write.
@@ -130,7 +141,13 @@ pub fn failed_stream_write() -> isize {
 
 /// Whether `signal` heeds an earlier `siginterrupt`, and puts the signal in its own mask.
 pub fn has_bsd_signal() -> bool {
-    musl::first_object().is_none()
+    !cfg!(bionic) && musl::first_object().is_none()
+}
+
+/// Whether `pthread_cancel` sends a signal to a thread whose cancellation is deferred, which ends
+/// that thread's wait in the kernel with `EINTR`.
+pub fn cancels_by_signal(is_enabled: bool) -> bool {
+    musl::first_object().is_some() || (is_enabled && glibc::is_at_least(41))
 }
 
 pub fn errno() -> i32 {

@@ -89,8 +89,10 @@ fn segment_with(libc: &Object, address: usize) -> Option<(Elf64_Phdr, usize)> {
             .find(|(header, start)| address.wrapping_sub(*start) < header.p_memsz as usize);
         found.is_some().into()
     }
-    // libc's own, since a sanitizer that wraps it may be the caller, and not be ready yet.
-    let iterate = libc.address_of("dl_iterate_phdr")?.get();
+    // We prefer libc's own, since a sanitizer that wraps it may be the caller and not be ready yet.
+    // bionic keeps it in libdl.
+    let name = "dl_iterate_phdr";
+    let iterate = libc.address_of(name).or_else(|| super::next_definition(name))?.get();
     let mut search: Search = (address, None);
     // SAFETY: that is its signature, and `visit` writes nothing but `search`.
     unsafe {

@@ -8,6 +8,10 @@ hooks! {
         // SAFETY: the program has passed this thread to `pthread_cancel`.
         unsafe { call::cancel_thread(thread, || next.call()) }
     };
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int = |next| {
+        call::note_cancel_state(state);
+        next.call()
+    };
     fn pthread_setcanceltype(kind: c_int, old: *mut c_int) -> c_int = |next| {
         if kind == cancel::ASYNCHRONOUS {
             call::expect_asynchronous_cancellation();

@@ -1,7 +1,7 @@
 //! Every way of installing a signal handler. Inside libc they call each other, unseen by us.
 
 use super::table::RawCall;
-use crate::clib::{self, set_errno};
+use crate::clib::{self, Sigaction, set_errno};
 use crate::signals::{blank_action, exchange, unwrap, wrap};
 use core::ptr::{from_ref, null};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -19,7 +19,7 @@ fn bit(signal: c_int) -> u64 {
 
 hooks! {
     fn sigaction | __sigaction(
-        number: c_int, new: *const libc::sigaction, old: *mut libc::sigaction
+        number: c_int, new: *const Sigaction, old: *mut Sigaction
     ) -> c_int = |next| {
         // SAFETY: each of the program's pointers is null or points to an action. The wrapped
         // handler is called as the program's would have been.
@@ -86,12 +86,9 @@ pub unsafe fn raw_sigaction(call: &RawCall) -> Option<c_long> {
     Some(result)
 }
 
-fn converted(mut raw: SignalAction, change: impl FnOnce(&mut libc::sigaction)) -> SignalAction {
-    let mut action = libc::sigaction {
-        sa_sigaction: raw.handler,
-        sa_flags: raw.flags as c_int,
-        ..blank_action()
-    };
+fn converted(mut raw: SignalAction, change: impl FnOnce(&mut Sigaction)) -> SignalAction {
+    let mut action =
+        Sigaction { sa_sigaction: raw.handler, sa_flags: raw.flags as c_int, ..blank_action() };
     change(&mut action);
     (raw.handler, raw.flags) = (action.sa_sigaction, (action.sa_flags as u32).into());
     raw
@@ -107,9 +104,10 @@ unsafe fn install(
     flags: c_int,
     masks_itself: bool,
 ) -> sighandler_t {
-    let mut new = libc::sigaction { sa_sigaction: handler, sa_flags: flags, ..blank_action() };
+    let mut new = Sigaction { sa_sigaction: handler, sa_flags: flags, ..blank_action() };
     // SAFETY: the set is initialised, and a bad signal number is refused.
-    let is_invalid = masks_itself && unsafe { libc::sigaddset(&mut new.sa_mask, signal) } != 0;
+    let is_invalid =
+        masks_itself && unsafe { libc::sigaddset((&raw mut new.sa_mask).cast(), signal) } != 0;
     if handler == SIG_ERR || is_invalid {
         set_errno(libc::EINVAL);
         return SIG_ERR;
@@ -128,19 +126,20 @@ unsafe fn set(
 ) -> sighandler_t {
     if handler == SIG_HOLD {
         let sa_sigaction = next();
-        let mut old = libc::sigaction { sa_sigaction, ..blank_action() };
+        let mut old = Sigaction { sa_sigaction, ..blank_action() };
         unwrap(&mut old);
         return old.sa_sigaction;
     }
     // SAFETY: passed on to the caller.
     let old = unsafe { install(signal, handler, 0, false) };
     let (mut only, mut before) = (blank_action().sa_mask, blank_action().sa_mask);
+    let (only, before) = ((&raw mut only).cast(), (&raw mut before).cast());
     // SAFETY: both sets are initialised.
     let was_blocked = old != SIG_ERR
         && unsafe {
-            libc::sigaddset(&mut only, signal);
-            libc::sigprocmask(libc::SIG_UNBLOCK, &only, &mut before);
-            libc::sigismember(&before, signal) == 1
+            libc::sigaddset(only, signal);
+            libc::sigprocmask(libc::SIG_UNBLOCK, only, before);
+            libc::sigismember(before, signal) == 1
         };
     if was_blocked { SIG_HOLD } else { old }
 }

@@ -1,7 +1,7 @@
 //! libc's `syscall()`, through which a program could reach the kernel past every other hook.
 
 use super::table::RawCall;
-use crate::functions;
+use crate::{clib, functions};
 use libc::c_long;
 
 hooks! {
@@ -21,12 +21,13 @@ hooks! {
 /// The call's arguments must suit it.
 #[inline]
 unsafe fn route(call: &RawCall) -> c_long {
+    let is_own_fork = call.number == libc::SYS_clone && clib::is_own_fork(call.arguments);
     // SAFETY: passed on to the caller.
     unsafe {
         functions::by_number(call.number, call.arguments)
             .or_else(|| super::by_number(call))
             .or_else(|| super::sigaction::raw_sigaction(call))
-            .or_else(|| super::unshare::raw_clone(call))
+            .or_else(|| if is_own_fork { None } else { super::unshare::raw_clone(call) })
             .unwrap_or_else(|| call.pass_on())
     }
 }

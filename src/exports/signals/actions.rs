@@ -5,11 +5,11 @@
 //! installs one cannot disturb its parent.
 
 use super::MEMORY_FAULTS;
-use crate::clib::Next;
+use crate::clib::{Next, Sigaction};
 use core::ptr::{from_ref, null};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
-use libc::{SIG_DFL, SIG_IGN, c_int, sigaction};
+use libc::{SIG_DFL, SIG_IGN, c_int};
 use sysvshim_core::sys::arch::{SIGNAL_ENTRIES, SIGNAL_ENTRY_SIZE};
 
 static HANDLERS: [AtomicUsize; SIGNAL_ENTRIES] = [const { AtomicUsize::new(0) }; SIGNAL_ENTRIES];
@@ -24,7 +24,7 @@ impl Handler {
     const ONE_SHOT: usize = 1 << 62;
     const IN_USE: usize = 1 << 63;
 
-    fn new(action: &sigaction) -> Option<Self> {
+    fn new(action: &Sigaction) -> Option<Self> {
         let bit = |flag, bit| if action.sa_flags & flag != 0 { bit } else { 0 };
         let flags =
             bit(libc::SA_SIGINFO, Self::TAKES_INFO) | bit(libc::SA_RESETHAND, Self::ONE_SHOT);
@@ -62,7 +62,7 @@ impl Handler {
 }
 
 /// The action to give the kernel in place of the program's.
-pub fn wrap(signal: c_int, mut action: sigaction) -> sigaction {
+pub fn wrap(signal: c_int, mut action: Sigaction) -> Sigaction {
     let is_caught = MEMORY_FAULTS.contains(&signal) && CATCHES_FAULTS.load(Acquire);
     let is_wrapped = Handler::behind(action.sa_sigaction).is_some();
     if (action.sa_sigaction > SIG_IGN || is_caught)
@@ -77,7 +77,7 @@ pub fn wrap(signal: c_int, mut action: sigaction) -> sigaction {
 }
 
 /// Turns what the kernel has back into what the program gave.
-pub fn unwrap(action: &mut sigaction) {
+pub fn unwrap(action: &mut Sigaction) {
     if let Some(handler) = Handler::behind(action.sa_sigaction) {
         action.sa_sigaction = handler.address();
         action.sa_flags &=
@@ -86,14 +86,14 @@ pub fn unwrap(action: &mut sigaction) {
     }
 }
 
-pub fn blank_action() -> sigaction {
+pub fn blank_action() -> Sigaction {
     // SAFETY: all zeroes is the default action, with no flags and an empty mask.
     unsafe { core::mem::zeroed() }
 }
 
 /// `sigaction` as the program sees it: installs `new`, and returns the action before it.
-pub fn exchange(signal: c_int, new: Option<sigaction>) -> Option<sigaction> {
-    type Function = unsafe extern "C" fn(c_int, *const sigaction, *mut sigaction) -> c_int;
+pub fn exchange(signal: c_int, new: Option<Sigaction>) -> Option<Sigaction> {
+    type Function = unsafe extern "C" fn(c_int, *const Sigaction, *mut Sigaction) -> c_int;
     static NEXT: Next = Next::new();
     let (new, mut old) = (new.map(|new| wrap(signal, new)), blank_action());
     // SAFETY: that is its signature, and a handler in `new` is one that the program gave.
@@ -117,7 +117,7 @@ pub fn catch_faults() {
 pub(super) fn use_up(signal: c_int, handler: Handler) -> bool {
     let Some(action) = exchange(signal, None) else { return true };
     if action.sa_sigaction == handler.address() {
-        exchange(signal, Some(sigaction { sa_sigaction: SIG_DFL, ..action }));
+        exchange(signal, Some(Sigaction { sa_sigaction: SIG_DFL, ..action }));
     }
     action.sa_sigaction != SIG_DFL
 }

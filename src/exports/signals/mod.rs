@@ -10,6 +10,7 @@ mod deferred;
 
 pub use actions::{blank_action, catch_faults, exchange, unwrap, wrap};
 
+use crate::clib;
 use actions::Handler;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use deferred::{Deferred, Mask};
@@ -38,14 +39,9 @@ pub struct Interruptions {
 
 impl Interruptions {
     #[inline(always)]
-    fn own() -> &'static Self {
-        // SAFETY: the block starts zeroed, and outlives all that runs on this thread.
-        unsafe { &*arch::thread_block().cast() }
-    }
-
-    #[inline(always)]
     fn if_calls_are_made() -> Option<&'static Self> {
-        if EXPECTS_CALLS.load(SeqCst) { Some(Self::own()) } else { None }
+        // SAFETY: the block starts zeroed, and outlives all that runs on this thread.
+        EXPECTS_CALLS.load(SeqCst).then(|| unsafe { &*clib::existing_thread_block().cast() })
     }
 
     /// Lets the handlers that were held back run.
@@ -60,7 +56,8 @@ impl Interruptions {
 
 #[inline(always)]
 pub fn gate() -> &'static Gate {
-    &Interruptions::own().gate
+    // SAFETY: the block starts zeroed, and outlives all that runs on this thread.
+    unsafe { &(*clib::thread_block().cast::<Interruptions>()).gate }
 }
 
 /// Must come before the process's first call.

@@ -18,6 +18,9 @@ pub fn page_size() -> usize {
     unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
 }
 
+/// How many of a pointer's top bits are not part of its address. Android tags heap pointers there.
+pub const TAG_BITS: u32 = 8;
+
 /// The base-2 logarithms of the huge page sizes.
 pub const HUGE_PAGE_SHIFTS: [i32; 4] = [16, 21, 25, 30];
 
@@ -279,4 +282,16 @@ macro_rules! forwarding_export {
             )
         }
     };
+}
+
+/// Exports each `$name` as another name of the C function `$target`.
+#[macro_export]
+macro_rules! alias_export {
+    ($($name:ident => $target:ident),*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(concat!("b ", stringify!($target)))
+        }
+    )*};
 }

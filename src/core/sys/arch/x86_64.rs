@@ -16,6 +16,9 @@ pub fn page_size() -> usize {
     4096
 }
 
+/// How many of a pointer's top bits are not part of its address.
+pub const TAG_BITS: u32 = 0;
+
 /// The base-2 logarithms of the huge page sizes.
 pub const HUGE_PAGE_SHIFTS: [i32; 2] = [21, 30];
 
@@ -286,4 +289,16 @@ macro_rules! forwarding_export {
             )
         }
     };
+}
+
+/// Exports each `$name` as another name of the C function `$target`.
+#[macro_export]
+macro_rules! alias_export {
+    ($($name:ident => $target:ident),*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(concat!("jmp ", stringify!($target)))
+        }
+    )*};
 }
