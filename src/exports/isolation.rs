@@ -11,6 +11,7 @@ use core::iter::successors;
 use core::ptr::{from_ref, null_mut};
 use core::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 use sysvshim_core::Result;
+use sysvshim_core::store::location::Terms;
 use sysvshim_core::store::unshared::{Departure, own_ipc_space};
 use sysvshim_core::store::{Binding, Request, failed_to};
 use sysvshim_core::sys::counted::Counted;
@@ -58,7 +59,8 @@ pub fn enter(departure: Departure) -> Result<()> {
         (new.left, new.entered) = (departure.ipc_space, own_ipc_space());
         departure.arrive(start, new.entered, &mut new.request)?;
         let name = &new.request.name;
-        let ticket = new.request.ticket.unwrap_or_default().issued(name, Binding::Reserved);
+        let terms = Terms { binding: Binding::Reserved, ..Terms::default() };
+        let ticket = new.request.ticket.unwrap_or_default().issued(name, terms);
         for (variable, value) in [(NAMESPACE, &name[..]), (TICKET, &ticket), (GROUP, b"")] {
             new.entries.push(variable.as_bytes()).push(b"=").push(value).push(b"\0");
         }

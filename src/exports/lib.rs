@@ -30,6 +30,9 @@ mod trace;
 /// A program that uses no IPC pays only for this. It opens a namespace only to take over an undo.
 extern "C" fn start() {
     config::get();
+    if clib::environment::is_privileged() {
+        clib::environment::remove_all("SYSVSHIM_");
+    }
     hooks::fork::register();
     hooks::exec::handover::arrive();
 }

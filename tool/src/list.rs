@@ -5,14 +5,15 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sysvshim_core::admin::{self, Options};
 use sysvshim_core::store::{Absence, Cause, HOME_PREFIX};
 
 use crate::namespace::Namespace;
 use crate::output::{self, escape, size};
+use crate::visit::TooSlow;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -34,7 +35,7 @@ struct Entry {
     contents: Contents,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum Contents {
     Readable { extended: bool, bytes: u64, queues: usize, sets: usize, segments: usize },
@@ -47,7 +48,9 @@ pub fn list(&Arguments { all, json }: &Arguments) -> Result<()> {
     for home in homes {
         match fs::read_dir(&home) {
             Ok(listing) => {
-                entries.extend(listing.flatten().filter_map(|it| Entry::read(it.path())))
+                let mut has_stalled = false;
+                let read = |it: fs::DirEntry| Entry::read(it.path(), &mut has_stalled);
+                entries.extend(listing.flatten().filter_map(read));
             }
             Err(error) if all => output::complain(format_args!(
                 "cannot read {}: {error}; only root sees other users' namespaces",
@@ -59,6 +62,14 @@ pub fn list(&Arguments { all, json }: &Arguments) -> Result<()> {
     entries.sort_by(|a, b| a.directory.cmp(&b.directory));
     if json {
         return output::print_json(&entries);
+    }
+    if entries.is_empty() {
+        let is_root = rustix::process::geteuid().is_root();
+        output::complain(match (all, is_root) {
+            (true, _) => "there are no namespaces",
+            (false, true) => "root has no namespaces; `sysvshim list --all` shows every user's",
+            (false, false) => "you have no namespaces; `sysvshim run` makes one",
+        });
     }
     // Another user's namespace can be named only by its path.
     let first = if all { "DIRECTORY\tOWNER" } else { "NAME" };
@@ -90,31 +101,46 @@ fn every_home() -> Result<BTreeSet<PathBuf>> {
     Ok(entries.filter(is_home).map(|entry| entry.path()).collect())
 }
 
-impl Entry {
-    /// `None` for what is no namespace, or is just coming or going.
-    fn read(directory: PathBuf) -> Option<Self> {
-        let namespace = Namespace { directory, options: Options::default() };
-        let directory = &namespace.directory;
+impl Contents {
+    /// Also says whether the namespace is in use.
+    fn read(namespace: &Namespace) -> Option<(bool, Self)> {
         let contents = match namespace.visit(admin::snapshot) {
-            Ok(snapshot) => Contents::Readable {
+            Ok(snapshot) => Self::Readable {
                 extended: snapshot.extended,
                 bytes: snapshot.footprint(),
                 queues: snapshot.queues.len(),
                 sets: snapshot.sets.len(),
                 segments: snapshot.segments.len(),
             },
-            Err(_) if !fs::read_dir(directory).is_ok_and(|mut it| it.next().is_some()) => {
+            Err(_)
+                if !fs::read_dir(&namespace.directory).is_ok_and(|mut it| it.next().is_some()) =>
+            {
                 return None;
             }
-            Err(error) => Contents::Unreadable { error: format!("{error:#}") },
+            Err(error) => Self::Unreadable { error: format!("{error:#}") },
         };
-        Some(Self {
-            name: directory.file_name()?.to_string_lossy().into_owned(),
-            directory: directory.to_string_lossy().into_owned(),
-            uid: directory.symlink_metadata().ok()?.uid(),
-            in_use: namespace.visit(admin::in_use).unwrap_or(false),
-            contents,
-        })
+        Some((namespace.visit(admin::in_use).unwrap_or(false), contents))
+    }
+}
+
+impl Entry {
+    /// Returns `None` for what is no namespace, or is just coming or going. Once one of a user's
+    /// namespaces has stalled, the others are not tried, so that the user can delay us only once.
+    fn read(directory: PathBuf, has_stalled: &mut bool) -> Option<Self> {
+        let namespace = Namespace { directory, options: Options::default() };
+        let directory = &namespace.directory;
+        let uid = directory.symlink_metadata().ok()?.uid();
+        let found = match has_stalled {
+            true => Err(anyhow!("skipped {}, as one beside it stalled", directory.display())),
+            false => namespace.look(|| Ok(Contents::read(&namespace))),
+        };
+        let (in_use, contents) = found.unwrap_or_else(|error| {
+            *has_stalled |= error.is::<TooSlow>();
+            Some((false, Contents::Unreadable { error: format!("{error:#}") }))
+        })?;
+        let name = directory.file_name()?.to_string_lossy().into_owned();
+        let directory = directory.to_string_lossy().into_owned();
+        Some(Self { name, directory, uid, in_use, contents })
     }
 
     fn row(&self, with_owner: bool) -> String {

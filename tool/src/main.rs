@@ -29,6 +29,7 @@ use cli::{Cli, Command};
 use library::Library;
 
 fn main() -> ExitCode {
+    sysvshim_core::sys::trap::survive_all_traps();
     let Cli { store, command } = Cli::parse();
     store.apply();
     if command.sweeps() {

@@ -2,15 +2,19 @@
 
 use std::ffi::{CString, OsStr, OsString};
 use std::path::{self, Path, PathBuf};
+use std::time::Duration;
 use std::{env, io};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use sysvshim_core::admin::{self, Options};
 use sysvshim_core::store::{Absence, Binding};
 
-use crate::visit::Visit;
+use crate::visit::{self, Finding, Visit};
+
+/// The longest that root waits for a look at another user's namespace.
+const LONGEST_LOOK: Duration = Duration::from_secs(5);
 
 /// The options of a command that looks at one namespace.
 #[derive(Args)]
@@ -100,6 +104,25 @@ impl Namespace {
         Ok(Self { directory, options })
     }
 
+    /// Runs `f`, which may [visit](Self::visit) the namespace, where its owner can neither hold us
+    /// up nor crash us.
+    pub fn look<R: Finding>(&self, f: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.apart(Some(LONGEST_LOOK), f)
+    }
+
+    fn apart<R: Finding>(
+        &self,
+        limit: Option<Duration>,
+        f: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        if Visit::of(&self.directory)?.is_none() {
+            return f();
+        }
+        visit::in_child(limit, f).with_context(|| {
+            format!("gave up on namespace {}, so try as its owner", self.directory.display())
+        })?
+    }
+
     /// Runs `f` on the namespace, and as its owner if we are root.
     pub fn visit<R: Send>(&self, f: impl Operation<R> + Send) -> Result<R> {
         match Visit::of(&self.directory)? {
@@ -108,18 +131,18 @@ impl Namespace {
         }
     }
 
-    /// The same for an `f` that becomes a member. Members can disturb each other's memory, so the
-    /// whole process gives up being root.
-    pub fn join<R>(&self, f: impl Operation<R>) -> Result<R> {
-        match Visit::of(&self.directory)? {
+    /// The same for an `f` that becomes a member. Members can disturb each other's memory, so it
+    /// runs in a process that has wholly given up being root.
+    pub fn join<R: Finding>(&self, f: impl Operation<R>) -> Result<R> {
+        self.apart(None, || match Visit::of(&self.directory)? {
             Some(visit) => self.reached_by(&visit.enter()?, f),
             None => self.reached_by(&self.directory, f),
-        }
+        })
     }
 
     pub fn remove(&self, force: bool) -> Result<()> {
         let visit = Visit::of(&self.directory)?;
-        self.visit(|path: &Path, options: &Options| admin::remove(path, options, force))?;
+        self.join(|path: &Path, options: &Options| admin::remove(path, options, force))?;
         visit.inspect(Visit::remove_if_empty);
         Ok(())
     }

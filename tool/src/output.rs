@@ -22,7 +22,7 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 /// It is all ASCII, since JSON itself lets through some characters that terminals act on.
-fn json(value: &impl Serialize) -> Result<String> {
+pub fn json(value: &impl Serialize) -> Result<String> {
     let mut text = String::new();
     for unit in serde_json::to_string(value)?.encode_utf16() {
         match u8::try_from(unit) {

@@ -97,7 +97,7 @@ fn what_a_stranger_plants_in_dev_shm_is_never_used() {
         make_directory(&shm.join("bait"), OWNER, 0o700);
         plant(&shm.join(format!("sysvshim-{OWNER}")));
         assert_eq!(stage.user(OWNER, OWNER).ask("msgget 1 IPC_CREAT"), "EACCES");
-        stage.assert_explained("another user could control it", "remove that");
+        stage.assert_explained("another user could control it", "a directory of your own");
         assert_eq!(files_under(&shm).len(), 2);
     }
 }

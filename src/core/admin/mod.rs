@@ -10,6 +10,7 @@ pub use snapshot::{
 
 use crate::namespace::{Namespace, find};
 use crate::proc::{self, Setting};
+use crate::store::location::issue;
 use crate::store::{Absence, Binding, Cause, Found, Request, Ticket};
 use crate::sys::file::Hold;
 use crate::sys::futex::nap;
@@ -65,6 +66,10 @@ pub struct Options {
     pub group: Option<u32>,
     pub ticket: Option<Ticket>,
     pub binding: Binding,
+    /// The owner that the ticket names.
+    pub owner: Option<u32>,
+    /// Whether nobody named the namespace.
+    pub is_default: bool,
 }
 
 fn read_environment() -> Result<Request> {
@@ -79,19 +84,25 @@ fn read_environment() -> Result<Request> {
 
 impl Options {
     pub fn from_environment() -> Result<Self> {
-        let Request { extended, group, ticket, binding, .. } = read_environment()?;
-        Ok(Self { extended, group, ticket, binding })
+        let Request { extended, group, ticket, binding, owner, is_default, .. } =
+            read_environment()?;
+        Ok(Self { extended, group, ticket, binding, owner, is_default })
     }
 
-    /// Runs `f` on a request for the namespace `name`, trying again while others keep it busy.
+    fn request(&self, name: &OsStr) -> Result<Request> {
+        let Self { extended, group, ticket, binding, owner, is_default } = *self;
+        let (name, rest) = (text::Path::of(name.as_bytes()), read_environment()?);
+        Ok(Request { name, extended, group, ticket, binding, owner, is_default, ..rest })
+    }
+
+    /// Runs `f` on a request for the namespace `name`. It migrates a namespace of an older format,
+    /// and tries again while others keep it busy.
     fn with<R>(
         &self,
         name: impl AsRef<OsStr>,
         f: impl Fn(&Request) -> std::result::Result<R, Cause>,
     ) -> Result<R> {
-        let Self { extended, group, ticket, binding } = *self;
-        let name = text::Path::of(name.as_ref().as_bytes());
-        let request = Request { name, extended, group, ticket, binding, ..read_environment()? };
+        let request = self.request(name.as_ref())?;
         let deadline = time::now() + 10 * time::SECOND;
         loop {
             match f(&request).map_err(|cause| migration::remedy(cause, &request)) {
@@ -99,6 +110,16 @@ impl Options {
                 result => return result.map_err(|cause| Error::new(&request.name, cause)),
             }
         }
+    }
+
+    /// The same for an `f` that only looks. It migrates nothing and waits for nobody.
+    fn look<R>(
+        &self,
+        name: impl AsRef<OsStr>,
+        f: impl Fn(&Request) -> std::result::Result<R, Cause>,
+    ) -> Result<R> {
+        let request = self.request(name.as_ref())?;
+        f(&request).map_err(|cause| Error::new(&request.name, cause))
     }
 }
 
@@ -158,7 +179,7 @@ pub fn prepare(directory: &Path, options: &Options, settings: &[(&str, &str)]) -
                 result => result.map_err(cause)?,
             }
         }
-        let issued = namespace.files().ticket().issued(&request.name, Binding::Existing);
+        let issued = issue(request, namespace.files());
         Ok(Ok(String::from_utf8_lossy(&issued).into_owned()))
     })?
 }
@@ -171,9 +192,12 @@ fn setting_named(name: &str) -> Result<Setting> {
     })
 }
 
-/// Whether a live process has the namespace open.
+/// Whether a live process has the namespace open, or keeps it locked.
 pub fn in_use(directory: &Path, options: &Options) -> Result<bool> {
-    options.with(directory, |request| Ok(!is_alone(&find(request, LAYOUT, Absence::Refuse)?)?))
+    options.look(directory, |request| match is_alone(&find(request, LAYOUT, Absence::Refuse)?) {
+        Err(Cause::Busy) => Ok(true),
+        is_alone => Ok(!is_alone?),
+    })
 }
 
 /// Takes the exclusive lock unless the namespace is in use. A user's shared lock must not be

@@ -9,11 +9,11 @@ use crate::memory::View;
 use crate::namespace::{FORMAT, Label, Namespace, find};
 use crate::proc::Drafts;
 use crate::registry::{self, Id, Object as _};
-use crate::store::Absence;
+use crate::store::{Absence, Cause};
 use crate::sys::process::Pid;
 use crate::transaction::{Heap, RawLock};
 use crate::waiting::{Sleepers, Waiter};
-use crate::{Attempt, LAYOUT, msg, sem, shm};
+use crate::{Attempt, LAYOUT, migration, msg, sem, shm};
 use std::path::Path;
 
 #[derive(Clone, Debug)]
@@ -101,18 +101,21 @@ pub struct HeldLock {
 }
 
 pub fn snapshot(directory: &Path, options: &Options) -> Result<Snapshot> {
-    options.with(directory, |request| {
+    options.look(directory, |request| {
         let found = find(request, LAYOUT, Absence::Refuse)?;
-        let namespace = Namespace::map(&found, request, LAYOUT)?;
+        let (namespace, format) = match Namespace::map(&found, request, LAYOUT) {
+            Err(Cause::OlderFormat) => migration::preview(&found)?,
+            // Asking who is alive can note an answer, which must stay in this process.
+            mapped => (mapped?.copy(&found)?, FORMAT),
+        };
         let view = namespace.view();
         let observer = Observer { view, space: Pid::own().space };
         let reader = Reader { view, observer };
         let take = || {
             Ok(Snapshot {
-                format: FORMAT,
+                format,
                 extended: Label::of(view).is_extended.load(),
-                bytes: rustix::fs::fstat(&found.state)
-                    .map_or(view.extent() as u64, |status| status.st_blocks as u64 * 512),
+                bytes: found.status.st_blocks as u64 * 512,
                 queues: reader.all(|it, object| reader.queue(it, object))?,
                 sets: reader.all(|it, object| reader.set(it, object))?,
                 segments: reader.all(|it, object| reader.segment(it, object))?,

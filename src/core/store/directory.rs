@@ -6,6 +6,7 @@ use super::{Cause, Files, Result, Ticket, failed_to};
 use crate::Errno;
 use crate::sys::counted::{Counted, Reserve};
 use crate::sys::file::{self, File, Hold};
+use crate::sys::identity::may_change_user;
 use crate::sys::text::{Path, Text, with_path};
 use core::ffi::CStr;
 use rustix::fs::{self, Access, AtFlags, Mode, OFlags};
@@ -13,6 +14,13 @@ use rustix::fs::{self, Access, AtFlags, Mode, OFlags};
 /// The directory that hides the ticket.
 pub(super) const STORE: &[u8] = b"/store";
 const UNFINISHED: &[u8] = b"new-";
+
+// The modes of that directory. It is closed unless one of its users may become another user, who
+// must then pass through with the ticket. The sticky bit only tells that decision from the 0711
+// that format 2 gave to everybody.
+const CLOSED: u32 = 0o700;
+const PASSABLE: u32 = 0o1711;
+const SHARED_WITH_GROUP: u32 = 0o751;
 
 /// An absolute path that is cheap to copy. The default is the empty one, where no file is.
 #[derive(Clone, Default)]
@@ -49,13 +57,32 @@ impl Directory {
         with_path(&[self, STORE], |store| {
             let status = trust.enter(store)?;
             // A copy, or a creator that was killed, leaves the modes that its umask gave.
-            let mode = status.st_mode & 0o777;
-            let is_right = mode == 0o751 || (mode == 0o711 && trust.group.is_none());
-            if !is_right && status.st_uid == trust.uid && absence == Absence::Create {
-                trust.set_access(store).map_err(failed_to("protect its directory"))?;
+            let mode = status.st_mode & 0o1777;
+            let is_right = mode == SHARED_WITH_GROUP
+                || (trust.group.is_none() && [CLOSED, PASSABLE].contains(&mode));
+            if is_right || status.st_uid != trust.uid || absence == Absence::Refuse {
+                return Ok(());
             }
-            Ok(())
+            match trust.group {
+                Some(_) => trust.set_access(store),
+                None if may_change_user() => fs::chmod(store, Mode::from_raw_mode(PASSABLE)),
+                None => fs::chmod(store, Mode::from_raw_mode(CLOSED)),
+            }
+            .map_err(failed_to("protect its directory"))
         })
+    }
+
+    /// Lets the ticket admit other users, if this process is the owner and may become one of them.
+    /// The creator may not have been able to: a user gains that right in a user namespace.
+    pub fn allow_passage(&self) {
+        with_path(&[self, STORE], |store| {
+            let uid = rustix::process::geteuid().as_raw();
+            if fs::lstat(store).is_ok_and(|it| it.st_mode & 0o1777 == CLOSED && it.st_uid == uid)
+                && may_change_user()
+            {
+                let _ = fs::chmod(store, Mode::from_raw_mode(PASSABLE));
+            }
+        });
     }
 
     pub fn ticket(&self) -> Result<Option<Ticket>> {

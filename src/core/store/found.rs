@@ -1,14 +1,18 @@
 //! Finding a namespace's state file, and creating it if it is missing.
 
+use super::trust::Trust;
 use super::{Absence, Binding, Cause, Directory, Files, Request, Result, Ticket, failed_to};
 use crate::Errno;
 use crate::sys::file::{self, File, Hold};
+use rustix::fs::{Stat, fstat};
 
 const NO_STATE: Cause = Cause::Damaged("its state file is missing");
 
 /// A namespace's state file, found and opened but not yet looked into.
 pub struct Found {
     pub state: File,
+    /// What `fstat` said of it when it was opened.
+    pub status: Stat,
     pub files: Files,
 }
 
@@ -22,7 +26,8 @@ impl Found {
         let directory = request.directory(absence)?;
         let is_bound = request.binding == Binding::Existing;
         match request.ticket.map(|ticket| Self::at(&directory, ticket)) {
-            Some(Ok(found)) => return Ok(found),
+            Some(Ok(found)) if found.is_expected_by(request) => return Ok(found),
+            Some(Ok(found)) => return directory.enter(request, Absence::Refuse).map(|()| found),
             Some(Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS)) if is_bound => {
                 return Err(Cause::OutOfReach);
             }
@@ -42,9 +47,17 @@ impl Found {
         file::try_lock(&self.state, kind).map_err(failed_to("lock its state file"))
     }
 
+    /// Whether the file's owner shows that no stranger made it. A ticket alone does not show that,
+    /// since it may have been printed.
+    fn is_expected_by(&self, request: &Request) -> bool {
+        request.owner == Some(self.status.st_uid)
+            || !Trust::new(None, Absence::Refuse).is_stranger(&self.status)
+    }
+
     fn at(directory: &Directory, ticket: Ticket) -> crate::Result<Self> {
         let files = Files::new(directory.clone(), ticket);
-        Ok(Self { state: files.open_state()?, files })
+        let state = files.open_state()?;
+        Ok(Self { status: fstat(&state)?, state, files })
     }
 
     fn look(directory: &Directory) -> Result<Option<Self>> {

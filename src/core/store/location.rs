@@ -1,8 +1,9 @@
 //! Which namespace is wanted, and the directory that its name stands for.
 
-pub use super::trust::Absence;
+pub use super::ticket::Terms;
 use super::trust::Trust;
-use super::{Binding, Cause, Directory, Result, Ticket, failed_to};
+pub use super::trust::{Absence, vet_path};
+use super::{Binding, Cause, Directory, Files, Result, Ticket, failed_to};
 use crate::Errno;
 use crate::sys::counted::Counted;
 use crate::sys::process::outer_uid;
@@ -12,6 +13,8 @@ pub const STATE: &[u8] = b"state";
 
 /// A user's named namespaces are in a directory called this and the uid.
 pub const HOME_PREFIX: &str = "sysvshim-";
+
+const USUAL_STORES: [&[u8]; 2] = [b"/dev/shm", b"/tmp"];
 
 // These leave room in a `Path` for what is put after them.
 const LONGEST_STORE: usize = 600;
@@ -24,6 +27,10 @@ pub struct Request {
     pub name: Path,
     pub ticket: Option<Ticket>,
     pub binding: Binding,
+    /// The owner that the ticket names.
+    pub owner: Option<u32>,
+    /// Whether nobody named the namespace, so that its users may not know that it is only theirs.
+    pub is_default: bool,
     /// The index mode, if it matters.
     pub extended: Option<bool>,
     /// The group that shares the namespace.
@@ -40,6 +47,8 @@ impl Request {
             name: Text::new(),
             ticket: None,
             binding: Binding::Loose,
+            owner: None,
+            is_default: false,
             extended: None,
             group: None,
             store: Text::new(),
@@ -50,13 +59,16 @@ impl Request {
     /// Reads the environment through `variable`. An empty variable counts as unset.
     pub fn read<'a>(&mut self, variable: impl Fn(&str) -> Option<&'a [u8]>) -> Result<()> {
         let variable = |name| variable(name).filter(|value| !value.is_empty());
-        self.name.push(variable("SYSVSHIM_NAMESPACE").unwrap_or(b"default"));
+        let name = variable("SYSVSHIM_NAMESPACE");
+        self.name.push(name.unwrap_or(b"default"));
+        self.is_default = name.is_none();
         self.temporary.push(variable("TMPDIR").unwrap_or_default());
         if let Some(issued) = variable("SYSVSHIM_TICKET") {
             let bad =
                 Cause::BadVariable("SYSVSHIM_TICKET", "nothing, since `sysvshim run` sets it");
-            let (ticket, binding) = Ticket::redeem(issued, &self.name).ok_or(bad)?;
-            (self.ticket, self.binding) = (Some(ticket), binding);
+            let (ticket, terms) = Ticket::redeem(issued, &self.name).ok_or(bad)?;
+            (self.ticket, self.binding, self.owner) = (Some(ticket), terms.binding, terms.owner);
+            self.is_default |= terms.is_default;
         }
         if let Some(store) = variable("SYSVSHIM_STORE") {
             if !is_usable(store, LONGEST_STORE) {
@@ -80,7 +92,7 @@ impl Request {
 
     /// The places where named namespaces may be, the best first.
     pub fn stores(&self) -> impl Iterator<Item = &[u8]> {
-        let usual = [b"/dev/shm", &b"/tmp"[..], &self.temporary];
+        let usual = [USUAL_STORES[0], USUAL_STORES[1], &self.temporary];
         let all = if self.store.is_empty() { usual } else { [&self.store[..], b"", b""] };
         all.into_iter().filter(|store| is_usable(store, LONGEST_STORE))
     }
@@ -109,6 +121,7 @@ impl Request {
     pub fn with_ticket(&self) -> Result<Counted<Self>> {
         let directory = self.directory(Absence::Refuse)?;
         directory.enter(self, Absence::Refuse)?;
+        directory.allow_passage();
         self.moved_to(&directory, directory.ticket()?.ok_or(Cause::Missing)?)
     }
 
@@ -118,6 +131,7 @@ impl Request {
             copy.store.push(&self.store);
             copy.temporary.push(&self.temporary);
             (copy.ticket, copy.extended, copy.group) = (Some(ticket), self.extended, self.group);
+            copy.owner = Some(rustix::process::geteuid().as_raw());
         };
         Ok(Counted::build(fill).map_err(failed_to("note its name"))?.0)
     }
@@ -130,10 +144,9 @@ impl Request {
             push_components(home, store);
             home.push(b"/").push(HOME_PREFIX.as_bytes());
             home.push(itoa::Buffer::new().format(uid).as_bytes());
-            if !self.store.is_empty() {
-                trust.vet_ancestors(home)?;
-            }
-            match trust.enter(home.as_c_str()) {
+            let is_usual = self.store.is_empty() && USUAL_STORES.contains(&store);
+            let vetted = if is_usual { Ok(()) } else { trust.vet_ancestors(home) };
+            match vetted.and_then(|()| trust.enter(home.as_c_str())) {
                 Err(
                     cause @ (Cause::Missing
                     | Cause::System(
@@ -146,6 +159,13 @@ impl Request {
         }
         Err(failure)
     }
+}
+
+/// The value of `SYSVSHIM_TICKET` for programs that find these files by their directory's path.
+pub fn issue(request: &Request, files: &Files) -> Text<62> {
+    let owner = files.in_main(STATE, |state| rustix::fs::lstat(state)).ok().map(|it| it.st_uid);
+    let terms = Terms { binding: Binding::Existing, owner, is_default: request.is_default };
+    files.ticket().issued(files.directory(), terms)
 }
 
 /// A user namespace does not change which namespaces are the user's.

@@ -1,6 +1,6 @@
 //! The secret name of the directory that holds a namespace's files.
 
-use crate::sys::text::Text;
+use crate::sys::text::{Text, parse};
 use core::fmt::Write;
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -12,13 +12,24 @@ pub struct Ticket([u8; LENGTH]);
 /// What a ticket says about the namespace that is asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Binding {
-    /// Nothing. It may be another namespace's.
+    /// It says nothing, and may be another namespace's.
     #[default]
     Loose,
-    /// It has this ticket, and no other namespace of that name will do.
+    /// The namespace has this ticket, and no other namespace of that name will do.
     Existing,
-    /// It gets this ticket when it is created.
+    /// The namespace gets this ticket when it is created.
     Reserved,
+}
+
+/// What `SYSVSHIM_TICKET` says besides the ticket itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub binding: Binding,
+    /// Who owned the state file when the ticket was issued. Somebody who has seen the ticket could
+    /// otherwise build a namespace of their own at the path, once a cleaner has taken the real one.
+    pub owner: Option<u32>,
+    /// Whether the namespace was used because nobody named one.
+    pub is_default: bool,
 }
 
 impl Ticket {
@@ -32,25 +43,34 @@ impl Ticket {
         name.try_into().ok().filter(|_| name.iter().all(u8::is_ascii_hexdigit)).map(Self)
     }
 
-    /// The value of `SYSVSHIM_TICKET`: the ticket, a mark for the binding, and a digest of the
-    /// namespace's name. That tells a child that has lost its namespace from one that named
-    /// another.
-    pub fn issued(&self, name: &[u8], binding: Binding) -> Text<{ LENGTH + 10 }> {
+    /// The value of `SYSVSHIM_TICKET`, which is `TICKET.DIGEST,OWNER,default` at its longest. The
+    /// mark before the digest gives the binding. The digest is of the namespace's name, and tells a
+    /// child that has lost its namespace from one that named another.
+    pub fn issued(&self, name: &[u8], terms: Terms) -> Text<{ LENGTH + 30 }> {
         let fnv = |sum: u32, &byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193);
         let (digest, mut text) = (name.iter().fold(0x811c_9dc5, fnv), Text::of(self));
-        let _ = match binding {
-            Binding::Loose => Ok(()),
+        let _ = match terms.binding {
+            Binding::Loose => return text,
             Binding::Existing => write!(text, ".{digest:08x}"),
             Binding::Reserved => write!(text, "+{digest:08x}"),
         };
+        let _ = terms.owner.map(|owner| write!(text, ",{owner}"));
+        text.push(if terms.is_default { b",default" } else { b"" });
         text
     }
 
     /// Reads what [`Self::issued`] wrote, in a process that asks for the namespace `name`.
-    pub fn redeem(issued: &[u8], name: &[u8]) -> Option<(Self, Binding)> {
+    pub fn redeem(issued: &[u8], name: &[u8]) -> Option<(Self, Terms)> {
         let ticket = Self::parse(issued.split(|byte| b".+".contains(byte)).next()?)?;
-        let mut bindings = [Binding::Existing, Binding::Reserved].into_iter();
-        Some((ticket, bindings.find(|&it| *ticket.issued(name, it) == *issued).unwrap_or_default()))
+        let owner = issued.split(|&byte| byte == b',').nth(1).and_then(parse);
+        let is_default = issued.ends_with(b",default");
+        let readings = [Binding::Existing, Binding::Reserved].map(|binding| Terms {
+            binding,
+            owner,
+            is_default,
+        });
+        let terms = readings.into_iter().find(|&terms| *ticket.issued(name, terms) == *issued);
+        Some((ticket, terms.unwrap_or_default()))
     }
 }
 

@@ -22,6 +22,11 @@ pub struct Trust {
     pub absence: Absence,
 }
 
+/// Refuses a path if it is, or leads through, something that a stranger put in a place like /tmp.
+pub fn vet_path(path: &[u8]) -> Result<()> {
+    Trust::new(None, Absence::Refuse).vet(path)
+}
+
 impl Trust {
     pub fn new(group: Option<u32>, absence: Absence) -> Self {
         Self { uid: rustix::process::geteuid().as_raw(), group, absence }
@@ -46,18 +51,15 @@ impl Trust {
 
     /// Refuses a path that leads through something that a stranger put in a place like /tmp.
     pub fn vet_ancestors(self, directory: &[u8]) -> Result<()> {
-        // In a user namespace, root's directories appear to belong to this uid.
-        const UNMAPPED: u32 = 65534;
+        self.vet(&directory[..directory.iter().rposition(|&byte| byte == b'/').unwrap_or(0)])
+    }
+
+    fn vet(self, path: &[u8]) -> Result<()> {
         let mut is_in_public = false;
-        for end in (1..directory.len()).filter(|&at| directory[at] == b'/') {
-            is_in_public = with_path(&[&directory[..end]], |ancestor| {
+        for end in (1..=path.len()).filter(|&at| path.get(at).is_none_or(|&byte| byte == b'/')) {
+            is_in_public = with_path(&[&path[..end]], |ancestor| {
                 let mut status = Self { group: None, ..self }.provide(ancestor)?;
-                let is_trusted = || {
-                    [0, self.uid].contains(&status.st_uid)
-                        || self.group == Some(status.st_gid)
-                        || (status.st_uid == UNMAPPED && is_in_user_namespace())
-                };
-                if is_in_public && !is_trusted() {
+                if is_in_public && self.group != Some(status.st_gid) && self.is_stranger(&status) {
                     let why = "a directory or link on its path has another owner";
                     return Err(Cause::Untrusted(why));
                 }
@@ -68,6 +70,14 @@ impl Trust {
             })?;
         }
         Ok(())
+    }
+
+    /// Whether the file's owner is neither the user nor root.
+    pub fn is_stranger(self, file: &Stat) -> bool {
+        // In a user namespace, root's files appear to belong to this uid.
+        const UNMAPPED: u32 = 65534;
+        let is_roots = || file.st_uid == 0 || (file.st_uid == UNMAPPED && is_in_user_namespace());
+        file.st_uid != self.uid && !is_roots()
     }
 
     /// Lets everyone pass through the directory, and the group list it.

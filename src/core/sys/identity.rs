@@ -79,6 +79,19 @@ impl Credentials {
     }
 }
 
+/// Whether this process, or a program that it starts, can become another user without the help of
+/// a setuid file. The root of a user namespace that maps only one uid cannot.
+pub fn may_change_user() -> bool {
+    let has_one_uid = || {
+        let mut buffer = [0; 64];
+        let map = super::file::read(c"/proc/self/uid_map", &mut buffer).unwrap_or_default();
+        map.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).skip(2).eq([b"1"])
+    };
+    let capabilities = rustix::thread::capabilities(None);
+    let is_capable = capabilities.is_ok_and(|sets| sets.permitted.contains(Capability::SETUID));
+    (is_capable && !has_one_uid()) || rustix::process::getuid() != rustix::process::geteuid()
+}
+
 struct OwnDetails;
 
 impl Details for OwnDetails {

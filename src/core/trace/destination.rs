@@ -4,10 +4,12 @@
 //! a process that is about to lose its right to open it keeps one, which its children inherit.
 
 use super::arguments::errno_name;
-use crate::Result;
+use crate::store::Cause;
+use crate::store::location::vet_path;
 use crate::sys::arch::system_call;
 use crate::sys::file::{self, File};
 use crate::sys::text::{Escaped, warn};
+use crate::{Errno, Result};
 use core::ffi::CStr;
 use core::ops::Range;
 use libc::c_int;
@@ -55,9 +57,21 @@ pub fn keep_open(path: &CStr) {
     }
 }
 
-fn open(path: &CStr) -> Result<File> {
+/// Opens the file for appending. It is opened again for each line, so each time it refuses a link
+/// that a stranger put in a place like /tmp, and never waits for a FIFO to get a reader.
+pub fn open(path: &CStr) -> Result<File> {
     let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY;
-    fs::open(path, flags, Mode::RUSR | Mode::WUSR).map(File::from)
+    let open = |more| fs::open(path, flags | OFlags::NONBLOCK | more, Mode::RUSR | Mode::WUSR);
+    let file = match open(OFlags::NOFOLLOW) {
+        Err(Errno::LOOP) if matches!(vet_path(path.to_bytes()), Err(Cause::Untrusted(_))) => {
+            Err(Errno::ACCESS)
+        }
+        Err(Errno::LOOP) => open(OFlags::empty()),
+        opened => opened,
+    };
+    let file = File::from(file?);
+    // A pipe that is full must delay a line, not lose it.
+    fs::fcntl_setfl(&file, OFlags::APPEND).map(|()| file)
 }
 
 fn kept() -> Option<BorrowedFd<'static>> {

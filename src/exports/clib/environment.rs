@@ -39,8 +39,34 @@ pub fn name_of(entry: &CStr) -> &[u8] {
     entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
 }
 
-/// The environment, even for a call that comes before libc has set its variable.
+/// Whether exec gave this program rights that its caller lacks, by a setuid or setgid bit or by file
+/// capabilities. Its environment is then a stranger's word.
+pub fn is_privileged() -> bool {
+    // SAFETY: it only reads the vector that the kernel passed, which always has this entry.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// The environment that we may obey, even for a call that comes before libc has set its variable.
 pub fn first_environment() -> Strings {
     let set = Some(environment()).filter(|list| !list.is_null());
-    set.or_else(super::glibc::first_environment).unwrap_or(core::ptr::null())
+    let list = set.or_else(super::glibc::first_environment);
+    list.filter(|_| !is_privileged()).unwrap_or(core::ptr::null())
+}
+
+/// Removes every variable whose name starts with `prefix`, as the loader does with its own in a
+/// privileged program. A child that has all of that program's rights would otherwise obey them.
+#[cold]
+pub fn remove_all(prefix: &str) {
+    let is_doomed = |entry: &&CStr| entry.to_bytes().starts_with(prefix.as_bytes());
+    let list = environment();
+    // SAFETY: the list is valid and writable, and no thread exists yet to read it. Each entry that
+    // stays is moved to a place that has been read already.
+    unsafe {
+        let (count, mut kept) = (strings(list).count(), 0);
+        for entry in strings(list).filter(|entry| !is_doomed(entry)) {
+            list.cast_mut().add(kept).write(entry.as_ptr());
+            kept += 1;
+        }
+        (kept..count).for_each(|at| list.cast_mut().add(at).write(core::ptr::null()));
+    }
 }

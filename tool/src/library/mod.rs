@@ -1,11 +1,12 @@
 //! Finding the library, making sure that it loads, and preloading it into a child.
 
+mod custody;
 mod probe;
 mod shelf;
 
 pub use probe::expect_loaded;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CStr, OsStr, OsString};
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -90,31 +91,51 @@ pub fn unshimmed_self() -> Result<Command> {
     Ok(command)
 }
 
+/// The first library that can be trusted and preloaded: the one beside the tool, the one that it
+/// carries, or an installed one.
 fn locate() -> Result<PathBuf> {
     let tool = own_path()?;
-    let beside = tool.with_file_name(FILE_NAME);
-    if !beside.exists() && !CARRIED.is_empty() {
-        return shelf::place(CARRIED);
-    }
     let prefixes = tool.ancestors().nth(2).into_iter().chain(["/usr/local", "/usr"].map(Path::new));
-    let installed = prefixes.map(|prefix| prefix.join(INSTALLED).join(FILE_NAME));
-    let Some(found) = [beside].into_iter().chain(installed).find(|path| path.exists()) else {
+    let installed = prefixes.map(|prefix| Some(prefix.join(INSTALLED).join(FILE_NAME)));
+    let mut refusals = Vec::new();
+    for file in [Some(tool.with_file_name(FILE_NAME)), None].into_iter().chain(installed) {
+        let found = match file {
+            Some(file) if file.exists() => {
+                in_place_or_copied(&file, &tool).with_context(|| file.display().to_string())
+            }
+            None if !CARRIED.is_empty() => shelf::place(CARRIED).context("the one that it carries"),
+            _ => continue,
+        };
+        match found {
+            Ok(path) => return Ok(path),
+            Err(error) => refusals.push(format!("{error:#}")),
+        }
+    }
+    if refusals.is_empty() {
         bail!(
             "{FILE_NAME} is neither beside {} nor installed; run `make` or `make install`",
             tool.display()
-        )
-    };
-    if shelf::suits_everyone(&found) {
-        return Ok(found);
+        );
     }
-    let contents = fs::read(&found).with_context(|| format!("cannot read {}", found.display()))?;
-    // With nowhere to put a copy, the original still serves a program that keeps its user.
-    shelf::place(&contents)
-        .or_else(|error| if shelf::is_preloadable(&found) { Ok(found) } else { Err(error) })
+    bail!("found no library to preload ({}); use `make install`", refusals.join("; "))
 }
 
-fn own_path() -> Result<PathBuf> {
-    env::current_exe().context("cannot find this executable; mount /proc")
+fn in_place_or_copied(file: &Path, tool: &Path) -> Result<PathBuf> {
+    let is_fit = custody::expect_safe(file).is_ok() && shelf::is_preloadable(file);
+    if is_fit && shelf::stays_in_reach(file) {
+        return Ok(file.to_owned());
+    }
+    // With nowhere to put a copy, the original still serves a program that keeps its user.
+    shelf::place(&custody::read_like_tool(file, tool)?)
+        .or_else(|error| if is_fit { Ok(file.to_owned()) } else { Err(error) })
+}
+
+/// The path that this tool was started by, which the kernel passes even where /proc is missing.
+#[allow(unsafe_code)]
+pub fn own_path() -> Result<PathBuf> {
+    // SAFETY: the kernel always passes this entry, which points to a string that stays.
+    let name = unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) };
+    fs::canonicalize(OsStr::from_bytes(name.to_bytes())).context("cannot find this executable")
 }
 
 /// An enclosing shim puts back a variable that is missing, but respects an empty one.

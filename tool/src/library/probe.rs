@@ -27,7 +27,7 @@ pub fn expect_loadable(library: &Path) -> Result<()> {
 /// Preloads it into a process of our own, which calls [`expect_loaded`].
 fn load(library: &Path) -> Result<()> {
     let mut probe = unshimmed_self()?;
-    probe.arg("probe").arg(library).env("LD_PRELOAD", library).stdin(Stdio::null());
+    probe.arg("probe").arg(library).env("LD_PRELOAD", library).stdin(Stdio::piped());
     let probe = probe.output().context("cannot start a process to try it")?;
     if probe.status.success() {
         return Ok(());

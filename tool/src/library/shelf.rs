@@ -1,8 +1,12 @@
-//! Copies of the library that every user can load and only their maker can replace.
+//! Copies of the library that only their maker can replace.
 //!
-//! A program may change its user and then exec, so the library cannot stay under a closed home
+//! A program may change its user and then exec, so root's library cannot stay under a closed home
 //! directory. A copy is named after its contents and never changes, since programs that were
 //! started long ago still name it in their environment.
+//!
+//! Directories where no other user can create anything come first. In one like /var/tmp a stranger
+//! can take the copy's name once a cleaner has deleted it, so there the copy's sticky bit keeps
+//! systemd-tmpfiles away, and the library checks the path again before each exec.
 
 use std::env;
 use std::fs::{self, Permissions};
@@ -14,26 +18,26 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 // These are raw system calls, which fakeroot cannot deceive.
-use rustix::fs::{FileType, Mode, StatVfsMountFlags, lstat, mkdir, stat, statvfs};
+use rustix::fs::{FileType, Mode, StatVfsMountFlags, lstat, mkdir, statvfs};
 use rustix::process::geteuid;
+use sysvshim_core::sys::identity::may_change_user;
 use tempfile::NamedTempFile;
 
-use super::FILE_NAME;
+use super::{FILE_NAME, custody};
 
 /// Returns the path of a copy, making one in the first place that will do.
 pub fn place(contents: &[u8]) -> Result<PathBuf> {
-    let usual = ["/var/tmp", "/tmp", "/dev/shm"].map(PathBuf::from);
+    let closed = [Some("/var/cache".into()), env::home_dir().map(|home| home.join(".cache"))];
+    let public = ["/var/tmp", "/tmp", "/dev/shm"].map(PathBuf::from);
+    let last = env::var_os("TMPDIR").map(PathBuf::from);
     let mut refusals = Vec::new();
-    for base in usual.into_iter().chain(env::var_os("TMPDIR").map(PathBuf::from)) {
+    for base in closed.into_iter().flatten().chain(public).chain(last) {
         match place_under(&base, contents) {
             Ok(copy) => return Ok(copy),
             Err(error) => refusals.push(format!("{}: {error}", base.display())),
         }
     }
-    bail!(
-        "found no place for a copy of the library ({}); set TMPDIR, or use `make install`",
-        refusals.join("; ")
-    )
+    bail!("there is no place for a copy ({})", refusals.join("; "))
 }
 
 /// Whether LD_PRELOAD can name this path, and the loader may map it.
@@ -42,42 +46,37 @@ pub fn is_preloadable(path: &Path) -> bool {
         && statvfs(path).is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }
 
-pub fn suits_everyone(library: &Path) -> bool {
-    let allows = |path: &Path, access| stat(path).is_ok_and(|it| it.st_mode & access == access);
-    let is_reachable = |path: &Path| path.ancestors().skip(1).all(|above| allows(above, 0o011));
-    is_preloadable(library)
-        && allows(library, 0o044)
-        && is_reachable(library)
-        && library.canonicalize().is_ok_and(|real| is_reachable(&real))
+/// Whether every user that a program of ours can become can reach it.
+pub fn stays_in_reach(path: &Path) -> bool {
+    custody::is_public(path) || !may_change_user()
 }
 
 fn place_under(base: &Path, contents: &[u8]) -> Result<PathBuf> {
     let base = base.canonicalize()?;
     ensure!(is_preloadable(&base), "libraries cannot be preloaded from there");
-    for above in base.ancestors() {
-        ensure!(keeps_entries_safe(above)?, "another user can change {}", above.display());
-    }
+    ensure!(stays_in_reach(&base), "other users cannot reach it");
+    custody::expect_safe(&base)?;
     let mut hasher = DefaultHasher::new();
     hasher.write(contents);
     let shelf = own_directory(base.join(format!("sysvshim-library-{}", geteuid().as_raw())))?;
-    let directory = own_directory(shelf.join(format!("{:016x}", hasher.finish())))?;
-    let copy = directory.join(FILE_NAME);
-    if !fs::read(&copy).is_ok_and(|found| found == contents) {
-        let mut draft = NamedTempFile::new_in(&directory)?;
-        draft.write_all(contents)?;
-        draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        draft.persist(&copy).map_err(io::Error::from)?;
-    }
+    let copy = own_directory(shelf.join(format!("{:016x}", hasher.finish())))?.join(FILE_NAME);
+    provide(&copy, contents, 0o1644)?;
     Ok(copy)
 }
 
-/// Whether no stranger can rename what we put in this directory.
-fn keeps_entries_safe(directory: &Path) -> io::Result<bool> {
-    let found = stat(directory)?;
-    // In a user namespace, root's directories show another owner than 0.
-    let trusted = [0, stat("/")?.st_uid, geteuid().as_raw()];
-    let sticky = Mode::from_raw_mode(found.st_mode).contains(Mode::SVTX);
-    Ok(trusted.contains(&found.st_uid) && (found.st_mode & 0o022 == 0 || sticky))
+/// Gives the file these contents and this mode in one step, unless it has them.
+pub fn provide(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    let has_mode = lstat(path).is_ok_and(|found| found.st_mode & 0o7777 == mode);
+    if has_mode && fs::read(path).is_ok_and(|found| found == contents) {
+        return Ok(());
+    }
+    let mut draft = NamedTempFile::new_in(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+    draft.write_all(contents)?;
+    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+    // After a power cut, a library that is shorter than it should be would crash its programs.
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    Ok(())
 }
 
 fn own_directory(path: PathBuf) -> Result<PathBuf> {

@@ -11,15 +11,16 @@ mod signals;
 mod strict;
 
 use std::env;
-use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
+use sysvshim_core::trace::destination;
 
 use crate::library::Library;
 use crate::namespace::{Namespace, Sharing};
@@ -153,8 +154,11 @@ fn trace_destination(file: &Path) -> Result<PathBuf> {
     if file == Path::new("-") {
         return Ok(file.to_owned());
     }
-    let opened = File::options().append(true).create(true).open(file);
-    opened.and_then(|_| path::absolute(file)).with_context(|| {
+    let create = |path: PathBuf| {
+        let name = CString::new(path.as_os_str().as_bytes())?;
+        destination::open(&name).map_err(io::Error::from).map(|_| path)
+    };
+    path::absolute(file).and_then(create).with_context(|| {
         format!("cannot trace to {}, so choose another file for --trace", file.display())
     })
 }

@@ -37,15 +37,15 @@ pub fn status(arguments: &Arguments) -> Result<()> {
     let namespace = arguments.choice.existing()?;
     let directory = &namespace.directory;
     loop {
-        let snapshot = namespace.visit(admin::snapshot)?;
-        let processes = Processes::new();
-        if arguments.json {
-            output::print_json(&json::render(directory, &snapshot, &processes))?;
-        } else if arguments.watch {
-            output::print(frame(&text::render(directory, &snapshot, &processes)))?;
-        } else {
-            output::print(text::render(directory, &snapshot, &processes))?;
-        }
+        let report = namespace.look(|| {
+            let (snapshot, processes) = (namespace.visit(admin::snapshot)?, Processes::new());
+            if arguments.json {
+                Ok(output::json(&json::render(directory, &snapshot, &processes))? + "\n")
+            } else {
+                Ok(text::render(directory, &snapshot, &processes))
+            }
+        })?;
+        output::print(if arguments.watch && !arguments.json { frame(&report) } else { report })?;
         if !arguments.watch {
             return Ok(());
         }

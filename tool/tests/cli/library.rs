@@ -47,7 +47,10 @@ fn a_copy_avoids_places_that_are_planted_shared_or_not_executable() {
     let home = public_directory();
     let tool = copy_build(&home.path().join("my checkout"), &library());
     let shelved = |spoiler| {
-        let script = format!(r#"mount -t tmpfs scratch /var/tmp; {spoiler}; "$0" library"#);
+        let script = format!(
+            r#"mount -t tmpfs -o ro none /var/cache; mount -t tmpfs scratch /var/tmp; {spoiler}
+            HOME=/nonexistent "$0" library"#
+        );
         on_kernel("unshare").args(["--mount", "sh", "-ec", &script]).arg(&tool).finish().success()
     };
     assert!(shelved("true").starts_with("/var/tmp/sysvshim-library-0/"));

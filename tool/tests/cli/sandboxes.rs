@@ -73,10 +73,11 @@ fn a_private_namespace_works_under_gvisor() {
     needs!("runsc");
     skip_unless!(is_root(), "runsc needs root");
     let (namespace, state) = (Namespace::new(), public_directory());
-    let script = r#""$0" run --private sh -c '"$0" list >/dev/null; ipcmk -Q' "$0"; "$0" list"#;
+    let script =
+        r#""$0" run --private sh -c '"$0" list >/dev/null; ipcmk -Q' "$0"; "$0" list --json"#;
     let mut command = Command::new("sh");
     // runsc's programs cannot write to a file that is open for appending.
     command.args(["-c", r#""$@" 2>&1 | cat"#, "sh", "runsc", "--root"]).arg(state.path());
     command.args(["--network", "none", "--ignore-cgroups", "do", "sh", "-c", script]);
-    assert_eq!(command.arg(namespace.tool()).finish().success(), "Message queue id: 0\n");
+    assert_eq!(command.arg(namespace.tool()).finish().success(), "Message queue id: 0\n[]\n");
 }
