@@ -150,6 +150,17 @@ TEST(rereading_from_the_start_shows_the_present) {
     }
 }
 
+TEST(any_number_of_open_listings_can_be_reread_under_any_descriptor) {
+    int files[60];
+    REPEAT(i, LENGTH(files)) read_rest(files[i] = OK(open(path_of(&mechanisms[i % 3]), O_RDONLY)), 4096);
+    files[0] = OK(dup(files[0]));
+    EACH(kind, mechanisms) OK(kind->get(IPC_PRIVATE, 0600));
+    REPEAT(i, LENGTH(files)) {
+        EQUAL(lseek(files[i], 0, SEEK_SET), 0);
+        SAME_TEXT(read_and_close(files[i]), expected_listing(&mechanisms[i % 3]));
+    }
+}
+
 /* Every object's mode is derived from its key, so a row made of two objects would show. */
 static int create_marked(const struct mechanism *kind, key_t key) {
     return kind->get(key, IPC_CREAT | key % 01000);

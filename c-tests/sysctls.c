@@ -92,6 +92,39 @@ TEST(a_write_takes_effect_for_everyone_before_the_file_is_closed) {
     EQUAL(msgmax(), 100);
 }
 
+TEST(a_write_takes_effect_although_a_chrooted_process_calls_while_the_file_is_open) {
+    char jail[] = "/tmp/jail-XXXXXX";
+    ASSERT(mkdtemp(jail));
+    atomic_int *stage = shared_page();
+    new_queue();
+    pid_t prisoner = SPAWN(OK(chroot(jail)); *stage = 1; UNTIL(*stage == 2); msgmax());
+    UNTIL(*stage == 1);
+    int file = OK(open(sysctl_path("msgmax"), O_WRONLY));
+    *stage = 2;
+    REAP(prisoner);
+    EQUAL(write(file, "65536\n", 6), 6);
+    OK(close(file));
+    EQUAL(msgmax(), 65536);
+    OK(rmdir(jail));
+}
+
+TEST(a_write_through_a_link_of_another_name_sets_the_same_limit) {
+    char directory[] = "/tmp/links-XXXXXX";
+    ASSERT(mkdtemp(directory) && !chdir(directory) && !symlink(sysctl_path("msgmax"), "limit"));
+    EQUAL(write(OK(open("limit", O_WRONLY | O_CREAT | O_TRUNC, 0644)), "101", 3), 3);
+    EQUAL(msgmax(), 101);
+    FILE *stream = fopen("limit", "w");
+    CHECK(stream && fputs("102", stream) >= 0 && fclose(stream) == 0);
+    EQUAL(msgmax(), 102);
+    stream = freopen("limit", "w", fopen("/dev/null", "w"));
+    CHECK(stream && fputs("103", stream) >= 0 && fclose(stream) == 0);
+    EQUAL(msgmax(), 103);
+    int handle = OK(open("limit", O_PATH));
+    EQUAL(write(OK(open(text("/proc/self/fd/%d", handle), O_WRONLY)), "104", 3), 3);
+    EQUAL(msgmax(), 104);
+    ASSERT(!unlink("limit") && !rmdir(directory));
+}
+
 TEST(a_descriptor_that_is_reused_is_an_ordinary_file_again) {
     int ends[2], file = OK(open(sysctl_path("msgmax"), O_WRONLY | O_CREAT | O_TRUNC, 0644));
     OK(pipe(ends));

@@ -10,16 +10,26 @@ sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $
 HASH := \#
 SCRIPTS = $(shell grep -lE '^$(HASH)!.*\b(ba|da)?sh\b|^$(HASH) shellcheck shell=' $(call sources))
 
-.PHONY: test lint lint-needs demo
+.PHONY: check test lint lint-needs demo
 
+# A line of a recipe that runs `cargo test` with these arguments, and then lists what was skipped.
 # The tests drive the release library and tool, but are themselves built without optimisation.
-# Only in CI does a missing package stop them.
+run_tests = : >$(SKIPPED); \
+    SKIPPED_TESTS="$$PWD/$(SKIPPED)" $(CARGO) test --workspace --locked --no-fail-fast $(1); \
+    status=$$?; sort -u $(SKIPPED); exit $$status
+
+# The unit tests, the C cases against the kernel, and the checks of the code's structure.
+QUICK_TESTS = --lib --test c_suite --test structure
+
+# The quick tests. Nothing is installed, so a test that lacks a program is skipped.
+check: all
+	$(call run_tests,$(QUICK_TESTS))
+
+# Every test. Only in CI does a missing package stop them.
 test:
 	$(call require,$(TEST_NEEDS)) || [ -z "$$CI" ]
 	$(MAKE) all
-	@: >$(SKIPPED)
-	SKIPPED_TESTS="$$PWD/$(SKIPPED)" $(CARGO) test --workspace --locked --no-fail-fast; \
-	status=$$?; sort -u $(SKIPPED); exit $$status
+	$(call run_tests)
 
 # A target of its own, because make expands a whole recipe, and so runs git, before its first line.
 lint-needs:

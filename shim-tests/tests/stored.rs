@@ -17,7 +17,6 @@ use sysvshim_core::admin::{self, Options};
 const NEWEST_FIXTURES: u64 = 2;
 /// The formats that are migrated.
 const OLDER: [u8; 2] = [1, 2];
-const INITIAL_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
 
 fn command(namespace: &Namespace, program: &str, case: &str) -> Command {
     let mut command = namespace.preload(CProgram::new(program).path());
@@ -63,21 +62,11 @@ fn a_stored_namespace_of_every_format_up_to_the_present_one_opens_whole() {
 
 #[test]
 fn every_detail_reads_as_under_the_release_that_stored_it_even_after_kills() {
-    let sees_pids = own_pid_namespace() == INITIAL_PID_NAMESPACE;
     for (format, mode) in (1..=NEWEST_FIXTURES).flat_map(|it| [(it, "varied"), (it, "extended")]) {
         let (fixture, namespace, _) = unpack(&format!("format-{format}-{mode}"));
-        let (expected, actual) =
-            (fixture.description(), command(&namespace, "stored-varied", "describe").finish());
-        // From format 2 on, a pid reads as zero outside its own PID namespace.
-        let words = |line: &str| -> Vec<String> {
-            let is_shown = |word: &&str| sees_pids || format == 1 || !word.starts_with("pid=");
-            line.split(' ').filter(is_shown).map(String::from).collect()
-        };
-        let actual = actual.success();
-        for (actual, expected) in actual.lines().zip(expected.lines()) {
-            assert_eq!(words(actual), words(expected), "format {format}, {mode}");
-        }
-        assert!(actual.lines().count() == expected.lines().count() && expected.len() > 10_000);
+        fixture.assert_described_by(
+            &command(&namespace, "stored-varied", "describe").finish().success(),
+        );
         namespace.check().finish().success();
     }
 }
@@ -243,7 +232,9 @@ fn a_namespace_larger_than_a_new_state_file_is_migrated() {
 
 /// Damage that no count or range shows, such as to a message's text, is carried over.
 fn assert_damage_is_refused_untouched_or_becomes_a_sound_file(format: u8) {
-    let (fixture, namespace, state) = unpack(&format!("format-{format}-varied"));
+    let fixture = Fixture::named(&format!("format-{format}-varied")).without_leases();
+    let namespace = Namespace::new();
+    let state = fixture.copy_to(&namespace.path());
     let (sound, length) = (used_part(&state, format), state.metadata().unwrap().len());
     let used: Vec<_> =
         (0..sound.len()).step_by(4).filter(|&at| sound[at..at + 4] != [0; 4]).collect();

@@ -150,7 +150,8 @@ fn apply_all(call: &mut Call) -> Attempt<()> {
     for (setting, _) in drafts.open_ones() {
         let is_finished = match call.view.files().open("draft", setting as u64, OFlags::RDONLY) {
             Ok(file) => apply(call, &drafts, setting, &file)?,
-            Err(errno) => errno == Errno::NOENT,
+            // After a `chroot` every file seems to be missing, and so does their directory.
+            Err(errno) => errno == Errno::NOENT && call.view.files().space().is_ok(),
         };
         if is_finished {
             drafts.open.store(drafts.open.load() & !(1 << setting as u32));

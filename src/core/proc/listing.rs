@@ -3,7 +3,7 @@
 //! A listing is written once, in one pass by rising index, each row under its object's lock. So
 //! no row is torn or repeated, and reading it costs the same in pieces of any size.
 
-use super::Snapshot;
+use super::{ProcFile, Snapshot};
 use crate::caller::Call;
 use crate::registry::{Access, Id, Object};
 use crate::shm;
@@ -41,14 +41,14 @@ impl Listing {
         text.fill(b' ');
         let heading = self.heading();
         text[..heading.len()].copy_from_slice(heading);
-        let mut page = Page { snapshot: Snapshot::new()?, text, length: heading.len() };
+        let mut page = Page { snapshot: Snapshot::new(call.view)?, text, length: heading.len() };
         match self {
             Self::Msg => page.queues(call)?,
             Self::Sem => page.sets(call)?,
             Self::Shm => page.segments(call)?,
         }
         page.flush()?;
-        Ok(page.snapshot.finish()?)
+        Ok(page.snapshot.finish(ProcFile::Listing(self))?)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The settings under /proc/sys/kernel.
 
 use super::numbers::{number, skip_spaces};
-use super::{Drafts, Snapshot};
+use super::{Drafts, ProcFile, Snapshot};
 use crate::caller::Call;
 use crate::journal::Field;
 use crate::registry::{Id, Limit, Numbering, Object};
@@ -129,9 +129,9 @@ impl Setting {
 
     pub fn open(self, call: &mut Call) -> Attempt<File> {
         let text = Drafts::of(call.view).lock(call).and_then(|_settings| self.text(call))?;
-        let mut snapshot = Snapshot::new()?;
+        let mut snapshot = Snapshot::new(call.view)?;
         snapshot.append(&text)?;
-        Ok(snapshot.finish()?)
+        Ok(snapshot.finish(ProcFile::Setting(self))?)
     }
 
     /// Sets it from `text`, wholly or not at all. Returns how much of the text was left unread.

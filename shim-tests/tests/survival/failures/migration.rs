@@ -24,10 +24,10 @@ struct Migration {
 }
 
 impl Migration {
-    fn new() -> Self {
+    fn new(fixture: &str) -> Self {
         let namespace = Namespace::new();
         let stage = Stage::new(&namespace);
-        Self { fixture: Fixture::named("format-1-varied"), namespace, stage }
+        Self { fixture: Fixture::named(fixture).without_leases(), namespace, stage }
     }
 
     fn run(&mut self, decide: impl FnMut(SystemCall) -> Fate) -> Tracee {
@@ -48,20 +48,29 @@ fn assert_whole(fixture: &Fixture, namespace: &Namespace, path: &Path) -> bool {
     let was_old = fixture.has_its_state_in(path);
     let mut describe = namespace.preload(CProgram::new("stored-varied").path());
     let description = describe.arg("describe").env("SYSVSHIM_NAMESPACE", path).finish().success();
-    assert!(description == fixture.description(), "it has changed:\n{description}");
+    fixture.assert_described_by(&description);
     assert_sound(path);
     assert!(files_under(path).iter().all(|file| !file.ends_with("state.new")));
     was_old
 }
 
 #[test]
-fn a_kill_at_any_system_call_loses_nothing() {
-    let (mut migration, mut calls) = (Migration::new(), 0);
+fn a_kill_at_any_system_call_loses_nothing_of_format_1() {
+    assert_kills_lose_nothing("format-1-varied");
+}
+
+#[test]
+fn a_kill_at_any_system_call_loses_nothing_of_format_2() {
+    assert_kills_lose_nothing("format-2-varied");
+}
+
+fn assert_kills_lose_nothing(fixture: &str) {
+    let (mut migration, mut calls) = (Migration::new(fixture), 0);
     migration.run(|_| {
         calls += 1;
         Fate::Made
     });
-    let points = spread(calls, effort(40, calls));
+    let points = spread(calls, effort(20, calls));
     let undone = points.iter().filter(|&&point| {
         let mut remaining = 0..point;
         migration.run(|_| remaining.next().map_or(Fate::Killed, |_| Fate::Made));
@@ -74,7 +83,8 @@ fn a_kill_at_any_system_call_loses_nothing() {
 
 #[test]
 fn a_shortage_at_any_system_call_loses_nothing() {
-    let (mut migration, mut usual, mut refusals) = (Migration::new(), Injection::none(), 0);
+    let (mut migration, mut usual, mut refusals) =
+        (Migration::new("format-2-varied"), Injection::none(), 0);
     assert_eq!(migration.run(|call| usual.decide(call)).answer(), ANSWER);
     for (turn, nth) in spread(usual.seen, effort(25, usual.seen)).into_iter().enumerate() {
         for &reach in effort(&Reach::ALL[turn % 3..][..1], &Reach::ALL) {
@@ -95,7 +105,8 @@ fn a_shortage_at_any_system_call_loses_nothing() {
 
 #[test]
 fn a_full_store_is_refused_untouched_until_there_is_room() {
-    let (fixture, namespace) = (Fixture::named("format-1-varied"), Namespace::new());
+    let (fixture, namespace) =
+        (Fixture::named("format-2-varied").without_leases(), Namespace::new());
     let mut stage = Stage::launch(Some(&namespace.path()), |actor| with_tmpfs(&namespace, actor));
     let (path, filler) = (stage.inside(namespace.path()), stage.inside("/dev/shm/filler"));
     fixture.copy_to(&path);

@@ -1,65 +1,22 @@
 //! What happens to an open /proc file: writes that set a value, and rewinding for a fresh one.
 
-use super::paths::ProcFile;
 use crate::call::{Cancellation, call};
 use crate::clib::descriptor_of;
 use crate::clib::for_c;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use libc::{FILE, c_int, c_long, off_t, size_t, ssize_t};
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use rustix::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use rustix::fs::{self, SeekFrom};
 use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
-use sysvshim_core::proc::{self, Setting};
+use sysvshim_core::proc::{self, ProcFile, Setting};
 use sysvshim_core::sys::file::File;
 use sysvshim_core::sys::user::User;
 use sysvshim_core::{Done, Errno, Phase, Result, refuse};
 
 /// Until the process opens one of our files, the hooks below cost one load.
 static HAS_DRAFTS: AtomicBool = AtomicBool::new(false);
-static SNAPSHOTS_OPENED: AtomicUsize = AtomicUsize::new(0);
-
-/// A snapshot that was opened lately, and may since have been closed.
-struct Snapshot {
-    descriptor: AtomicI32,
-    inode: AtomicU64,
-    file: AtomicUsize,
-}
-
-static SNAPSHOTS: [Snapshot; 16] = [const {
-    Snapshot { descriptor: AtomicI32::new(0), inode: AtomicU64::new(0), file: AtomicUsize::new(0) }
-}; 16];
-
-impl Snapshot {
-    fn of(descriptor: c_int) -> Option<&'static Self> {
-        let is_it =
-            |it: &&Self| it.descriptor.load(Relaxed) == descriptor && it.inode.load(Relaxed) != 0;
-        SNAPSHOTS.iter().find(is_it)
-    }
-
-    fn note(opened: impl AsFd, file: ProcFile) -> Result<()> {
-        let descriptor = opened.as_fd().as_raw_fd();
-        let snapshot = Self::of(descriptor).unwrap_or_else(|| {
-            &SNAPSHOTS[SNAPSHOTS_OPENED.fetch_add(1, Relaxed) % SNAPSHOTS.len()]
-        });
-        snapshot.descriptor.store(descriptor, Relaxed);
-        snapshot.inode.store(fs::fstat(opened)?.st_ino, Relaxed);
-        snapshot.file.store(file.number(), Relaxed);
-        Ok(())
-    }
-
-    /// What `descriptor` shows, unless it has since been opened as something else.
-    #[inline(never)]
-    fn behind(descriptor: c_int) -> Option<ProcFile> {
-        let snapshot = Self::of(descriptor)?;
-        let status = fs::fstat(borrow(descriptor)?).ok()?;
-        if status.st_ino != snapshot.inode.load(Relaxed) || status.st_nlink != 0 {
-            snapshot.inode.store(0, Relaxed);
-            return None;
-        }
-        ProcFile::all().nth(snapshot.file.load(Relaxed))
-    }
-}
+static HAS_SNAPSHOTS: AtomicBool = AtomicBool::new(false);
 
 hooks! {
     fn write[libc::SYS_write](file: c_int, text: usize, length: size_t) -> ssize_t = |next| {
@@ -98,7 +55,7 @@ hooks! {
     };
 }
 
-fn borrow<'a>(descriptor: c_int) -> Option<BorrowedFd<'a>> {
+pub fn borrow<'a>(descriptor: c_int) -> Option<BorrowedFd<'a>> {
     // SAFETY: it is only passed to the kernel, which refuses one that is not open.
     (descriptor >= 0).then(|| unsafe { BorrowedFd::borrow_raw(descriptor) })
 }
@@ -120,26 +77,22 @@ pub fn open_file(file: ProcFile, flags: c_int) -> Result<c_int> {
         if flags & libc::O_CLOEXEC == 0 {
             fcntl_setfd(&opened, FdFlags::empty())?;
         }
-        if access == libc::O_RDONLY {
-            Snapshot::note(&opened, file)?;
-        } else {
-            HAS_DRAFTS.store(true, Relaxed);
-        }
+        if access == libc::O_RDONLY { &HAS_SNAPSHOTS } else { &HAS_DRAFTS }.store(true, Relaxed);
         Ok(Done::with(opened.into_raw()))
     })
 }
 
-/// The file of ours that `descriptor` was opened as.
+/// The file of ours that `descriptor` was opened as. Only a file without `links` can be a snapshot.
 #[inline]
-pub fn file_behind(descriptor: c_int) -> Option<ProcFile> {
-    let snapshot = (SNAPSHOTS_OPENED.load(Relaxed) != 0).then(|| Snapshot::behind(descriptor));
+pub fn file_behind(descriptor: c_int, links: u64) -> Option<ProcFile> {
+    let snapshot = (links == 0).then(|| snapshot_behind(descriptor));
     snapshot.flatten().or_else(|| setting_behind(descriptor).map(ProcFile::Setting))
 }
 
 /// Linux shows current contents to a reader that starts again, so these are brought up to date.
 #[inline]
 fn refresh_if(starts_again: bool, descriptor: impl FnOnce() -> c_int) {
-    if starts_again && (SNAPSHOTS_OPENED.load(Relaxed) != 0 || HAS_DRAFTS.load(Relaxed)) {
+    if starts_again && (HAS_SNAPSHOTS.load(Relaxed) || HAS_DRAFTS.load(Relaxed)) {
         let descriptor = descriptor();
         refresh_snapshot(descriptor).or_else(|| refresh_draft(descriptor));
     }
@@ -151,13 +104,17 @@ fn refresh_draft(descriptor: c_int) -> Option<()> {
 }
 
 fn refresh_snapshot(descriptor: c_int) -> Option<()> {
-    let (file, old) = (Snapshot::behind(descriptor)?, borrow(descriptor)?);
+    let (file, old) = (snapshot_behind(descriptor)?, borrow(descriptor)?);
     let new = open_file(file, libc::O_CLOEXEC).ok()?;
     // SAFETY: the descriptor is new, and nobody else's.
     let new = File::from(unsafe { OwnedFd::from_raw_fd(new) });
     fs::seek(&new, SeekFrom::Start(fs::tell(old).ok()?)).ok()?;
-    new.copy_onto(old, fcntl_getfd(old).ok()?.contains(FdFlags::CLOEXEC)).ok()?;
-    Snapshot::note(old, file).ok()
+    new.copy_onto(old, fcntl_getfd(old).ok()?.contains(FdFlags::CLOEXEC)).ok()
+}
+
+#[inline(always)]
+fn snapshot_behind(descriptor: c_int) -> Option<ProcFile> {
+    if HAS_SNAPSHOTS.load(Relaxed) { ProcFile::shown_by(borrow(descriptor)?) } else { None }
 }
 
 #[inline(always)]

@@ -2,15 +2,17 @@
 //!
 //! The real function runs first, and its result is replaced if the path is one of ours. So a bad
 //! path pointer still gives `EFAULT`, and any other file costs only a look at its name. Merely
-//! opening the kernel's file changes nothing.
+//! opening the kernel's file changes nothing. Writing to it would change the host's limits, so a
+//! file that is opened for writing is also checked for being a setting under another name.
 
 use super::descriptors::open_file;
-use super::paths::{ProcFile, recognise, was_read};
+use super::paths::{recognise, setting_opened_as, was_read};
 use super::streams::open_stream;
 use crate::clib::{errno, for_c, set_errno};
 use core::ffi::CStr;
 use libc::{AT_FDCWD, FILE, c_char, c_int, mode_t};
 use sysvshim_core::Errno;
+use sysvshim_core::proc::ProcFile;
 use sysvshim_core::sys::arch;
 
 type Path = *const c_char;
@@ -60,7 +62,8 @@ hooks! {
         let (saved, stream) = (errno(), next.call());
         // SAFETY: `fopen` has just read both strings, and the program has not seen its stream.
         unsafe {
-            let Some(file) = recognise(!stream.is_null(), AT_FDCWD, path) else { return stream };
+            let file = recognise(!stream.is_null(), AT_FDCWD, path);
+            let Some(file) = file.or_else(|| setting_behind(stream, mode)) else { return stream };
             if !stream.is_null() {
                 libc::fclose(stream);
             }
@@ -71,8 +74,14 @@ hooks! {
     // A failed `freopen` closes the stream, so here the path is looked at first.
     fn freopen | freopen64(path: Path, mode: Path, stream: *mut FILE) -> *mut FILE = |next| {
         // SAFETY: the program passes a C string or a null pointer.
-        let Some(file) = (unsafe { recognise(!path.is_null(), AT_FDCWD, path) }) else {
-            return next.call();
+        let file = match unsafe { recognise(!path.is_null(), AT_FDCWD, path) } {
+            Some(file) => file,
+            None => {
+                let stream = next.call();
+                // SAFETY: `freopen` has just returned the stream for that mode.
+                let Some(file) = (unsafe { setting_behind(stream, mode) }) else { return stream };
+                file
+            }
         };
         // SAFETY: the program passes a C string.
         let flags = stream_flags(unsafe { CStr::from_ptr(mode) });
@@ -140,13 +149,33 @@ unsafe fn replaced(
 ) -> c_int {
     // SAFETY: passed on to the caller. The descriptor is one that the program has not seen yet.
     unsafe {
-        let Some(file) = recognise(result >= 0, directory, path) else { return result };
+        let file = recognise(result >= 0, directory, path);
+        let Some(file) = file.or_else(|| setting_written_by(result, flags)) else { return result };
         if result >= 0 {
             rustix::io::close(result);
         }
         set_errno(saved);
         for_c(open_file(file, flags))
     }
+}
+
+/// The kernel's setting that a descriptor which was just opened with `flags` could change.
+#[inline]
+fn setting_written_by(descriptor: c_int, flags: c_int) -> Option<ProcFile> {
+    const NEW_FILE: c_int = libc::O_CREAT | libc::O_EXCL;
+    let may_write = flags & libc::O_ACCMODE != libc::O_RDONLY && flags & NEW_FILE != NEW_FILE;
+    may_write.then(|| setting_opened_as(descriptor)).flatten()
+}
+
+/// The same for a stream.
+///
+/// # Safety
+/// `stream` must be null, or have just been opened with `mode`.
+unsafe fn setting_behind(stream: *mut FILE, mode: Path) -> Option<ProcFile> {
+    // SAFETY: passed on to the caller.
+    let ask =
+        || unsafe { setting_written_by(libc::fileno(stream), stream_flags(CStr::from_ptr(mode))) };
+    (!stream.is_null()).then(ask).flatten()
 }
 
 /// # Safety

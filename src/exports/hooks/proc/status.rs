@@ -5,10 +5,11 @@
 //! to exist, since `sysctl` looks before it opens.
 
 use super::descriptors::file_behind;
-use super::paths::{ProcFile, recognise};
+use super::paths::recognise;
 use crate::clib::{errno, set_errno};
 use crate::hooks::table::without_wrapper;
 use libc::{AT_FDCWD, c_char, c_int, c_uint};
+use sysvshim_core::proc::ProcFile;
 use sysvshim_core::sys::arch;
 
 type Path = *const c_char;
@@ -54,7 +55,7 @@ hooks! {
         let result = next.call();
         // SAFETY: the result is that of `statx` for this file, and it fills the same buffer again.
         unsafe {
-            subject(result, directory, path).map_or(result, |file| {
+            subject(result, directory, path, || (*status).stx_nlink.into()).map_or(result, |file| {
                 let describe = |path| next.call_with(AT_FDCWD, path, 0, mask, status);
                 describe_instead(file, &describe, &raw mut (*status).stx_ino)
             })
@@ -65,13 +66,19 @@ hooks! {
 /// The file of ours that a `stat` function has just described wrongly or failed to find.
 ///
 /// # Safety
-/// It must have returned `result` for `directory` and `path`.
+/// It must have returned `result` for `directory` and `path`. After a success, `links` reads the
+/// number of links that it gave.
 #[inline]
-unsafe fn subject(result: c_int, directory: c_int, path: Path) -> Option<ProcFile> {
+unsafe fn subject(
+    result: c_int,
+    directory: c_int,
+    path: Path,
+    links: impl FnOnce() -> u64,
+) -> Option<ProcFile> {
     // SAFETY: after a success, the path is null or a string.
     unsafe {
         match result {
-            0 if path.is_null() || *path == 0 => file_behind(directory),
+            0 if path.is_null() || *path == 0 => file_behind(directory, links()),
             0 => None,
             _ => recognise(false, directory, path),
         }
@@ -84,7 +91,7 @@ unsafe fn subject(result: c_int, directory: c_int, path: Path) -> Option<ProcFil
 unsafe fn described(result: c_int, directory: c_int, path: Path, status: Status) -> c_int {
     // SAFETY: passed on to the caller. Every C library's structure is the kernel's.
     unsafe {
-        subject(result, directory, path).map_or(result, |file| {
+        subject(result, directory, path, || (*status).st_nlink as _).map_or(result, |file| {
             let describe = |path: Path| {
                 let arguments = [AT_FDCWD as usize, path as usize, status as usize, 0];
                 without_wrapper(Some(libc::SYS_newfstatat), &arguments) as c_int
@@ -107,7 +114,10 @@ unsafe fn describe_instead(
         return 0;
     }
     set_errno(saved);
-    let result = describe(file.lookalike().as_ptr());
+    // Every kernel has these two files, which have the right mode and size.
+    let is_listing = matches!(file, ProcFile::Listing(_));
+    let lookalike = if is_listing { c"/proc/self/stat" } else { c"/proc/self/oom_score_adj" };
+    let result = describe(lookalike.as_ptr());
     if result == 0 {
         // Files that share a lookalike must not seem to be one file.
         // SAFETY: passed on to the caller.

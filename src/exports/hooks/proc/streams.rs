@@ -1,10 +1,10 @@
 //! stdio streams on the /proc files.
 
 use super::descriptors::open_file;
-use super::paths::ProcFile;
 use crate::clib::{descriptor_of, set_errno};
 use core::ptr::null_mut;
 use libc::{FILE, c_char, c_int, c_void, off_t, size_t, ssize_t};
+use sysvshim_core::proc::ProcFile;
 
 /// The functions behind a stream that writes a setting. The cookie is its descriptor.
 #[repr(C)]
