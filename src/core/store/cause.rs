@@ -16,6 +16,8 @@ pub enum Cause {
     OverflowOutOfReach,
     NotExecutable,
     Untrusted(&'static str),
+    /// The text holds its own remedy.
+    Refused(&'static str),
     Foreign,
     Damaged(&'static str),
     NewerFormat {
@@ -89,8 +91,9 @@ impl fmt::Display for Cause {
             Self::Missing => f.write_str("it does not exist; `sysvshim list` shows those that do"),
             Self::OutOfReach => f.write_str(
                 "this process was started on it but cannot reach it, as it was removed or a \
-                 sandbox hides it; make its directory visible there, or start again with \
-                 `sysvshim run --store` on a directory that is",
+                 sandbox hides it; make its directory visible there, start again with \
+                 `sysvshim run --store` on a directory that is, or name another namespace with \
+                 `sysvshim run -n`",
             ),
             Self::OverflowOutOfReach => f.write_str(
                 "a segment that did not fit there is under /var/tmp or /tmp, and this process \
@@ -103,9 +106,10 @@ impl fmt::Display for Cause {
             ),
             Self::Untrusted(why) => write!(
                 f,
-                "{why}, so another user could control it; remove that, choose a directory of your \
-                 own, or share it on purpose with SYSVSHIM_GROUP"
+                "{why}, so another user could control it; run this as its owner, choose a directory \
+                 of your own, or share it on purpose with --group or SYSVSHIM_GROUP"
             ),
+            Self::Refused(why) => f.write_str(why),
             Self::Foreign => write!(f, "its state file is foreign or overwritten; {START_OVER}"),
             Self::Damaged(how) => write!(f, "it is damaged: {how}; {START_OVER}"),
             Self::NewerFormat { found, known } => write!(
