@@ -5,10 +5,10 @@ use nix::Result;
 use nix::errno::Errno;
 use sysvshim_core::sys::abi::{MSG_STAT_ANY, SHM_INFO, SHM_STAT, SHM_STAT_ANY};
 
-use super::call::{Call, Kind};
-use super::layout::Structure::{self, *};
-use super::memory::Memory;
-use super::proxy::protocol::{Buffer, NativeCall, Output};
+use crate::call::{Call, Kind};
+use crate::layout::Structure::{self, *};
+use crate::memory::Memory;
+use crate::proxy::protocol::{Buffer, NativeCall, Output};
 
 /// How much of a long buffer is fetched at first. Only the core knows how much it wants, or
 /// whether it refuses the size, so a call that runs past the end is made again with more.

@@ -1,9 +1,9 @@
 //! The segments that one address space has attached.
 //!
-//! The thread does the mapping. A proxy of their own, the keeper, has them counted in the
-//! namespace, and is killed when the address space ends.
+//! The thread does the mapping. For each namespace, a proxy called the keeper has the attachments
+//! counted there. The keepers are killed when the address space ends.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,19 +12,25 @@ use async_lock::{Mutex, MutexGuardArc};
 use nix::Result;
 use nix::errno::Errno;
 
-use super::held::{Ending, Held};
-use super::mapping::{self, Change};
-use super::process::Process;
-use super::proxy::Proxy;
-use super::proxy::protocol::{Action, Rearrangement, Reply, Request};
-use super::status::{self, Identity};
+use crate::environment::Environment;
+use crate::held::{Ending, Held};
+use crate::mapping::{self, Change};
+use crate::process::Process;
+use crate::proxy::Proxy;
+use crate::proxy::protocol::{Action, Rearrangement, Reply, Request};
+use crate::status::{self, Identity};
 
 #[derive(Default)]
 pub struct Attachments {
-    /// Held from before the mappings change, or are copied, until the keeper knows.
+    /// Held from before the mappings change, or are copied, until the keepers know.
     turn: Arc<Mutex<()>>,
-    keeper: OnceCell<Proxy>,
-    /// Covers every attachment, so that calls about other memory need not ask the keeper.
+    keepers: RefCell<Vec<Rc<Keeper>>>,
+}
+
+struct Keeper {
+    environment: Rc<Environment>,
+    proxy: Proxy,
+    /// Covers every attachment, so that calls about other memory need not ask the proxy.
     ranges: RefCell<Vec<Range<u64>>>,
 }
 
@@ -34,7 +40,7 @@ pub struct Turn {
     _guard: MutexGuardArc<()>,
 }
 
-/// Whom the keeper acts for.
+/// Whom a keeper acts for.
 #[derive(Clone, Copy)]
 pub struct Client<'a> {
     pub process: &'a Process,
@@ -43,11 +49,11 @@ pub struct Client<'a> {
 
 impl Attachments {
     pub fn is_empty(&self) -> bool {
-        self.ranges.borrow().is_empty()
+        self.keepers_of(|_| true).is_empty()
     }
 
     pub fn are_concerned_by(&self, change: &Change) -> bool {
-        self.ranges.borrow().iter().any(|range| change.concerns(range))
+        !self.keepers_of(|range| change.concerns(range)).is_empty()
     }
 
     pub async fn take_turn(self: &Rc<Self>) -> Turn {
@@ -57,21 +63,56 @@ impl Attachments {
     /// Ends them, so that a removed segment's memory goes now. If that has to wait for a lock,
     /// the keeper's death does the rest.
     pub async fn release(self, client: Client<'_>) {
-        if let Some(keeper) = self.keeper.get() {
+        for keeper in self.keepers_of(|_| true) {
             let everything = Rearrangement { vacated: 0..u64::MAX, copied: None };
-            keeper.unless_asleep(self.ask(client, Action::Record(everything))).await;
+            keeper.proxy.unless_asleep(keeper.record(client, everything)).await;
         }
     }
 
+    /// The keepers of the attachments whose ranges pass a test.
+    fn keepers_of(&self, test: impl Fn(&Range<u64>) -> bool) -> Vec<Rc<Keeper>> {
+        let keepers = self.keepers.borrow();
+        keepers.iter().filter(|keeper| keeper.ranges.borrow().iter().any(&test)).cloned().collect()
+    }
+
+    /// Starts the keeper for a namespace, unless it runs already.
+    fn keeper_for(&self, process: &Process, environment: &Rc<Environment>) -> Result<Rc<Keeper>> {
+        let mut keepers = self.keepers.borrow_mut();
+        if let Some(keeper) = keepers.iter().find(|it| Rc::ptr_eq(&it.environment, environment)) {
+            return Ok(keeper.clone());
+        }
+        let proxy = Proxy::start(process.tracer.events, environment, Rc::downgrade(&process.id))?;
+        let (environment, ranges) = (environment.clone(), RefCell::default());
+        let keeper = Rc::new(Keeper { environment, proxy, ranges });
+        keepers.push(keeper.clone());
+        Ok(keeper)
+    }
+}
+
+impl Keeper {
     async fn ask(&self, client: Client<'_>, action: Action) -> Result<Reply> {
-        let keeper = match self.keeper.get() {
-            Some(keeper) => keeper,
-            None => match client.process.start_proxy() {
-                Ok(keeper) => self.keeper.get_or_init(|| keeper),
-                Err(errno) => return Ok(Reply::Failed(errno as i32)),
-            },
-        };
-        keeper.ask(&Request { identity: client.identity.clone(), action }).await
+        self.proxy.ask(&Request { identity: client.identity.clone(), action }).await
+    }
+
+    /// Asks for a thread that is held, and so can write what the proxy says.
+    async fn ask_for(
+        &self,
+        held: &mut Held<'_>,
+        client: Client<'_>,
+        action: Action,
+    ) -> Result<Reply> {
+        let reply = self.ask(client, action).await;
+        held.messages.append(&mut self.proxy.messages.borrow_mut());
+        reply
+    }
+
+    async fn record(&self, client: Client<'_>, effect: Rearrangement) -> Result<()> {
+        let is_ours = |source| self.ranges.borrow().iter().any(|range| range.contains(source));
+        let copy =
+            effect.copied.as_ref().filter(|copy| is_ours(&copy.0)).map(|copy| copy.1.clone());
+        self.forget(&effect.vacated);
+        self.ranges.borrow_mut().extend(copy);
+        self.ask(client, Action::Record(effect)).await.map(drop)
     }
 
     fn forget(&self, gone: &Range<u64>) {
@@ -90,70 +131,98 @@ impl Turn {
         client: Client<'_>,
         [id, address, flags, ..]: [u64; 5],
     ) -> Result<Ending> {
-        let own = &self.attachments;
-        let mapping =
-            match own.ask(client, Action::BeginAttach(id as i32, address, flags as i32)).await? {
-                Reply::Map(mapping) => mapping,
-                reply => return Ok(refusal(&reply)),
-            };
+        let keeper = match self.attachments.keeper_for(client.process, &client.process.environment)
+        {
+            Ok(keeper) => keeper,
+            Err(errno) => return Ok(Err(errno).into()),
+        };
+        let begin = Action::BeginAttach(id as i32, address, flags as i32);
+        let mapping = match keeper.ask_for(held, client, begin).await? {
+            Reply::Map(mapping) => mapping,
+            reply => return Ok(reply.into()),
+        };
         let start = mapping::map(held, &mapping).await?;
         if let Ok(start) = start {
+            // `SHM_REMAP` may have replaced a segment of another namespace.
             let range = start..start + mapping.length;
-            own.forget(&range);
-            own.ranges.borrow_mut().push(range);
+            let replaced = Change::Vacate(range.clone());
+            let others = self.attachments.keepers_of(|it| replaced.concerns(it));
+            for other in others.iter().filter(|other| !Rc::ptr_eq(other, &keeper)) {
+                other.record(client, replaced.effect(0)).await?;
+            }
+            keeper.forget(&range);
+            keeper.ranges.borrow_mut().push(range);
         }
-        own.ask(client, Action::FinishAttach(start.map_err(|errno| errno as i32))).await?;
+        let finish = Action::FinishAttach(start.map_err(|errno| errno as i32));
+        keeper.ask_for(held, client, finish).await?;
         Ok(start.map(u64::cast_signed).into())
     }
 
+    /// The first pages of a segment may have been unmapped, so any keeper may know the address.
     pub async fn detach(
         &self,
         held: &mut Held<'_>,
         client: Client<'_>,
         address: u64,
     ) -> Result<Ending> {
-        let pieces = match self.attachments.ask(client, Action::Detach(address)).await? {
-            Reply::Unmap(pieces) => pieces,
-            reply => return Ok(refusal(&reply)),
-        };
-        for piece in pieces {
-            self.attachments.forget(&piece);
-            mapping::unmap(held, piece).await?;
+        let mut keepers = self.attachments.keepers_of(|range| range.contains(&address));
+        if keepers.is_empty() {
+            // The present namespace has the call in its trace, even if it fails.
+            let _ = self.attachments.keeper_for(client.process, &client.process.environment);
+            keepers.clone_from(&self.attachments.keepers.borrow());
         }
-        Ok(Ending::Result(0))
+        for keeper in keepers {
+            let pieces = match keeper.ask_for(held, client, Action::Detach(address)).await? {
+                Reply::Unmap(pieces) => pieces,
+                Reply::Failed(libc::EINVAL) => continue,
+                reply => return Ok(reply.into()),
+            };
+            for piece in pieces {
+                keeper.forget(&piece);
+                mapping::unmap(held, piece).await?;
+            }
+            return Ok(Ending::Result(0));
+        }
+        Ok(Err(Errno::EINVAL).into())
     }
 
-    pub async fn record(&self, client: Client<'_>, effect: Rearrangement) -> Result<()> {
-        self.attachments.forget(&effect.vacated);
-        self.attachments.ranges.borrow_mut().extend(effect.copied.clone().map(|copy| copy.1));
-        self.attachments.ask(client, Action::Record(effect)).await.map(drop)
+    /// Tells the keepers that a call has succeeded with this result.
+    pub async fn record(&self, client: Client<'_>, change: &Change, result: u64) -> Result<()> {
+        for keeper in self.attachments.keepers_of(|range| change.concerns(range)) {
+            keeper.record(client, change.effect(result)).await?;
+        }
+        Ok(())
     }
 
     /// Counts what a forked child has inherited, and returns its attachments.
     pub async fn fork(self, child: Client<'_>) -> Result<Rc<Attachments>> {
-        let ranges = self.attachments.ranges.clone();
-        let copy = Rc::new(Attachments { ranges, ..Attachments::default() });
-        if let Reply::ForChild(inherited) = self.attachments.ask(child, Action::PrepareFork).await?
-        {
-            copy.ask(child, Action::Inherit(inherited)).await?;
+        let copy = Rc::new(Attachments::default());
+        for parents in self.attachments.keepers_of(|_| true) {
+            if let Reply::ForChild(inherited) = parents.ask(child, Action::PrepareFork).await?
+                && let Ok(keeper) = copy.keeper_for(child.process, &parents.environment)
+            {
+                keeper.ranges.replace(parents.ranges.borrow().clone());
+                keeper.ask(child, Action::Inherit(inherited)).await?;
+            }
         }
         // `MADV_DONTFORK` keeps pages from a child. The file is closed to us if it is undumpable.
-        if let Ok(mapped) = status::mappings(child.process.id) {
+        if let Ok(mapped) = status::mappings(*child.process.id) {
             let turn = copy.take_turn().await;
             let gaps = mapped.windows(2).map(|pair| pair[0].end..pair[1].start);
             for gap in gaps.filter(|gap| !gap.is_empty()) {
-                if copy.are_concerned_by(&Change::Vacate(gap.clone())) {
-                    turn.record(child, Rearrangement { vacated: gap, copied: None }).await?;
-                }
+                turn.record(child, &Change::Vacate(gap), 0).await?;
             }
         }
         Ok(copy)
     }
 }
 
-fn refusal(reply: &Reply) -> Ending {
-    match *reply {
-        Reply::Failed(errno) => Err(Errno::from_raw(errno)).into(),
-        _ => Ending::Repeat,
+impl From<Reply> for Ending {
+    /// For a reply other than the one that was hoped for.
+    fn from(reply: Reply) -> Self {
+        match reply {
+            Reply::Failed(errno) => Err(Errno::from_raw(errno)).into(),
+            _ => Self::Repeat,
+        }
     }
 }

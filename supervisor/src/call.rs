@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::Dialect;
+use crate::layout::Dialect;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
@@ -58,6 +58,7 @@ pub enum Syscall {
     /// `ipc()`, whose first argument chooses the call.
     Multiplexer,
 
+    // These can change what a thread has attached, who it is, or which namespace it is in.
     Mmap,
     /// The old `mmap`, which takes its arguments in memory.
     IndirectMmap,
@@ -68,24 +69,64 @@ pub enum Syscall {
     Fork,
     Vfork,
     SetCredentials,
+    Unshare,
+    Setns,
+    Prctl,
+
+    // These may open one of the files in `/proc` that the namespace stands in for.
+    Open,
+    Creat,
+    Openat,
+    Openat2,
+
+    /// A call that a signal ends with `EINTR` although no handler runs. It moves no data in parts.
+    Wait(Limit),
+    // A signal can end these in the same way, and can also cut them short.
+    Read,
+    Write,
+    Writev,
+    Sendto,
+    Sendmsg,
+    Recvfrom,
+    Recvmsg,
+    Sendfile,
+    Getrandom,
+    /// `socketcall()`, whose first argument chooses the call.
+    SocketMultiplexer,
 
     /// Android traps it. A C library makes it unasked, and can do without it.
     Dispensable,
 
     // These are only made on a thread's behalf.
-    Openat,
     Close,
-    Ppoll,
+    Fcntl,
+    Flock,
     Getppid,
+    Getsockopt,
+    Lseek,
+    MemfdCreate,
+    Ppoll,
+    Readlinkat,
 }
 
-impl Syscall {
-    /// Whether it can change who makes a thread's calls, or what the thread has attached.
-    pub fn is_watched(self) -> bool {
-        use Syscall::*;
-        matches!(
-            self,
-            Mmap | IndirectMmap | Munmap | Mremap | Clone | Clone3 | Fork | Vfork | SetCredentials
-        )
-    }
+/// Where a call finds out how long it may wait. A number is the index of an argument.
+#[derive(Clone, Copy, PartialEq)]
+#[allow(dead_code, reason = "only x86 has them all")]
+pub enum Limit {
+    Unlimited,
+    /// The limit is in milliseconds, or negative for none. The call returns zero at the limit.
+    Milliseconds(usize),
+    /// The limit is a `timespec`, unless the pointer is null. The call returns zero at the limit,
+    /// or fails with `EAGAIN` if it `fails`.
+    Timespec {
+        at: usize,
+        has_64_bits: bool,
+        fails: bool,
+    },
+    /// The limit is the socket's `SO_RCVTIMEO`.
+    Receiving,
+    /// The limit is the socket's `SO_SNDTIMEO`.
+    Sending,
+    /// The same, but the call then fails with `EINPROGRESS` on a TCP socket.
+    Connecting,
 }

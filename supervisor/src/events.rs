@@ -1,48 +1,50 @@
 //! The tracer's one loop. It hears of stops, deaths and replies, and runs a task for each thread.
 //!
 //! No task may block. A proxy can be waiting for a lock that a preloaded thread holds, and that
-//! thread for the tracer to resume it.
+//! thread can be waiting for the tracer to resume it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::os::fd::AsFd;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use async_channel::{Receiver, Sender, bounded, unbounded};
 use async_executor::{LocalExecutor, Task};
-use libc::{WEXITED, WNOHANG, WNOWAIT, WSTOPPED, c_int};
+use libc::c_int;
 use nix::Result;
 use nix::errno::Errno;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::ptrace;
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::filter::Way;
-use super::tracee::Tracee;
+use crate::alarms::Alarms;
+use crate::children::{self, Change, Children};
+use crate::filter::Way;
+use crate::memory::AddressSpace;
+use crate::tracee::Tracee;
 
-const TICK_MILLISECONDS: u8 = 1;
-/// The epoll key of `SIGCHLD`. A proxy's key is its pid.
-const CHILDREN: u64 = 0;
-const PEEK: c_int = WEXITED | WNOHANG | WNOWAIT;
+const TICK: Duration = Duration::from_millis(1);
+// The epoll keys. A proxy's key is its pid.
+const CHILDREN: u64 = u64::MAX;
+const ALARMS: u64 = u64::MAX - 1;
 
 pub struct Events {
     executor: LocalExecutor<'static>,
     epoll: Epoll,
-    children: SignalFd,
+    children: RefCell<Children>,
+    pub alarms: Alarms,
     threads: RefCell<HashMap<Pid, Mailbox>>,
     /// Threads that have stopped before their makers have named them.
     strays: RefCell<Vec<Pid>>,
+    /// Threads that are in their last stop, and whose tasks have ended.
+    finished: RefCell<Vec<Pid>>,
     /// Shared with each thread that is in a call which may make another.
     births: Rc<()>,
     /// Also counts the calls whose threads were killed, and may have left a child.
     unfinished_births: Cell<usize>,
     proxies: RefCell<HashMap<Pid, Listener>>,
-    /// Shared with each proxy that owes a reply.
-    debts: Rc<()>,
-    sleepers: RefCell<VecDeque<(Instant, Sender<()>)>>,
 }
 
 struct Mailbox {
@@ -56,55 +58,53 @@ struct Mailbox {
 
 struct Listener {
     is_readable: Sender<()>,
-    /// The process that cannot go on without the proxy.
-    dependant: Pid,
-}
-
-/// What [`Events::run`] leaves to its caller.
-pub enum News {
-    /// A thread has appeared whose maker was killed before it could say so.
-    Orphan(Pid),
-    /// A thread is dead, and its parent is about to learn that.
-    Death(Pid),
+    /// The pid of the process that cannot go on without the proxy, for as long as it lives.
+    dependant: Weak<Pid>,
 }
 
 impl Events {
     /// `SIGCHLD` must be blocked.
     pub fn new() -> Result<&'static Self> {
         let epoll = Epoll::new(EpollCreateFlags::empty())?;
-        let children =
-            SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_NONBLOCK)?;
+        let (children, alarms) = (Children::new()?, Alarms::new()?);
         epoll.add(&children, EpollEvent::new(EpollFlags::EPOLLIN, CHILDREN))?;
+        epoll.add(&alarms, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, ALARMS))?;
         Ok(Box::leak(Box::new(Self {
             executor: LocalExecutor::new(),
             epoll,
-            children,
+            children: children.into(),
+            alarms,
             threads: RefCell::default(),
             strays: RefCell::default(),
+            finished: RefCell::default(),
             births: Rc::default(),
             unfinished_births: Cell::default(),
             proxies: RefCell::default(),
-            debts: Rc::default(),
-            sleepers: RefCell::default(),
         })))
     }
 
-    /// Gives a traced thread its task, unless it has one or is gone. The task is dropped at the
-    /// thread's death, before any other process can learn of that.
-    pub fn follow<F: Future<Output = ()> + 'static>(
-        &self,
+    /// Gives a traced thread its task, unless it has one or is gone. The task must last until the
+    /// thread's last stop. If the thread dies without one, the task is dropped before any other
+    /// process can learn of the death.
+    pub fn follow(
+        &'static self,
         thread: Pid,
         way: Way,
-        task: impl FnOnce(Tracee) -> F,
+        space: Rc<AddressSpace>,
+        task: impl AsyncFnOnce(&Tracee) + 'static,
     ) {
-        if wait(Some(thread), PEEK).is_err() {
+        if !children::exists(thread) {
             return;
         }
         let mut threads = self.threads.borrow_mut();
         let mailbox = threads.entry(thread).or_insert_with(|| Mailbox::new(thread));
         if let Some((statuses, ending)) = mailbox.unclaimed.take() {
-            let tracee = Tracee { id: mailbox.id.clone(), statuses, ending, way };
-            mailbox.task = Some(self.executor.spawn(task(tracee)));
+            let tracee =
+                Tracee { id: mailbox.id.clone(), statuses, ending, way, space: space.into() };
+            mailbox.task = Some(self.executor.spawn(async move {
+                task(&tracee).await;
+                self.finished.borrow_mut().push(tracee.id());
+            }));
         }
     }
 
@@ -116,16 +116,16 @@ impl Events {
     }
 
     /// The result gets a message whenever the proxy writes. If the proxy dies, so does `dependant`.
-    pub fn listen(&self, proxy: Pid, socket: impl AsFd, dependant: Pid) -> Result<Receiver<()>> {
+    pub fn listen(
+        &self,
+        proxy: Pid,
+        socket: impl AsFd,
+        dependant: Weak<Pid>,
+    ) -> Result<Receiver<()>> {
         let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLET;
         let (is_readable, receiver) = bounded(1);
         self.proxies.borrow_mut().insert(proxy, Listener { is_readable, dependant });
         self.epoll.add(socket, EpollEvent::new(flags, proxy.as_raw() as u64)).map(|()| receiver)
-    }
-
-    /// Proxies are listened to only while one of these is kept.
-    pub fn expect_reply(&self) -> Rc<()> {
-        self.debts.clone()
     }
 
     /// Kills a proxy. Once this returns, its signs of life are gone.
@@ -133,88 +133,74 @@ impl Events {
         let _ = self.epoll.delete(socket);
         if self.proxies.borrow_mut().remove(&proxy).is_some() {
             let _ = kill(proxy, Signal::SIGKILL);
-            let _ = wait(Some(proxy), WEXITED);
+            children::reap(proxy);
         }
     }
 
     /// Waits a moment.
     pub async fn tick(&self) {
-        let (alarm, ringing) = bounded(1);
-        let due = Instant::now() + Duration::from_millis(TICK_MILLISECONDS.into());
-        self.sleepers.borrow_mut().push_back((due, alarm));
-        let _ = ringing.recv().await;
+        self.alarms.sleep_until(Instant::now() + TICK).await;
     }
 
-    /// Runs until no traced thread is left. The last one may stay unreaped. Its parent then learns
-    /// of its death only when the tracer has ended, and has let go of the namespace.
-    pub fn run(&self, mut hear: impl FnMut(News)) -> Result<()> {
+    /// Runs until every traced thread has ended. `adopt` is told of each thread whose maker was
+    /// killed before it could name it.
+    ///
+    /// The last thread is returned, if it is still in its last stop. Its parent learns of its death
+    /// only once it is detached, or once the tracer has ended and so let go of the namespace.
+    pub fn run(&self, mut adopt: impl FnMut(Pid)) -> Result<Option<Pid>> {
         loop {
             self.run_tasks();
             if Rc::strong_count(&self.births) == 1 {
-                self.strays.take().into_iter().map(News::Orphan).for_each(&mut hear);
+                self.strays.take().into_iter().for_each(&mut adopt);
                 self.run_tasks();
             }
-            match self.next_change().and_then(|change| self.collect(change, &mut hear)) {
-                Err(Errno::ECHILD) => return Ok(()),
+            for thread in self.finished.take() {
+                self.threads.borrow_mut().remove(&thread);
+                if self.threads.borrow().is_empty() && self.unfinished_births.get() == 0 {
+                    return Ok(Some(thread));
+                }
+                // A thread that died traced would be the tracer's to reap first. Until then its
+                // pidfd would be readable, and yet its parent could not reap it.
+                let _ = ptrace::detach(thread, None);
+                self.children.borrow_mut().owe_a_walk();
+            }
+            match self.await_news() {
+                Err(Errno::ECHILD) => return Ok(None),
                 Err(Errno::EINTR) => {}
                 result => result?,
             }
         }
     }
 
-    /// Sleeps until a child changes, a proxy replies or a tick is due.
-    fn next_change(&self) -> Result<Change> {
-        let has_sleepers = self.has_sleepers();
-        // The usual case, which takes two system calls fewer.
-        if !has_sleepers && Rc::strong_count(&self.debts) == 1 {
-            return wait(None, PEEK & !WNOHANG);
-        }
-        let mut ready = [EpollEvent::empty(); 64];
-        let count = self.epoll.wait(&mut ready, has_sleepers.then_some(TICK_MILLISECONDS))?;
-        self.wake_sleepers();
-        let mut change = Ok(None);
+    /// Sleeps until a child changes, a proxy writes or an alarm is due, and wakes the tasks that
+    /// are concerned. Fails with `ECHILD` when no thread is left.
+    fn await_news(&self) -> Result<()> {
+        let (mut children, threads) = (self.children.borrow_mut(), self.threads.borrow().len());
+        self.alarms.set_timer(children.next_walk(threads))?;
+        let (mut ready, mut is_signalled) = ([EpollEvent::empty(); 64], false);
+        let count = self.epoll.wait(&mut ready, EpollTimeout::NONE)?;
         for key in ready[..count].iter().map(EpollEvent::data) {
-            if key == CHILDREN {
-                change = self.children.read_signal().and_then(|_| wait(None, PEEK));
-            } else if let Some(proxy) = self.proxies.borrow().get(&Pid::from_raw(key as i32)) {
-                let _ = proxy.is_readable.try_send(());
+            match key {
+                CHILDREN => is_signalled = true,
+                ALARMS => self.alarms.ring(),
+                proxy => {
+                    if let Some(proxy) = self.proxies.borrow().get(&Pid::from_raw(proxy as i32)) {
+                        let _ = proxy.is_readable.try_send(());
+                    }
+                }
             }
         }
-        change
+        children.collect(is_signalled, threads, |child, change| match change {
+            Change::Stopped(status) => self.take_stop(child, status),
+            Change::Dead => self.take_death(child),
+        })
     }
 
     fn run_tasks(&self) {
         while self.executor.try_tick() {}
     }
 
-    fn has_sleepers(&self) -> bool {
-        let mut sleepers = self.sleepers.borrow_mut();
-        sleepers.retain(|(_, alarm)| !alarm.is_closed());
-        !sleepers.is_empty()
-    }
-
-    fn wake_sleepers(&self) {
-        let (mut sleepers, now) = (self.sleepers.borrow_mut(), Instant::now());
-        let due = sleepers.partition_point(|(due, _)| *due <= now);
-        sleepers.drain(..due);
-    }
-
-    /// Takes every waiting stop before any thread is resumed, so that busy ones starve nobody.
-    /// Fails with `ECHILD` when no thread is left.
-    fn collect(&self, mut change: Change, hear: &mut impl FnMut(News)) -> Result<()> {
-        while let Some((child, status)) = change {
-            match status {
-                Some(_) => self.take_stop(child),
-                None => self.take_death(child, hear)?,
-            }
-            change = wait(None, PEEK)?;
-        }
-        Ok(())
-    }
-
-    fn take_stop(&self, thread: Pid) {
-        // It may have been killed since we looked, and that must not be reaped here.
-        let Ok(Some((_, Some(status)))) = wait(Some(thread), WSTOPPED | WNOHANG) else { return };
+    fn take_stop(&self, thread: Pid, status: c_int) {
         let (mut threads, event) = (self.threads.borrow_mut(), status >> 8);
         if event == libc::PTRACE_EVENT_EXEC
             && let Ok(former) = ptrace::getevent(thread)
@@ -222,6 +208,8 @@ impl Events {
         {
             mailbox.id.set(thread);
             threads.insert(thread, mailbox);
+            // The first thread, whose ID this one has taken over, is gone without a trace.
+            self.finished.borrow_mut().retain(|&finished| finished != thread);
         }
         let mailbox = threads.entry(thread).or_insert_with(|| {
             self.strays.borrow_mut().push(thread);
@@ -234,23 +222,16 @@ impl Events {
         }
     }
 
-    fn take_death(&self, child: Pid, hear: &mut impl FnMut(News)) -> Result<()> {
+    /// A proxy has been killed, or a thread was killed in a way that made it skip its last stop.
+    fn take_death(&self, child: Pid) {
         let (proxy, mailbox) =
             (self.proxies.borrow_mut().remove(&child), self.threads.borrow_mut().remove(&child));
-        if let Some(proxy) = proxy
-            && self.threads.borrow().contains_key(&proxy.dependant)
-        {
-            let _ = kill(proxy.dependant, Signal::SIGKILL);
+        if let Some(dependant) = proxy.and_then(|proxy| proxy.dependant.upgrade()) {
+            let _ = kill(*dependant, Signal::SIGKILL);
         }
-        if let Some(mailbox) = mailbox {
-            drop(mailbox);
-            self.run_tasks();
-            hear(News::Death(child));
-            if self.threads.borrow().is_empty() && self.unfinished_births.get() == 0 {
-                return Err(Errno::ECHILD);
-            }
-        }
-        wait(Some(child), WEXITED | WNOHANG).map(drop)
+        drop(mailbox);
+        self.run_tasks();
+        children::reap(child);
     }
 }
 
@@ -264,21 +245,5 @@ impl Mailbox {
             unclaimed: Some((statuses.1, ending.1)),
             task: None,
         }
-    }
-}
-
-/// A child that has changed, with the status of its stop, or `None` if it is dead.
-type Change = Option<(Pid, Option<c_int>)>;
-
-/// A tracer is told of its threads' stops whatever the flags.
-#[allow(unsafe_code)]
-fn wait(child: Option<Pid>, flags: c_int) -> Result<Change> {
-    let (kind, id) = child.map_or((libc::P_ALL, 0), |child| (libc::P_PID, child.as_raw() as u32));
-    // SAFETY: `siginfo_t` is plain data, which the call fills with a child's pid and status.
-    unsafe {
-        let mut details: libc::siginfo_t = std::mem::zeroed();
-        Errno::result(libc::waitid(kind, id, &raw mut details, flags | libc::__WALL))?;
-        let status = (details.si_code == libc::CLD_TRAPPED).then(|| details.si_status());
-        Ok((details.si_pid() != 0).then(|| (Pid::from_raw(details.si_pid()), status)))
     }
 }

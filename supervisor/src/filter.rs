@@ -2,11 +2,13 @@
 
 use std::{fmt, io};
 
+use libc::{MAP_FIXED, O_DIRECTORY, PR_SET_DUMPABLE, SECCOMP_RET_ALLOW};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use super::arch::ABIS;
-use super::call::{Kind, Syscall};
-use crate::seccomp::{self, Filter};
+use crate::arch::{ABIS, Registers};
+use crate::call::{Limit, Syscall};
+use crate::seccomp::{Condition, Filter, argument, whole_argument};
 
 /// Tells our filter's stops from those that a program's own filter asks for.
 pub const MARK: u32 = 0x5756;
@@ -32,40 +34,92 @@ impl fmt::Display for Way {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+/// A set of mechanisms, with one bit for each of [`Self::NAMES`].
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Mechanisms(pub u8);
+
+impl Mechanisms {
+    const NAMES: [&str; 3] = ["msg", "sem", "shm"];
+
+    /// Reads a value of `SYSVSHIM_ONLY`. One that is empty or faulty leaves nothing to the kernel.
+    pub fn parse(list: &[u8]) -> Self {
+        let bit = |name| Some(1 << Self::NAMES.iter().position(|it| it.as_bytes() == name)?);
+        let bits = list.split(|&byte| byte == b',').try_fold(0, |all, name| Some(all | bit(name)?));
+        Self(bits.unwrap_or((1 << Self::NAMES.len()) - 1))
+    }
+
+    /// Whether a call or a file in `/proc` belongs to one of them. Its name begins with the
+    /// mechanism's.
+    pub fn include(self, name: &str) -> bool {
+        self.names().any(|mechanism| name.starts_with(mechanism))
+    }
+
+    fn names(self) -> impl Iterator<Item = &'static str> {
+        (0..).zip(Self::NAMES).filter(move |(at, _)| self.0 >> at & 1 != 0).map(|it| it.1)
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Interception {
     pub way: Way,
-    /// The value of `SYSVSHIM_ONLY`.
-    pub only: String,
+    pub mechanisms: Mechanisms,
 }
 
 impl Interception {
-    fn mechanisms(&self) -> impl Iterator<Item = &str> {
-        if self.only.is_empty() { "msg,sem,shm" } else { &self.only }.split(',')
-    }
-
-    pub fn serves(&self, kind: Kind) -> bool {
-        self.mechanisms().any(|name| name == kind.mechanism())
-    }
-
     /// Binds this process, which must be traced already, and all that it starts.
-    pub fn install_filter(&self) -> io::Result<()> {
+    pub fn install_filter(self) -> io::Result<()> {
         let watch = libc::SECCOMP_RET_TRACE | MARK;
         let serve = match self.way {
             Way::Trace => watch,
             Way::Trap => libc::SECCOMP_RET_TRAP | MARK,
             Way::EveryCall => return Ok(()),
         };
-        let mut filter = Filter::for_system_v(&self.mechanisms().collect::<Vec<_>>(), serve);
+        let mut filter = Filter::default();
         for abi in ABIS {
-            for (number, syscall) in abi.syscalls().filter(|it| it.1.is_watched()) {
-                let mut call = seccomp::call(abi.audit, number as u32);
-                if syscall == Syscall::Mmap {
-                    call.push(seccomp::argument(3, libc::MAP_FIXED as u32, libc::MAP_FIXED as u32));
+            for (number, syscall) in abi.syscalls() {
+                for exemption in exemptions(syscall) {
+                    filter.add(abi.audit, number as u32, &exemption, SECCOMP_RET_ALLOW);
                 }
-                filter.add(&call, watch);
+                if let Some(conditions) = watched(syscall) {
+                    filter.add(abi.audit, number as u32, &conditions, watch);
+                }
             }
         }
+        filter.add_system_v(&Vec::from_iter(self.mechanisms.names()), serve);
         filter.install()
+    }
+}
+
+/// The conditions under which the tracer has to see a call before the kernel makes it.
+fn watched(syscall: Syscall) -> Option<Vec<Condition>> {
+    use Syscall::*;
+    let opens_a_file = |flags| argument(flags, O_DIRECTORY as u32 | OFlags::PATH.bits(), 0);
+    Some(match syscall {
+        IndirectMmap | Munmap | Mremap | Clone | Clone3 | Fork | Vfork => vec![],
+        SetCredentials | Unshare | Setns | Creat | Openat2 => vec![],
+        Wait(Limit::Milliseconds(_) | Limit::Timespec { .. }) => vec![],
+        Mmap => vec![argument(3, MAP_FIXED as u32, MAP_FIXED as u32)],
+        Prctl => vec![argument(0, !0, PR_SET_DUMPABLE as u32)],
+        Open => vec![opens_a_file(1)],
+        Openat => vec![opens_a_file(2)],
+        _ => return None,
+    })
+}
+
+/// The cases in which a call goes to the kernel unseen, whatever else is said of it.
+///
+/// A wait is watched so that the tracer knows when it began. That is needless if it does not wait
+/// at all, or if it has no limit and can be told from the thread's registers later.
+fn exemptions(syscall: Syscall) -> Vec<Vec<Condition>> {
+    const SIGN: u32 = 1 << 31;
+    let if_told_later = |unlimited| Registers::OUTLAST_A_CALL.then_some(unlimited).into_iter();
+    match syscall {
+        Syscall::Wait(Limit::Milliseconds(at)) => if_told_later(vec![argument(at, SIGN, SIGN)])
+            .chain([vec![argument(at, !0, 0)]])
+            .collect(),
+        Syscall::Wait(Limit::Timespec { at, .. }) => {
+            if_told_later(whole_argument(at, 0).to_vec()).collect()
+        }
+        _ => vec![],
     }
 }

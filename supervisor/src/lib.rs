@@ -10,24 +10,33 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `tracer`, `trial`, `filter` | starting up, and choosing how calls are intercepted |
+//! | `tracer`, `detached`, `trial`, `filter`, `seccomp` | starting up, and choosing how calls are intercepted |
+//! | `events`, `children`, `alarms` | the tracer's loop |
 //! | `thread`, `process`, `attachments` | following the tree, and serving its calls |
+//! | `environment`, `new_program`, `proc_files` | which namespace a thread has, and its files in `/proc` |
 //! | `waiting`, `mapping`, `arguments` | blocking and signals, segments' mappings, buffers |
-//! | `proxy` | the proxies, and all contact with the core |
-//! | `events`, `held`, `tracee`, `memory`, `status` | ptrace and `/proc` |
+//! | `interruptions`, `transfer` | hiding the signals that a program ignores |
+//! | `proxy` | the proxies, and all calls into the namespace |
+//! | `held`, `tracee`, `memory`, `status` | ptrace and `/proc` |
 //! | `arch`, `call`, `layout` | numbers, registers and structures |
 
+mod alarms;
 mod arch;
 mod arguments;
 mod attachments;
 mod call;
-mod descriptors;
+mod children;
+mod detached;
+mod environment;
 mod events;
 mod filter;
 mod held;
+mod interruptions;
 mod layout;
 mod mapping;
 mod memory;
+mod new_program;
+mod proc_files;
 mod process;
 mod proxy;
 pub mod seccomp;
@@ -35,67 +44,106 @@ mod status;
 mod thread;
 mod tracee;
 mod tracer;
+mod transfer;
 mod trial;
 mod waiting;
 
+use std::ffi::OsStr;
 use std::fmt::Display;
-use std::io;
-use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::{env, io};
 
 use anyhow::{Context, Error, Result, ensure};
-use nix::unistd::Pid;
+use nix::sys::wait::waitpid;
+use nix::unistd::{ForkResult, Pid, fork};
 use rustix::process::{PTracer, set_ptracer};
+use sysvshim_core::sys::arch::system_call;
 
-pub use tracer::run as run_tracer;
-
+use environment::Variables;
+use filter::Mechanisms;
 use proxy::protocol;
 use status::Status;
 use tracer::{Greeting, Offer};
 
-/// A tracer that has shown that it works here, and waits for its program. Unused, it ends.
-pub struct Supervisor {
-    socket: UnixStream,
-    offer: Offer,
-}
+/// A process asks whether it is supervised by unmapping nothing at this address. The kernel refuses
+/// that, and a tracer answers with the mechanisms that it intercepts.
+const QUESTION: usize = 0x5756_5756;
+
+/// A tracer that has shown that it works here, and waits for its program. Unused, it ends. It holds
+/// nothing if this process is supervised already, since that tracer will serve the program too.
+pub struct Supervisor(Option<(UnixStream, Offer)>);
 
 /// How System V calls would be intercepted here, or why they cannot be.
 pub fn probe() -> Result<impl Display> {
-    Supervisor::start(&Command::new("")).map(|supervisor| supervisor.offer.interception.way)
+    let Supervisor(tracer) = Supervisor::start(&Command::new(""))?;
+    Ok(tracer.map_or("this process is supervised already".into(), |it| {
+        it.1.interception.way.to_string()
+    }))
+}
+
+/// The tool's hidden subcommand, which nothing starts any more.
+pub fn run_tracer() -> Result<()> {
+    Ok(())
 }
 
 impl Supervisor {
-    /// Starts a tracer on the namespace that the command's environment names.
+    /// Starts a tracer on the namespace that the command's environment names. The tracer is forked,
+    /// so this process must have only one thread.
+    #[allow(unsafe_code)]
     pub fn start(command: &Command) -> Result<Self> {
+        let variables = variables_of(command);
+        if let Some(Mechanisms(served)) = served_already() {
+            let is_covered = variables.mechanisms().0 & !served == 0;
+            ensure!(is_covered, "the supervisor that it runs under was started with --only");
+            return Ok(Self(None));
+        }
         let status = Status::of(Pid::this()).context("cannot read /proc")?;
-        ensure!(!status.is_traced(), "a debugger or another supervisor is tracing it already");
+        ensure!(!status.is_traced(), "a debugger is tracing it already");
         let (socket, far_end) = UnixStream::pair()?;
-        let mut tracer = Command::new(std::env::current_exe()?);
-        tracer.env("LD_PRELOAD", "").env("SYSVSHIM_TICKET", "").env("SYSVSHIM_TRACE", "");
-        let variables = command.get_envs().filter_map(|(name, value)| Some((name, value?)));
-        tracer.envs(variables.filter(|(name, _)| *name != "LD_PRELOAD"));
-        tracer.arg("tracer").stdin(OwnedFd::from(far_end)).stdout(Stdio::null());
-        tracer.status().context("cannot start the tracer")?;
-        drop(tracer);
+        // SAFETY: this process has one thread, so its child may do anything.
+        let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start the tracer")?
+        else {
+            drop(socket);
+            detached::exit(tracer::run(far_end, variables).is_ok())
+        };
+        drop(far_end);
+        waitpid(child, None)?;
         let greeting: Greeting = protocol::receive(&socket).context("the tracer was killed")?;
-        Ok(Self { socket, offer: greeting.map_err(Error::msg)? })
+        Ok(Self(Some((socket, greeting.map_err(Error::msg)?))))
     }
 
     /// Has the command's process traced from just before its exec.
     #[allow(unsafe_code)]
     pub fn attach(self, command: &mut Command) {
+        let Self(Some((socket, offer))) = self else { return };
         let submit = move || {
             // Yama admits only an ancestor, or a tracer that is named. Without Yama this fails.
-            let tracer = rustix::process::Pid::from_raw(self.offer.tracer);
+            let tracer = rustix::process::Pid::from_raw(offer.tracer);
             let _ = set_ptracer(tracer.map_or(PTracer::None, PTracer::ProcessID));
-            protocol::send(&self.socket, &Pid::this().as_raw())?;
-            let seized: Result<(), i32> = protocol::receive(&self.socket)?;
+            protocol::send(&socket, &Pid::this().as_raw())?;
+            let seized: Result<(), i32> = protocol::receive(&socket)?;
             seized.map_err(io::Error::from_raw_os_error)?;
-            self.offer.interception.install_filter()
+            offer.interception.install_filter()
         };
         // SAFETY: the launcher has one thread, so its child may allocate.
         unsafe { command.pre_exec(submit) };
     }
+}
+
+/// The variables that the command's program will be given.
+fn variables_of(command: &Command) -> Variables {
+    let entry = |name: &OsStr, value: &OsStr| [name.as_bytes(), value.as_bytes()].join(&b'=');
+    let changed = command.get_envs().map(|(name, value)| entry(name, value.unwrap_or_default()));
+    let inherited = env::vars_os().map(|(name, value)| entry(&name, &value));
+    Variables::of(Vec::from_iter(changed.chain(inherited)).iter().map(Vec::as_slice))
+}
+
+#[allow(unsafe_code)]
+fn served_already() -> Option<Mechanisms> {
+    // SAFETY: a length of zero unmaps nothing.
+    let answer = unsafe { system_call(libc::SYS_munmap, [QUESTION, 0, 0, 0, 0, 0]) };
+    u8::try_from(answer).ok().filter(|&bits| bits != 0).map(Mechanisms)
 }

@@ -1,43 +1,68 @@
 //! A traced process, and who makes its calls.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use nix::Result;
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use super::arguments::Arguments;
-use super::call::Call;
-use super::events::Events;
-use super::filter::Interception;
-use super::held::{Ending, Held};
-use super::proxy::protocol::{Action, NativeCall, Reply, Request};
-use super::proxy::{Member, OpenNamespace, Proxy, Shortcut};
-use super::status::Identity;
-use super::waiting::await_reply;
+use crate::arguments::Arguments;
+use crate::call::Call;
+use crate::environment::{Environment, KernelNamespaces};
+use crate::events::Events;
+use crate::filter::Interception;
+use crate::held::{Ending, Held};
+use crate::proxy::protocol::{Action, NativeCall, Reply, Request};
+use crate::proxy::{Member, Proxy, Shortcut};
+use crate::status::Identity;
+use crate::waiting::await_reply;
 
 /// What the whole tree shares.
 pub struct Tracer {
     pub events: &'static Events,
     pub interception: Interception,
-    pub namespace: OpenNamespace,
-    pub shortcut: RefCell<Shortcut>,
+    /// The environment that the launcher gave the first program.
+    pub environment: Rc<Environment>,
+    pub namespaces: KernelNamespaces,
+    /// It is for the namespace that the tracer has open. Writing a trace may block, so a traced run
+    /// has no shortcut.
+    pub shortcut: Option<RefCell<Shortcut>>,
 }
 
-/// Its threads share this, so it is dropped as the last one ends. That kills the proxies, which
-/// have witnessed its undo adjustments.
+/// The threads of one process that use one namespace share this, so it is dropped as the last of
+/// them ends or leaves. That kills the proxies, which have witnessed its undo adjustments.
 pub struct Process {
     pub tracer: &'static Tracer,
-    pub id: Pid,
+    pub id: Rc<Pid>,
+    pub environment: Rc<Environment>,
     /// The tracer's place in its name, once a proxy has witnessed an adjustment.
     visitor: RefCell<Option<Member>>,
     /// As many as it has ever had calls under way at once.
     idle_proxies: RefCell<Vec<Proxy>>,
+    /// The same process before an exec gave it another environment. Adjustments outlast an exec.
+    _earlier: Option<Rc<Self>>,
 }
 
 impl Process {
-    pub fn new(tracer: &'static Tracer, id: Pid) -> Self {
-        Self { tracer, id, visitor: RefCell::default(), idle_proxies: RefCell::default() }
+    pub fn new(tracer: &'static Tracer, id: Pid, environment: Rc<Environment>) -> Self {
+        let (id, visitor, idle_proxies) = (Rc::new(id), RefCell::default(), RefCell::default());
+        Self { tracer, id, environment, visitor, idle_proxies, _earlier: None }
+    }
+
+    /// This process as it is after `unshare` or `setns`, which undo its adjustments.
+    pub fn moved_to(&self, environment: Rc<Environment>) -> Self {
+        Self { id: self.id.clone(), ..Self::new(self.tracer, *self.id, environment) }
+    }
+
+    pub fn after_exec(self: &Rc<Self>, environment: Rc<Environment>) -> Self {
+        Self { _earlier: Some(self.clone()), ..self.moved_to(environment) }
+    }
+
+    /// Whether a call or a file in `/proc` is the namespace's, by its name.
+    pub fn serves(&self, name: &str) -> bool {
+        self.tracer.interception.mechanisms.include(name)
+            && self.environment.mechanisms.include(name)
     }
 
     /// Makes any call but `shmat` and `shmdt`.
@@ -53,7 +78,7 @@ impl Process {
                 Ok(native) => native,
                 Err(errno) => return Ok(Err(errno).into()),
             };
-            let (reply, will_be_handled) = match self.try_shortcut(identity, &native) {
+            let (reply, will_be_handled) = match self.try_shortcut(held, identity, &native) {
                 Some(reply) => (reply, false),
                 None => self.delegate(held, identity, native).await?,
             };
@@ -73,12 +98,32 @@ impl Process {
     }
 
     pub fn start_proxy(&self) -> Result<Proxy> {
-        Proxy::start(self.tracer.events, self.tracer.namespace, self.id)
+        Proxy::start(self.tracer.events, &self.environment, Rc::downgrade(&self.id))
     }
 
-    fn try_shortcut(&self, identity: &Identity, call: &NativeCall) -> Option<Reply> {
+    /// A proxy that has no call under way. One that is not given back is killed.
+    pub fn borrow_proxy(&self) -> Result<Proxy> {
+        let idle = self.idle_proxies.borrow_mut().pop();
+        idle.map_or_else(|| self.start_proxy(), Ok)
+    }
+
+    pub fn give_back(&self, proxy: Proxy, held: &mut Held<'_>) {
+        held.messages.append(&mut proxy.messages.borrow_mut());
+        self.idle_proxies.borrow_mut().push(proxy);
+    }
+
+    fn shortcut(&self) -> Option<&RefCell<Shortcut>> {
+        self.environment.namespace.and(self.tracer.shortcut.as_ref())
+    }
+
+    fn try_shortcut(
+        &self,
+        held: &mut Held,
+        identity: &Identity,
+        call: &NativeCall,
+    ) -> Option<Reply> {
         let mut visitor = self.visitor.borrow_mut();
-        self.tracer.shortcut.borrow_mut().try_call(identity, visitor.as_mut(), call)
+        self.shortcut()?.borrow_mut().try_call(identity, visitor.as_mut(), call, &mut held.messages)
     }
 
     /// If the thread is killed meanwhile, so is the proxy.
@@ -89,17 +134,16 @@ impl Process {
         call: NativeCall,
     ) -> Result<(Reply, bool)> {
         let (kind, asks_for_undo) = (call.kind, call.asks_for_undo());
-        let idle = self.idle_proxies.borrow_mut().pop();
-        let proxy = match idle.map_or_else(|| self.start_proxy(), Ok) {
+        let proxy = match self.borrow_proxy() {
             Ok(proxy) => proxy,
             Err(errno) => return Ok((Reply::Failed(errno as i32), false)),
         };
         proxy.send(&Request { identity: identity.clone(), action: Action::Call(call) })?;
         let outcome = await_reply(held, &proxy, kind).await?;
-        self.idle_proxies.borrow_mut().push(proxy);
+        self.give_back(proxy, held);
         if asks_for_undo && matches!(outcome.0, Reply::Done(..)) && self.visitor.borrow().is_none()
         {
-            self.visitor.replace(self.tracer.shortcut.borrow().visitor_for(identity));
+            self.visitor.replace(self.shortcut().and_then(|it| it.borrow().visitor_for(identity)));
         }
         Ok(outcome)
     }

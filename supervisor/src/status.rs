@@ -1,36 +1,39 @@
 //! What `/proc` says about a thread.
 
 use std::fs;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use libc::{SIGCHLD, SIGCONT, SIGURG, SIGWINCH, c_int};
 use nix::Result;
 use nix::errno::Errno;
 use nix::unistd::Pid;
+use procfs_core::FromBufRead;
+use procfs_core::process::{self, LimitValue, Limits, MemoryMaps};
 use serde::{Deserialize, Serialize};
+use sysvshim_core::sys::arch::system_call;
 
-/// The lines of a thread's `status` file.
-pub struct Status {
-    thread: Pid,
-    text: String,
-}
+/// The contents of a thread's `status` file.
+pub struct Status(process::Status);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Disposition {
     Ignored,
     Handled,
-    /// It stops or ends the process.
+    /// The signal stops or ends the process.
     Default,
 }
 
-/// Who a thread is. But for `process`, these are the numbers that it would be told itself.
+/// Who a thread is. Apart from `process`, these are the numbers that it would be told itself.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Identity {
     pub process: i32,
     pub own_pid: i32,
     pub own_tid: i32,
-    /// The inode of its PID namespace, or zero.
+    /// The inode of its PID namespace, or zero if that is unknown.
     pub pid_space: u32,
     pub real_uid: u32,
     pub uid: u32,
@@ -40,105 +43,142 @@ pub struct Identity {
     pub capabilities: u64,
 }
 
+/// A thread's effective user and groups, as they are in the tracer's user namespace.
+#[derive(Clone)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
 const OVERFLOW_ID: u32 = 65534;
+
+static OWN_PID_SPACE: LazyLock<u32> =
+    LazyLock::new(|| sysvshim_core::sys::process::Pid::own().space.0);
 
 impl Status {
     pub fn of(thread: Pid) -> Result<Self> {
-        Ok(Self { thread, text: read(thread, "status")? })
+        parse(&read(thread, "status")?).map(Self)
     }
 
     pub fn is_traced(&self) -> bool {
-        self.field("TracerPid") != "0"
+        self.0.tracerpid != 0
     }
 
     pub fn is_running(&self) -> bool {
-        self.field("State").starts_with(['R', 'D'])
+        self.0.state.starts_with(['R', 'D'])
     }
 
     pub fn disposition(&self, signal: c_int) -> Disposition {
-        let is_in = |name| self.bits(name) >> (signal - 1) & 1 != 0;
-        if is_in("SigCgt") {
+        let is_in = |set: u64| set >> (signal - 1) & 1 != 0;
+        if is_in(self.0.sigcgt) {
             Disposition::Handled
-        } else if is_in("SigIgn") || matches!(signal, SIGCHLD | SIGCONT | SIGURG | SIGWINCH) {
+        } else if is_in(self.0.sigign) || matches!(signal, SIGCHLD | SIGCONT | SIGURG | SIGWINCH) {
             Disposition::Ignored
         } else {
             Disposition::Default
         }
     }
 
-    pub fn identity(&self) -> Result<Identity> {
-        let (uids, gids) = (self.ids("Uid", "uid_map")?, self.ids("Gid", "gid_map")?);
-        let (&[real_uid, uid, ..], &[_, gid, _, fsgid]) = (&uids[..], &gids[..]) else {
-            return Err(Errno::EIO);
-        };
-        let innermost = |name| numbers(self.field(name)).last().unwrap_or(0).cast_signed();
-        // An undumpable thread hides its namespace, which matters only if that is not ours.
-        let is_nested = numbers(self.field("NSpid")).count() > 1;
-        let pid_space =
-            format!("/proc/{}/ns/pid", if is_nested { self.thread } else { Pid::this() });
-        Ok(Identity {
-            process: innermost("Tgid"),
-            own_pid: innermost("NStgid"),
-            own_tid: innermost("NSpid"),
-            pid_space: fs::metadata(pid_space).map_or(0, |it| it.ino() as u32),
-            real_uid,
-            uid,
-            gid,
-            fsgid,
-            groups: self.ids("Groups", "gid_map")?,
-            capabilities: self.bits("CapEff"),
-        })
+    pub fn user(self) -> User {
+        User { uid: self.0.euid, gid: self.0.egid, groups: self.0.groups }
     }
 
-    /// A line of IDs, translated into the thread's user namespace if that is not ours.
-    fn ids(&self, name: &str, map: &str) -> Result<Vec<u32>> {
-        let ids = numbers(self.field(name));
-        let [own, its] = [Pid::this(), self.thread].map(|thread| read(thread, map).ok());
-        let Some(its) = its.filter(|its| Some(its) != own.as_ref()) else {
-            return Ok(ids.collect());
+    pub fn identity(&self) -> Identity {
+        let (status, thread) = (&self.0, Pid::from_raw(self.0.pid));
+        let (user, group) = (translator(thread, "uid_map"), translator(thread, "gid_map"));
+        // A kernel without PID namespaces has no such lists.
+        let innermost = |list: &Option<Vec<i32>>| list.as_ref()?.last().copied();
+        let pid_space = if status.nspid.as_ref().is_some_and(|list| list.len() > 1) {
+            inspect(thread, "ns/pid", fs::metadata).map_or(0, |it| it.ino() as u32)
+        } else {
+            *OWN_PID_SPACE
         };
-        let extents: Vec<_> = numbers(&its).collect();
-        let inside = |id: u32| {
-            extents.chunks_exact(3).find_map(|extent| {
-                let offset = id.checked_sub(extent[1]).filter(|&offset| offset < extent[2])?;
-                Some(extent[0] + offset)
-            })
-        };
-        Ok(ids.map(|id| inside(id).unwrap_or(OVERFLOW_ID)).collect())
+        Identity {
+            process: status.tgid,
+            own_pid: innermost(&status.nstgid).unwrap_or(status.tgid),
+            own_tid: innermost(&status.nspid).unwrap_or(status.pid),
+            pid_space,
+            real_uid: user(status.ruid),
+            uid: user(status.euid),
+            gid: group(status.egid),
+            fsgid: group(status.fgid),
+            groups: status.groups.iter().copied().map(group).collect(),
+            capabilities: status.capeff,
+        }
     }
+}
 
-    fn field(&self, name: &str) -> &str {
-        let value = self.text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        value.unwrap_or_default().trim()
-    }
-
-    fn bits(&self, name: &str) -> u64 {
-        u64::from_str_radix(self.field(name), 16).unwrap_or(0)
+/// Translates IDs into the thread's user namespace, if that is not ours.
+fn translator(thread: Pid, map: &str) -> impl Fn(u32) -> u32 + use<> {
+    let [own, its] = [Pid::this(), thread].map(|thread| read(thread, map).ok());
+    let extents: Option<Vec<u32>> = its
+        .filter(|its| Some(its) != own.as_ref())
+        .map(|its| its.split_whitespace().flat_map(str::parse).collect());
+    move |id| {
+        let Some(extents) = &extents else { return id };
+        let inside = extents.chunks_exact(3).find_map(|extent| {
+            let offset = id.checked_sub(extent[1]).filter(|&offset| offset < extent[2])?;
+            Some(extent[0] + offset)
+        });
+        inside.unwrap_or(OVERFLOW_ID)
     }
 }
 
 /// The ranges of addresses that a thread has mapped.
 pub fn mappings(thread: Pid) -> Result<Vec<Range<u64>>> {
-    let range = |line: &str| {
-        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
-        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
-    };
-    Ok(read(thread, "maps")?.lines().filter_map(range).collect())
+    let maps: MemoryMaps = parse(&read(thread, "maps")?)?;
+    Ok(maps.iter().map(|map| map.address.0..map.address.1).collect())
 }
 
 /// A thread's `RLIMIT_MEMLOCK`. Unlike `prlimit`, the file answers for any user's thread.
 pub fn memory_lock_limit(thread: Pid) -> Result<Option<u64>> {
-    let limits = read(thread, "limits")?;
-    let values = limits.lines().find_map(|line| line.strip_prefix("Max locked memory"));
-    Ok(values.and_then(|values| values.split_whitespace().next()?.parse().ok()))
+    Ok(match parse::<Limits>(&read(thread, "limits")?)?.max_locked_memory.soft_limit {
+        LimitValue::Value(limit) => Some(limit),
+        LimitValue::Unlimited => None,
+    })
 }
 
-fn numbers(text: &str) -> impl Iterator<Item = u32> {
-    text.split_whitespace().filter_map(|word| word.parse().ok())
+/// Applies `action` to the path of one of a thread's files in `/proc`.
+///
+/// Without `CAP_SYS_PTRACE`, which Docker withholds, root may look into another user's process only
+/// by taking that user's file system IDs for the moment.
+pub fn inspect<T>(
+    thread: Pid,
+    name: &str,
+    action: impl Fn(PathBuf) -> io::Result<T>,
+) -> io::Result<T> {
+    let attempt = || action(format!("/proc/{thread}/{name}").into());
+    match attempt() {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && is_root() => {
+            let owner = fs::metadata(format!("/proc/{thread}"))?;
+            let own = swap_file_system_ids([owner.uid(), owner.gid()]);
+            let result = attempt();
+            swap_file_system_ids(own);
+            result
+        }
+        result => result,
+    }
 }
 
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+#[allow(unsafe_code)]
+fn swap_file_system_ids([uid, gid]: [u32; 2]) -> [u32; 2] {
+    // SAFETY: neither call takes a pointer.
+    [(libc::SYS_setfsuid, uid), (libc::SYS_setfsgid, gid)]
+        .map(|(call, id)| unsafe { system_call(call, [id as usize, 0, 0, 0, 0, 0]) } as u32)
+}
+
+pub fn parse<T: FromBufRead>(text: &str) -> Result<T> {
+    T::from_buf_read(text.as_bytes()).or(Err(Errno::EIO))
+}
+
+/// The names of threads and of files need not be UTF-8, on which the parsers insist.
 fn read(thread: Pid, name: &str) -> Result<String> {
-    let bytes = fs::read(format!("/proc/{thread}/{name}"));
+    let bytes = inspect(thread, name, fs::read);
     let bytes = bytes.map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

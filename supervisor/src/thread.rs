@@ -1,50 +1,64 @@
 //! The life of one traced thread, from its first stop to its last.
 
 use std::convert::Infallible;
-use std::mem;
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
+use std::{fs, mem};
 
-use libc::{CLONE_THREAD, CLONE_VM, c_int};
+use libc::{CLONE_NEWIPC, CLONE_THREAD, CLONE_VM, PR_GET_DUMPABLE, PR_SET_DUMPABLE, c_int};
 use nix::Result;
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use super::arch::Registers;
-use super::attachments::{Attachments, Client, Turn};
-use super::call::{Call, Kind, Syscall};
-use super::held::{Ending, Held, Known};
-use super::mapping::{self, Change};
-use super::process::{Process, Tracer};
-use super::status::{Identity, Status};
-use super::tracee::{Stop, Tracee};
+use crate::arch::Registers;
+use crate::attachments::{Attachments, Client, Turn};
+use crate::call::{Call, Kind, Syscall};
+use crate::environment::{Environment, NAMESPACE, Variables};
+use crate::held::{Ending, Held, Known, outcome};
+use crate::interruptions::{self, Begun, Interrupted};
+use crate::mapping::Change;
+use crate::memory::AddressSpace;
+use crate::proc_files::Opening;
+use crate::process::{Process, Tracer};
+use crate::status::{self, Identity, Status};
+use crate::tracee::{Stop, Tracee};
+use crate::{QUESTION, new_program};
 
 pub struct Thread {
     process: Rc<Process>,
     attachments: Rc<Attachments>,
+    /// The variables that its program was started with, as far as they have been read.
+    given: Rc<Variables>,
+    /// Whether its program has been undumpable since the exec, so that they are still unread.
+    has_unread_variables: bool,
     /// Read when a call needs it, and forgotten when it may have changed.
     identity: Option<Identity>,
+    begun: Option<Begun>,
 }
 
 impl Thread {
-    /// Follows a process that has one thread and no attachment.
+    /// Follows a process that has one thread and no attachment, in the launcher's environment.
     pub fn adopt(tracer: &'static Tracer, id: Pid) {
-        let process = Rc::new(Process::new(tracer, id));
-        Self { process, attachments: Rc::default(), identity: None }.start(id, None);
+        let thread = Self {
+            process: Rc::new(Process::new(tracer, id, tracer.environment.clone())),
+            attachments: Rc::default(),
+            given: Rc::new(tracer.environment.variables.clone()),
+            has_unread_variables: false,
+            identity: None,
+            begun: None,
+        };
+        thread.start(id, AddressSpace::new(id), None);
     }
 
     /// A forked child brings its parent's turn, to copy the attachments under.
-    fn start(mut self, id: Pid, parents: Option<Turn>) {
-        self.process.tracer.events.follow(
-            id,
-            self.process.tracer.interception.way,
-            |tracee| async move {
-                tracee.follow(self.live(&tracee, parents)).await;
-                // Linux ends attachments and undoes semaphores before it closes a process's pipes.
-                self.leave_address_space(&tracee).await;
-                drop(self);
-                let _ = tracee.resume(Stop::Other);
-            },
-        );
+    fn start(mut self, id: Pid, space: Rc<AddressSpace>, parents: Option<Turn>) {
+        let tracer = self.process.tracer;
+        tracer.events.follow(id, tracer.interception.way, space, async move |tracee| {
+            tracee.follow(self.live(tracee, parents)).await;
+            // Linux ends attachments and undoes semaphores before it closes a process's pipes.
+            self.leave_address_space(tracee).await;
+            drop(self);
+        });
     }
 
     async fn live(&mut self, tracee: &Tracee, parents: Option<Turn>) -> Result<Infallible> {
@@ -61,21 +75,10 @@ impl Thread {
     /// Does what a stop calls for, and returns the stop that the thread is in afterwards.
     async fn attend(&mut self, tracee: &Tracee, stop: Stop) -> Result<Stop> {
         if let Some(known) = Known::at(tracee, stop)? {
-            return match known.kind().filter(|&kind| self.process.tracer.interception.serves(kind))
-            {
-                Some(kind) => self.serve(tracee, stop, known, kind).await,
-                // The program can bear an error, but not the signal.
-                None if known.syscall == Syscall::Dispensable && stop.signal() != 0 => {
-                    Held::new(tracee, stop, known)?.end(Err(Errno::ENOSYS).into()).await
-                }
-                None => self.watch(tracee, stop, known).await,
-            };
+            return self.attend_call(tracee, stop, known).await;
         }
         match stop {
-            Stop::Exec => {
-                self.identity = None;
-                self.leave_address_space(tracee).await;
-            }
+            Stop::Exec => self.exec(tracee).await?,
             // We could not read the call's flags, or another filter's listener let it pass ours.
             Stop::Birth(flags) => self.give_birth(tracee, flags, None)?,
             // Our filter has met a call of x32 or 32-bit ARM, which are not served. Or the
@@ -84,24 +87,48 @@ impl Thread {
                 Registers::read(tracee.id())?.give_result(tracee.id(), -i64::from(libc::ENOSYS))?;
                 return Ok(Stop::Other);
             }
+            Stop::Signal(_) | Stop::Other => {
+                if let Some(interrupted) = Interrupted::at(tracee, stop, self.begun.take())? {
+                    let mut held = Held::new(tracee, Stop::Other, interrupted.call)?;
+                    self.unlock_memory(&mut held).await?;
+                    let alarms = &self.process.tracer.events.alarms;
+                    let ending = interrupted.carry_on(&mut held, alarms).await?;
+                    return held.end(ending).await;
+                }
+            }
+            Stop::Group => {
+                self.begun = None;
+                interruptions::let_stand(tracee)?;
+            }
             _ => {}
         }
         Ok(stop)
     }
 
-    async fn serve(
-        &mut self,
-        tracee: &Tracee,
-        stop: Stop,
-        known: Known,
-        kind: Kind,
-    ) -> Result<Stop> {
-        let mut held = Held::new(tracee, stop, known)?;
-        let ending = match known.decode(kind, tracee) {
-            Ok(call) => self.make(&mut held, call).await?,
-            Err(errno) => Err(errno).into(),
-        };
-        held.end(ending).await
+    async fn attend_call(&mut self, tracee: &Tracee, stop: Stop, known: Known) -> Result<Stop> {
+        let hold = || Held::new(tracee, stop, known);
+        if known.reads_memory() && tracee.memory().is_locked() {
+            let mut held = hold()?;
+            self.unlock_memory(&mut held).await?;
+            return held.end(Ending::Repeat).await;
+        }
+        if let Some(kind) = known.kind().filter(|kind| self.process.serves(kind.mechanism())) {
+            let mut held = hold()?;
+            let ending = match known.decode(kind, tracee) {
+                Ok(call) => self.make(&mut held, call).await?,
+                Err(errno) => Err(errno).into(),
+            };
+            return held.end(ending).await;
+        }
+        match known.syscall {
+            // The program can bear an error, but not the signal.
+            _ if matches!(stop, Stop::Trap { .. }) => hold()?.end(Err(Errno::ENOSYS).into()).await,
+            Syscall::Munmap if known.arguments[..2] == [QUESTION as u64, 0] => {
+                let answer = self.process.tracer.interception.mechanisms.0;
+                hold()?.end(Ending::Result(answer.into())).await
+            }
+            _ => self.watch(tracee, stop, known).await,
+        }
     }
 
     async fn make(&mut self, held: &mut Held<'_>, call: Call) -> Result<Ending> {
@@ -124,32 +151,81 @@ impl Thread {
 
     /// Lets the kernel make a call, and keeps up with its effect.
     async fn watch(&mut self, tracee: &Tracee, stop: Stop, known: Known) -> Result<Stop> {
-        let [first, ..] = known.arguments;
-        let birth = match known.syscall {
-            Syscall::Fork => Some(0),
-            Syscall::Vfork => Some(CLONE_VM),
-            Syscall::Clone => Some(first as c_int),
-            Syscall::Clone3 => tracee.memory().read_array(first).map(c_int::from_le_bytes).ok(),
-            _ => None,
-        };
-        if let Some(flags) = birth {
-            return self.create(tracee, flags).await;
+        let ([first, second, ..], memory) = (known.arguments, tracee.memory());
+        self.begun = Begun::note(tracee, known)?;
+        match known.syscall {
+            Syscall::Fork => self.create(tracee, 0).await,
+            Syscall::Vfork => self.create(tracee, CLONE_VM).await,
+            Syscall::Clone => self.create(tracee, first as c_int).await,
+            Syscall::Clone3 => match memory.read_array(first) {
+                Ok(flags) => self.create(tracee, c_int::from_le_bytes(flags)).await,
+                Err(_) => Ok(stop),
+            },
+            Syscall::Prctl if first as c_int != PR_SET_DUMPABLE => Ok(stop),
+            Syscall::SetCredentials | Syscall::Prctl | Syscall::Unshare | Syscall::Setns => {
+                self.identity = None;
+                memory.keep_open();
+                let moves = match known.syscall {
+                    Syscall::Unshare => first as c_int & CLONE_NEWIPC != 0,
+                    Syscall::Setns => second as c_int == 0 || second as c_int & CLONE_NEWIPC != 0,
+                    _ => false,
+                };
+                if moves { self.change_namespace(tracee, known).await } else { Ok(stop) }
+            }
+            _ => match (Opening::suspect(&known, &memory), Change::made_by(&known, &memory)) {
+                (Some(opening), _) => self.open(tracee, known, &opening).await,
+                (_, Some(change)) if self.attachments.are_concerned_by(&change) => {
+                    self.rearrange(tracee, &change).await
+                }
+                _ => Ok(stop),
+            },
         }
-        if known.syscall == Syscall::SetCredentials {
-            self.identity = None;
-        }
-        let change = Change::made_by(&known, tracee.memory());
-        let Some(change) = change.filter(|it| self.attachments.are_concerned_by(it)) else {
+    }
+
+    async fn open(&mut self, tracee: &Tracee, known: Known, opening: &Opening) -> Result<Stop> {
+        let stop = let_call_run(tracee).await?;
+        let Stop::Return(result) = stop else { return Ok(stop) };
+        if !opening.may_be_ours(&tracee.memory(), outcome(result)) {
             return Ok(stop);
-        };
+        }
+        let mut held = Held::new(tracee, stop, known)?;
+        let ending = opening.finish(&mut held, self.client(tracee)?, outcome(result)).await?;
+        held.end(ending).await
+    }
+
+    async fn rearrange(&mut self, tracee: &Tracee, change: &Change) -> Result<Stop> {
         let turn = self.attachments.take_turn().await;
         let stop = let_call_run(tracee).await?;
         if let Stop::Return(result) = stop
-            && let Ok(result) = mapping::outcome(result)
+            && let Ok(result) = outcome(result)
         {
-            turn.record(self.client(tracee)?, change.effect(result)).await?;
+            turn.record(self.client(tracee)?, change, result).await?;
         }
         Ok(stop)
+    }
+
+    /// Follows an `unshare` or a `setns` that may move the thread to another IPC namespace.
+    async fn change_namespace(&mut self, tracee: &Tracee, known: Known) -> Result<Stop> {
+        let (before, namespaces) = (ipc_namespace(tracee.id()), &self.process.tracer.namespaces);
+        let stop = let_call_run(tracee).await?;
+        let after = ipc_namespace(tracee.id());
+        if matches!(stop, Stop::Return(0)) && (known.syscall == Syscall::Unshare || after != before)
+        {
+            namespaces.note(before, &self.process.environment);
+            let entered = namespaces.find(after).filter(|_| known.syscall == Syscall::Setns);
+            let environment = entered.map_or_else(|| self.unshared(after), Ok)?;
+            self.process = Rc::new(self.process.moved_to(environment));
+        }
+        Ok(stop)
+    }
+
+    /// A fresh namespace, which stands in for the kernel's with this inode.
+    fn unshared(&self, inode: u64) -> Result<Rc<Environment>> {
+        let tracer = self.process.tracer;
+        let environment = self.process.environment.unshared(&tracer.environment, inode);
+        let environment = Rc::new(environment.or(Err(Errno::ENOMEM))?);
+        tracer.namespaces.note(inode, &environment);
+        Ok(environment)
     }
 
     /// Lets the thread make another thread or a process.
@@ -172,14 +248,75 @@ impl Thread {
     }
 
     fn give_birth(&self, tracee: &Tracee, flags: c_int, turn: Option<Turn>) -> Result<()> {
-        let id = tracee.child()?;
-        let process = match flags & CLONE_THREAD {
-            0 => Rc::new(Process::new(self.process.tracer, id)),
-            _ => self.process.clone(),
+        let (id, tracer, has) = (tracee.child()?, self.process.tracer, |flag| flags & flag != 0);
+        let mut environment = self.process.environment.clone();
+        if has(CLONE_NEWIPC) {
+            tracer.namespaces.note(ipc_namespace(tracee.id()), &environment);
+            environment = self.unshared(ipc_namespace(id))?;
+        }
+        let process = match (has(CLONE_THREAD), has(CLONE_NEWIPC)) {
+            (true, false) => self.process.clone(),
+            (true, true) => Rc::new(self.process.moved_to(environment)),
+            (false, _) => Rc::new(Process::new(tracer, id, environment)),
         };
-        let attachments =
-            if flags & CLONE_VM == 0 { Rc::default() } else { self.attachments.clone() };
-        Self { process, attachments, identity: None }.start(id, turn);
+        let (attachments, space) = if has(CLONE_VM) {
+            (self.attachments.clone(), tracee.memory().space)
+        } else {
+            (Rc::default(), AddressSpace::new(id))
+        };
+        let given = self.given.clone();
+        Self { process, attachments, given, identity: None, begun: None, ..*self }
+            .start(id, space, turn);
+        Ok(())
+    }
+
+    async fn exec(&mut self, tracee: &Tracee) -> Result<()> {
+        (self.identity, self.begun) = (None, None);
+        self.leave_address_space(tracee).await;
+        tracee.space.replace(AddressSpace::new(tracee.id()));
+        self.read_variables(tracee)?;
+        let variables = &self.process.environment.variables;
+        let is_stale =
+            self.given.get(NAMESPACE).is_some_and(|it| Some(it) != variables.get(NAMESPACE));
+        if is_stale && !self.has_unread_variables && !tracee.memory().is_locked() {
+            new_program::rename_namespace(tracee, variables)?;
+            self.given = Rc::new(variables.clone());
+        }
+        Ok(())
+    }
+
+    fn read_variables(&mut self, tracee: &Tracee) -> Result<()> {
+        let given = new_program::variables(tracee);
+        self.has_unread_variables = given.is_none();
+        let Some(given) = given else { return Ok(()) };
+        if let Some(variables) = self.process.environment.changed_by_exec(&self.given, &given) {
+            let environment = Environment::new(variables, Some(Status::of(tracee.id())?.user()));
+            self.process = Rc::new(self.process.after_exec(Rc::new(environment)));
+        }
+        self.given = Rc::new(given);
+        Ok(())
+    }
+
+    /// Gets into an address space that has been undumpable since it was made. No way in can be
+    /// opened then, so the thread makes itself dumpable for as long as it takes to open one.
+    async fn unlock_memory(&mut self, held: &mut Held<'_>) -> Result<()> {
+        let memory = held.tracee.memory();
+        if !memory.is_locked() {
+            return Ok(());
+        }
+        // No other thread may fork meanwhile, since its child would stay dumpable.
+        let _turn = self.attachments.take_turn().await;
+        if memory.is_locked()
+            && held.inject(Syscall::Prctl, &[PR_GET_DUMPABLE as u64]).await? != Ok(1)
+        {
+            let _ = held.inject(Syscall::Prctl, &[PR_SET_DUMPABLE as u64, 1]).await?;
+            memory.keep_open();
+            if self.has_unread_variables {
+                self.read_variables(held.tracee)?;
+            }
+            let _ = held.inject(Syscall::Prctl, &[PR_SET_DUMPABLE as u64, 0]).await?;
+        }
+        memory.settle();
         Ok(())
     }
 
@@ -195,7 +332,7 @@ impl Thread {
     fn client(&mut self, tracee: &Tracee) -> Result<Client<'_>> {
         let identity = match &mut self.identity {
             Some(identity) => identity,
-            unknown => unknown.insert(Status::of(tracee.id())?.identity()?),
+            unknown => unknown.insert(Status::of(tracee.id())?.identity()),
         };
         Ok(Client { process: &self.process, identity })
     }
@@ -205,4 +342,9 @@ impl Thread {
 async fn let_call_run(tracee: &Tracee) -> Result<Stop> {
     tracee.step(0)?;
     tracee.next_stop().await
+}
+
+/// The inode of the kernel's IPC namespace that a thread is in, or zero if that is hidden.
+fn ipc_namespace(thread: Pid) -> u64 {
+    status::inspect(thread, "ns/ipc", fs::metadata).map_or(0, |it| it.ino())
 }

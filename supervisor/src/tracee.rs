@@ -4,7 +4,7 @@
 //! real-time signals, so whatever carries one goes through libc.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::rc::Rc;
 
@@ -18,8 +18,8 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::filter::{MARK, Way};
-use super::memory::Memory;
+use crate::filter::{MARK, Way};
+use crate::memory::{AddressSpace, Memory};
 
 /// The kernel's own result for a call that it makes again unless a handler runs.
 pub const ERESTARTNOHAND: i64 = 514;
@@ -70,6 +70,18 @@ pub struct Entered {
     pub arguments: [u64; 6],
 }
 
+/// The kernel's `ptrace_syscall_info`, with its union laid flat.
+#[derive(Default)]
+#[repr(C)]
+struct SyscallInfo {
+    kind: u8,
+    audit: u32,
+    counter_and_stack: [u64; 2],
+    number_or_result: i64,
+    arguments: [u64; 6],
+    filter_data: u32,
+}
+
 pub struct Tracee {
     /// A thread that execs takes over its process's ID.
     pub id: Rc<Cell<Pid>>,
@@ -78,6 +90,7 @@ pub struct Tracee {
     /// Closed at its last stop, which `statuses` leaves out.
     pub ending: Receiver<()>,
     pub way: Way,
+    pub space: RefCell<Rc<AddressSpace>>,
 }
 
 /// Starts tracing a process and all that it makes. They are killed if the tracer ends, so that
@@ -102,11 +115,11 @@ impl Tracee {
     }
 
     pub fn memory(&self) -> Memory {
-        Memory(self.id())
+        Memory { thread: self.id(), space: self.space.borrow().clone() }
     }
 
     /// Runs `life` until the thread is about to end. If that fails, the thread's process is killed,
-    /// since nobody would serve it. The thread then waits to be resumed.
+    /// since nobody would serve it. The thread then waits in its last stop.
     pub async fn follow(&self, life: impl Future<Output = Result<Infallible>>) {
         let live = async {
             if life.await != Err(Errno::ESRCH) {
@@ -174,29 +187,21 @@ impl Tracee {
         unsafe { request(how, self.id(), 0, signal as *mut u8) }
     }
 
-    fn syscall_stop(&self) -> Result<Stop> {
-        /// The kernel's `ptrace_syscall_info`, with its union laid flat.
-        #[derive(Default)]
-        #[repr(C)]
-        struct Details {
-            kind: u8,
-            audit: u32,
-            counter_and_stack: [u64; 2],
-            number_or_result: i64,
-            arguments: [u64; 6],
-            filter_data: u32,
-        }
-        let mut details = Details::default();
+    /// The `AUDIT_ARCH` value of the ABI that the thread used last, or that its new program uses.
+    pub fn audit(&self) -> Result<u32> {
+        self.syscall_info().map(|details| details.audit)
+    }
+
+    fn syscall_info(&self) -> Result<SyscallInfo> {
+        let (mut details, size) = (SyscallInfo::default(), size_of::<SyscallInfo>());
         // SAFETY: the kernel writes no more than the size that it is given.
-        unsafe {
-            request(
-                kernel::PTRACE_GET_SYSCALL_INFO,
-                self.id(),
-                size_of::<Details>(),
-                &raw mut details,
-            )
-        }?;
-        let Details { audit, number_or_result: number, arguments, .. } = details;
+        unsafe { request(kernel::PTRACE_GET_SYSCALL_INFO, self.id(), size, &raw mut details) }?;
+        Ok(details)
+    }
+
+    fn syscall_stop(&self) -> Result<Stop> {
+        let details = self.syscall_info()?;
+        let SyscallInfo { audit, number_or_result: number, arguments, .. } = details;
         let entered = Entered { audit, number, arguments };
         match details.kind.into() {
             kernel::PTRACE_SYSCALL_INFO_ENTRY => Ok(Stop::Entry(entered)),

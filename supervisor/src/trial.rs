@@ -6,35 +6,36 @@ use std::convert::Infallible;
 use std::io::{self, Read, Write};
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
-use nix::sys::prctl;
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
+use nix::sys::{prctl, ptrace};
 use nix::unistd::{ForkResult, Pid, fork};
 use sysvshim_core::sys::arch::system_call;
 
-use super::arch::ABIS;
-use super::call::Syscall;
-use super::events::Events;
-use super::filter::{Interception, Way};
-use super::held::{Ending, Held, Known};
-use super::memory::Memory;
-use super::tracee::{self, Stop, Tracee};
+use crate::arch::ABIS;
+use crate::call::Syscall;
+use crate::detached;
+use crate::events::Events;
+use crate::filter::{Interception, Mechanisms, Way};
+use crate::held::{Ending, Held, Known};
+use crate::memory::{AddressSpace, Memory};
+use crate::tracee::{self, Tracee};
 
 /// What the trial's calls return. None would from the kernel.
 const ANSWER: i64 = 0x7a11;
 
-pub fn choose(events: &'static Events, only: &str) -> Result<Interception> {
+pub fn choose(events: &'static Events, mechanisms: Mechanisms) -> Result<Interception> {
     for way in [Way::Trace, Way::Trap, Way::EveryCall] {
-        let interception = Interception { way, only: only.to_owned() };
-        if works(events, &interception)? {
+        let interception = Interception { way, mechanisms };
+        if works(events, interception)? {
             return Ok(interception);
         }
     }
     bail!("ptrace cannot intercept system calls here (it takes Linux 5.3)")
 }
 
-fn works(events: &'static Events, interception: &Interception) -> Result<bool> {
+fn works(events: &'static Events, interception: Interception) -> Result<bool> {
     let calls = calls(interception);
     let (mut is_traced, mut announce) = io::pipe()?;
     // SAFETY: the tracer has one thread, so its child may do anything.
@@ -43,7 +44,7 @@ fn works(events: &'static Events, interception: &Interception) -> Result<bool> {
         if is_traced.read_exact(&mut [0]).is_ok() {
             let _ = make_calls(interception, &calls);
         }
-        std::process::exit(0)
+        detached::exit(true)
     };
     take_hold(child, interception.way).inspect_err(|_| {
         let _ = kill(child, Signal::SIGKILL);
@@ -52,32 +53,34 @@ fn works(events: &'static Events, interception: &Interception) -> Result<bool> {
     announce.write_all(&[0])?;
     let answered = Rc::new(Cell::new(0));
     let count = answered.clone();
-    events.follow(child, interception.way, |tracee| async move {
-        tracee.follow(answer(&tracee, &count)).await;
-        let _ = tracee.resume(Stop::Other);
+    events.follow(child, interception.way, AddressSpace::new(child), async move |tracee| {
+        tracee.follow(answer(tracee, &count)).await;
     });
-    events.run(|_| {})?;
-    waitpid(child, None)?;
+    if let Some(last) = events.run(|_| {})? {
+        ptrace::detach(last, None)?;
+        waitpid(last, None)?;
+    }
     Ok(answered.get() == calls.len())
 }
 
 fn take_hold(child: Pid, way: Way) -> Result<()> {
     tracee::seize(child, way).context("ptrace is refused, by Yama or by a sandbox")?;
-    let mut byte = [0];
-    let address = byte.as_ptr() as u64;
-    Memory(child).read_into(address, &mut byte).context("process_vm_readv is refused")?;
+    ensure!(
+        !Memory { thread: child, space: AddressSpace::new(child) }.is_locked(),
+        "the memory of a traced process cannot be read"
+    );
     Ok(())
 }
 
 /// Each System V call that is served, since an outer filter may treat them differently. Then one
 /// that is watched, which the child makes only if it has liked every answer.
-fn calls(interception: &Interception) -> Vec<i64> {
-    let is_served = |syscall| matches!(syscall, Syscall::Ipc(kind) if interception.serves(kind));
+fn calls(interception: Interception) -> Vec<i64> {
+    let is_served = |syscall| matches!(syscall, Syscall::Ipc(kind) if interception.mechanisms.include(kind.mechanism()));
     let served = ABIS[0].syscalls().filter(|it| is_served(it.1)).map(|it| it.0);
     served.chain([libc::SYS_munmap]).collect()
 }
 
-fn make_calls(interception: &Interception, calls: &[i64]) -> Result<()> {
+fn make_calls(interception: Interception, calls: &[i64]) -> Result<()> {
     // An outer filter may kill it, which should leave no core file.
     prctl::set_dumpable(false)?;
     interception.install_filter()?;

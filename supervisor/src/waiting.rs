@@ -8,12 +8,12 @@
 use futures_lite::future;
 use nix::Result;
 
-use super::call::{Kind, Syscall};
-use super::held::Held;
-use super::proxy::Proxy;
-use super::proxy::protocol::Reply;
-use super::status::{Disposition, Status};
-use super::tracee::{ERESTARTNOHAND, Stop};
+use crate::call::{Kind, Syscall};
+use crate::held::Held;
+use crate::proxy::Proxy;
+use crate::proxy::protocol::Reply;
+use crate::status::{Disposition, Status};
+use crate::tracee::{ERESTARTNOHAND, Stop};
 
 /// The reply to the request that `proxy` has been sent, and whether a handler is about to run.
 pub async fn await_reply(held: &mut Held<'_>, proxy: &Proxy, kind: Kind) -> Result<(Reply, bool)> {
@@ -21,16 +21,20 @@ pub async fn await_reply(held: &mut Held<'_>, proxy: &Proxy, kind: Kind) -> Resu
         return Ok((reply?, false));
     }
     let tracee = held.tracee;
-    held.aim(Syscall::Ppoll, [0; 6])?;
+    park(held, proxy).await?;
     loop {
         tracee.step(0)?;
-        let replied = async { Err(proxy.reply().await) };
-        held.stop = match future::or(replied, async { Ok(tracee.next_stop().await) }).await {
+        let spoken = async { Err(proxy.reply_or_message().await) };
+        held.stop = match future::or(spoken, async { Ok(tracee.next_stop().await) }).await {
             Ok(stop) => stop?,
-            Err(reply) => {
+            Err(spoken) => {
                 tracee.interrupt()?;
                 held.stop = tracee.next_stop().await?;
-                return Ok((reply?, false));
+                if let Some(reply) = spoken? {
+                    return Ok((reply, false));
+                }
+                park(held, proxy).await?;
+                continue;
             }
         };
         let will_be_handled = match held.stop {
@@ -51,4 +55,12 @@ pub async fn await_reply(held: &mut Held<'_>, proxy: &Proxy, kind: Kind) -> Resu
         };
         return Ok((proxy.interrupt().await?, will_be_handled));
     }
+}
+
+/// Has the thread write what the proxy has said so far, and sets it up to wait for a signal.
+async fn park(held: &mut Held<'_>, proxy: &Proxy) -> Result<()> {
+    held.messages.append(&mut proxy.messages.borrow_mut());
+    held.write_messages().await?;
+    held.admit_signals()?;
+    held.aim(held.known.another(Syscall::Ppoll, &[]))
 }

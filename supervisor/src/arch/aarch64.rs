@@ -25,12 +25,31 @@ pub static ABIS: &[&Abi] = &[&ABI];
 pub struct Registers(user_regs_struct);
 
 impl Registers {
+    /// Whether a thread's registers still hold a call's number and arguments after the call. Here
+    /// the result takes the place of the first argument.
+    pub const OUTLAST_A_CALL: bool = false;
+
     pub fn read(thread: Pid) -> Result<Self> {
         ptrace::getregs(thread).map(Self)
     }
 
     pub fn arguments(self, _: &Abi) -> [u64; 6] {
         std::array::from_fn(|at| self.0.regs[at])
+    }
+
+    /// For a thread that is stopped for a signal: the number and the result of the call that it is
+    /// returning from. The registers do not say whether it is returning from one.
+    pub fn returning(self) -> Option<(i64, i64)> {
+        Some((self.0.regs[NUMBER] as i64, self.0.regs[0] as i64))
+    }
+
+    /// The program counter and the stack pointer.
+    pub fn place(self) -> [u64; 2] {
+        [self.0.pc, self.0.sp]
+    }
+
+    pub fn set_stack(self, thread: Pid, sp: u64) -> Result<()> {
+        ptrace::setregs(thread, user_regs_struct { sp, ..self.0 })
     }
 
     /// Replaces the call that the thread is entering, or else steps back to make another.

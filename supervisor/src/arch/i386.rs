@@ -8,6 +8,7 @@ use syscalls::x86::Sysno;
 use sysvshim_core::sys::abi::{IpcPerm, MsqidDs, SemidDs, ShmidDs};
 
 use super::Abi;
+use crate::call::Limit::*;
 use crate::call::Syscall::*;
 use crate::call::{Call, Kind, Kind::*};
 use crate::layout::Field::{self, *};
@@ -57,13 +58,51 @@ pub static ABI: Abi = Abi {
         (Sysno::setgroups as i64, SetCredentials),
         (Sysno::setgroups32 as i64, SetCredentials),
         (Sysno::capset as i64, SetCredentials),
-        (Sysno::unshare as i64, SetCredentials),
-        (Sysno::setns as i64, SetCredentials),
+        (Sysno::setfsuid as i64, SetCredentials),
+        (Sysno::setfsuid32 as i64, SetCredentials),
+        (Sysno::unshare as i64, Unshare),
+        (Sysno::setns as i64, Setns),
+        (Sysno::prctl as i64, Prctl),
+        (Sysno::open as i64, Open),
+        (Sysno::creat as i64, Creat),
+        (Sysno::openat as i64, Openat),
+        (Sysno::openat2 as i64, Openat2),
+        (Sysno::epoll_wait as i64, Wait(Milliseconds(3))),
+        (Sysno::epoll_pwait as i64, Wait(Milliseconds(3))),
+        (Sysno::epoll_pwait2 as i64, Wait(Timespec { at: 3, has_64_bits: true, fails: false })),
+        (Sysno::io_getevents as i64, Wait(Timespec { at: 4, has_64_bits: false, fails: false })),
+        (Sysno::rt_sigtimedwait as i64, Wait(Timespec { at: 2, has_64_bits: false, fails: true })),
+        (
+            Sysno::rt_sigtimedwait_time64 as i64,
+            Wait(Timespec { at: 2, has_64_bits: true, fails: true }),
+        ),
+        (Sysno::accept4 as i64, Wait(Receiving)),
+        (Sysno::readv as i64, Wait(Receiving)),
+        (Sysno::recvmmsg as i64, Wait(Receiving)),
+        (Sysno::recvmmsg_time64 as i64, Wait(Receiving)),
+        (Sysno::sendmmsg as i64, Wait(Sending)),
+        (Sysno::connect as i64, Wait(Connecting)),
+        (Sysno::read as i64, Read),
+        (Sysno::write as i64, Write),
+        (Sysno::writev as i64, Writev),
+        (Sysno::sendto as i64, Sendto),
+        (Sysno::sendmsg as i64, Sendmsg),
+        (Sysno::recvfrom as i64, Recvfrom),
+        (Sysno::recvmsg as i64, Recvmsg),
+        (Sysno::sendfile as i64, Sendfile),
+        (Sysno::sendfile64 as i64, Sendfile),
+        (Sysno::getrandom as i64, Getrandom),
+        (Sysno::socketcall as i64, SocketMultiplexer),
         (Sysno::set_robust_list as i64, Dispensable),
         (Sysno::get_robust_list as i64, Dispensable),
         (Sysno::rseq as i64, Dispensable),
-        (Sysno::openat as i64, Openat),
         (Sysno::close as i64, Close),
+        (Sysno::fcntl64 as i64, Fcntl),
+        (Sysno::flock as i64, Flock),
+        (Sysno::getsockopt as i64, Getsockopt),
+        (Sysno::lseek as i64, Lseek),
+        (Sysno::memfd_create as i64, MemfdCreate),
+        (Sysno::readlinkat as i64, Readlinkat),
         (Sysno::ppoll as i64, Ppoll),
         (Sysno::getppid as i64, Getppid),
     ]],
@@ -81,11 +120,24 @@ pub static ABI: Abi = Abi {
         (23, Shmget),
         (24, Shmctl),
     ],
+    socket_calls: &[
+        (3, Sysno::connect as i64, 3),
+        (5, Sysno::accept4 as i64, 3),
+        (9, Sysno::sendto as i64, 4),
+        (10, Sysno::recvfrom as i64, 4),
+        (11, Sysno::sendto as i64, 6),
+        (12, Sysno::recvfrom as i64, 6),
+        (16, Sysno::sendmsg as i64, 3),
+        (17, Sysno::recvmsg as i64, 3),
+        (18, Sysno::accept4 as i64, 4),
+        (19, Sysno::recvmmsg as i64, 5),
+        (20, Sysno::sendmmsg as i64, 4),
+    ],
     word: u32::MAX as u64,
     decode,
 };
 
-fn decode(kind: Kind, is_multiplexed: bool, registers: [u64; 6], memory: Memory) -> Result<Call> {
+fn decode(kind: Kind, is_multiplexed: bool, registers: [u64; 6], memory: &Memory) -> Result<Call> {
     let [arguments @ .., _] = registers;
     let mut call = if is_multiplexed {
         demultiplex(kind, registers, memory)?
@@ -101,7 +153,7 @@ fn decode(kind: Kind, is_multiplexed: bool, registers: [u64; 6], memory: Memory)
     Ok(call)
 }
 
-fn demultiplex(kind: Kind, registers: [u64; 6], memory: Memory) -> Result<Call> {
+fn demultiplex(kind: Kind, registers: [u64; 6], memory: &Memory) -> Result<Call> {
     let [choice, first, second, third, pointer, fifth] = registers;
     let version = choice >> 16;
     let word = |at| match pointer {

@@ -12,6 +12,9 @@ pub use aarch64::{ABIS, Registers};
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::{ABIS, Registers};
 
+use syscalls::Sysno;
+
+use super::call::Limit::*;
 use super::call::Syscall::{self, *};
 use super::call::{Call, Kind, Kind::*};
 use super::layout;
@@ -24,10 +27,13 @@ pub struct Abi {
     numbers: &'static [&'static [(i64, Syscall)]],
     /// What the first argument of `ipc()` means.
     pub multiplexed: &'static [(u32, Kind)],
+    /// For some values of the first argument of `socketcall()`, the direct call and the number of
+    /// arguments that are in memory.
+    pub socket_calls: &'static [(u64, i64, usize)],
     /// The bits of a register that hold an argument.
     pub word: u64,
     /// Reads a call's arguments. The flag says that it came through `ipc()`.
-    pub decode: fn(Kind, bool, [u64; 6], Memory) -> nix::Result<Call>,
+    pub decode: fn(Kind, bool, [u64; 6], &Memory) -> nix::Result<Call>,
 }
 
 /// The bits of `ipc()`'s first argument that choose the call.
@@ -39,6 +45,7 @@ impl Abi {
             audit,
             numbers,
             multiplexed: &[],
+            socket_calls: &[],
             word: u64::MAX,
             decode: |kind, _, [arguments @ .., _], _| {
                 Ok(Call { kind, arguments, dialect: layout::NATIVE, result_at: None })
@@ -48,6 +55,11 @@ impl Abi {
 
     pub fn named(audit: u32) -> Option<&'static Self> {
         ABIS.iter().copied().find(|abi| abi.audit == audit)
+    }
+
+    /// The number of bytes in a pointer.
+    pub fn word_size(&self) -> usize {
+        self.word.count_ones() as usize / 8
     }
 
     pub fn syscalls(&self) -> impl Iterator<Item = (i64, Syscall)> {
@@ -87,13 +99,41 @@ const NATIVE_NUMBERS: &[(i64, Syscall)] = &[
     (libc::SYS_setfsgid, SetCredentials),
     (libc::SYS_setgroups, SetCredentials),
     (libc::SYS_capset, SetCredentials),
-    (libc::SYS_unshare, SetCredentials),
-    (libc::SYS_setns, SetCredentials),
+    (libc::SYS_setfsuid, SetCredentials),
+    (libc::SYS_unshare, Unshare),
+    (libc::SYS_setns, Setns),
+    (libc::SYS_prctl, Prctl),
+    (libc::SYS_openat, Openat),
+    (libc::SYS_openat2, Openat2),
+    (libc::SYS_epoll_pwait, Wait(Milliseconds(3))),
+    (libc::SYS_epoll_pwait2, Wait(Timespec { at: 3, has_64_bits: true, fails: false })),
+    (libc::SYS_io_getevents, Wait(Timespec { at: 4, has_64_bits: true, fails: false })),
+    (libc::SYS_rt_sigtimedwait, Wait(Timespec { at: 2, has_64_bits: true, fails: true })),
+    (libc::SYS_accept, Wait(Receiving)),
+    (libc::SYS_accept4, Wait(Receiving)),
+    (libc::SYS_readv, Wait(Receiving)),
+    (libc::SYS_recvmmsg, Wait(Receiving)),
+    (libc::SYS_sendmmsg, Wait(Sending)),
+    (libc::SYS_connect, Wait(Connecting)),
+    (libc::SYS_read, Read),
+    (libc::SYS_write, Write),
+    (libc::SYS_writev, Writev),
+    (libc::SYS_sendto, Sendto),
+    (libc::SYS_sendmsg, Sendmsg),
+    (libc::SYS_recvfrom, Recvfrom),
+    (libc::SYS_recvmsg, Recvmsg),
+    (Sysno::sendfile as i64, Sendfile),
+    (libc::SYS_getrandom, Getrandom),
     (libc::SYS_set_robust_list, Dispensable),
     (libc::SYS_get_robust_list, Dispensable),
     (libc::SYS_rseq, Dispensable),
-    (libc::SYS_openat, Openat),
     (libc::SYS_close, Close),
+    (libc::SYS_fcntl, Fcntl),
+    (libc::SYS_flock, Flock),
+    (libc::SYS_getsockopt, Getsockopt),
+    (libc::SYS_lseek, Lseek),
+    (libc::SYS_memfd_create, MemfdCreate),
+    (libc::SYS_readlinkat, Readlinkat),
     (libc::SYS_ppoll, Ppoll),
     (libc::SYS_getppid, Getppid),
 ];

@@ -6,7 +6,8 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::{Abi, NATIVE_NUMBERS, i386};
-use crate::call::Syscall::{Fork, Vfork};
+use crate::call::Limit::Milliseconds;
+use crate::call::Syscall::{self, Creat, Fork, Open, Vfork, Wait};
 use crate::tracee::ERESTARTNOHAND;
 
 const AUDIT: u32 = 0xc000_003e;
@@ -14,8 +15,16 @@ const NO_CALL: u64 = u64::MAX;
 /// The length of `syscall` and of `int 0x80`. The kernel makes `sysenter` return behind the latter.
 const INSTRUCTION: u64 = 2;
 
-static ABI: Abi =
-    Abi::native(AUDIT, &[NATIVE_NUMBERS, &[(libc::SYS_fork, Fork), (libc::SYS_vfork, Vfork)]]);
+/// The calls that later processors have dropped.
+const OLD_NUMBERS: &[(i64, Syscall)] = &[
+    (libc::SYS_fork, Fork),
+    (libc::SYS_vfork, Vfork),
+    (libc::SYS_open, Open),
+    (libc::SYS_creat, Creat),
+    (libc::SYS_epoll_wait, Wait(Milliseconds(3))),
+];
+
+static ABI: Abi = Abi::native(AUDIT, &[NATIVE_NUMBERS, OLD_NUMBERS]);
 
 pub static ABIS: &[&Abi] = &[&ABI, &i386::ABI];
 
@@ -24,12 +33,30 @@ pub static ABIS: &[&Abi] = &[&ABI, &i386::ABI];
 pub struct Registers(user_regs_struct);
 
 impl Registers {
+    /// Whether a thread's registers still hold a call's number and arguments after the call.
+    pub const OUTLAST_A_CALL: bool = true;
+
     pub fn read(thread: Pid) -> Result<Self> {
         ptrace::getregs(thread).map(Self)
     }
 
     pub fn arguments(mut self, abi: &Abi) -> [u64; 6] {
         self.slots(abi).map(|slot| *slot)
+    }
+
+    /// For a thread that is stopped for a signal: the number and the result of the call that it is
+    /// returning from, if it is returning from one.
+    pub fn returning(self) -> Option<(i64, i64)> {
+        (self.0.orig_rax as i32 >= 0).then_some((self.0.orig_rax as i64, self.0.rax as i64))
+    }
+
+    /// The program counter and the stack pointer.
+    pub fn place(self) -> [u64; 2] {
+        [self.0.rip, self.0.rsp]
+    }
+
+    pub fn set_stack(self, thread: Pid, rsp: u64) -> Result<()> {
+        ptrace::setregs(thread, user_regs_struct { rsp, ..self.0 })
     }
 
     /// Replaces the call that the thread is entering, or else steps back to make another.

@@ -1,35 +1,49 @@
 //! Making the calls that the tracer asks for.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
+use std::fs;
+use std::io::Read;
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
-use std::{fs, io};
+use std::time::{Duration, Instant};
 
+use libc::{O_RDONLY, O_RDWR};
+use sysvshim_core::proc::{Listing, Setting, open_draft};
 use sysvshim_core::shm::{self, ForeignSpace};
+use sysvshim_core::sys::file::File;
 use sysvshim_core::sys::user::User;
-use sysvshim_core::{Attempt, Call, Done, Errno, Gate, Id, Key, Result, msg, sem};
+use sysvshim_core::{Attempt, Call, Done, Errno, Gate, Id, Key, Result, msg, refuse, sem};
 
 use super::log;
 use super::namespace::{Member, OpenNamespace, refusal};
-use super::protocol::{Action, Mapping, NativeCall, Rearrangement, Reply, Request};
+use super::protocol::{
+    Action, Mapping, NativeCall, ProcFile, Rearrangement, Reply, Request, Timeout,
+};
 use super::window::Window;
 use crate::call::Kind;
+use crate::layout::array;
+use crate::memory::word;
 use crate::status::Identity;
 
 pub struct StandIn {
     member: Member,
     window: Window,
     space: ForeignSpace,
+    /// Kept open, and so locked, until the thread has opened and locked it too.
+    draft: Option<File>,
 }
 
 impl StandIn {
-    pub fn new(namespace: OpenNamespace, gate: &'static Gate) -> io::Result<Self> {
-        let (member, window) = (Member::new(namespace, gate), Window::usual()?);
-        Ok(Self { member, window, space: ForeignSpace::default() })
+    pub fn new(namespace: OpenNamespace, gate: &'static Gate) -> Result<Self> {
+        let (member, window) =
+            (Member::new(namespace, gate), Window::usual().or(Err(Errno::NOMEM))?);
+        Ok(Self { member, window, space: ForeignSpace::default(), draft: None })
     }
 
     pub fn answer(&mut self, Request { identity, action }: &Request) -> Reply {
-        let Self { member, window, space } = self;
+        let Self { member, window, space, .. } = self;
         let recorded = |()| Reply::Recorded;
         let reply = match *action {
             Action::Call(ref call) => return make(member, window, identity, call),
@@ -60,6 +74,11 @@ impl StandIn {
             Action::Inherit(ref inherited) => {
                 member.run(identity, |call| space.inherit(call, inherited)).map(recorded)
             }
+            Action::Open(ref file, flags) => self.open(identity, file, flags & libc::O_ACCMODE),
+            Action::CloseDraft => {
+                self.draft = None;
+                Ok(Reply::Recorded)
+            }
         };
         let reply = reply.unwrap_or_else(refusal);
         log::end_with(&reply);
@@ -75,16 +94,43 @@ impl StandIn {
     ) -> Result<Reply> {
         let (file, placement, length) =
             self.member.run(identity, |call| self.space.begin_attach(call, id, address, flags))?;
-        // An empty path fails to open, which the tracer then reports like any other failure.
-        let path = fs::read_link(format!("/proc/self/fd/{}", file.raw())).unwrap_or_default();
         Ok(Reply::Map(Mapping {
-            path: path.into_os_string().into_vec(),
+            path: path_of(&file),
             length: length as u64,
             protection: placement.protection.bits() as i32,
             address: placement.start.map(|start| start as u64),
             may_replace: placement.may_replace,
         }))
     }
+
+    fn open(&mut self, identity: &Identity, file: &ProcFile, access: i32) -> Result<Reply> {
+        let setting = |name: &str| Setting::named(name.as_bytes()).ok_or(Errno::NOENT);
+        let listing = |name| Listing::ALL.into_iter().find(|it| it.name() == name);
+        let opened = self.member.run(identity, |call| {
+            match (file, access) {
+                (ProcFile::Listing(name), O_RDONLY) => {
+                    listing(name).ok_or(Errno::NOENT)?.open(call)
+                }
+                (ProcFile::Listing(_), _) => refuse(Errno::ACCESS),
+                (ProcFile::Setting(name), O_RDONLY) => setting(name)?.open(call),
+                (ProcFile::Setting(name), _) => open_draft(call, setting(name)?, access == O_RDWR),
+            }
+            .map(Done::with)
+        })?;
+        if access != O_RDONLY {
+            return Ok(Reply::Draft(path_of(self.draft.insert(opened))));
+        }
+        let mut contents = Vec::new();
+        let copy = opened.as_fd().try_clone_to_owned().map(fs::File::from);
+        copy.and_then(|mut file| file.read_to_end(&mut contents)).or(Err(Errno::NOMEM))?;
+        Ok(Reply::Contents(contents))
+    }
+}
+
+/// An empty path fails to open, which the tracer then reports like any other failure.
+fn path_of(file: &File) -> Vec<u8> {
+    let path = fs::read_link(format!("/proc/self/fd/{}", file.raw()));
+    path.unwrap_or_default().into_os_string().into_vec()
 }
 
 /// Makes any call but `shmat` and `shmdt`.
@@ -103,12 +149,22 @@ pub fn make(
         window
     };
     let buffer = window.fill(&call.buffer);
-    let timeout = call.timeout.as_ref().map_or(0, |timeout| timeout.as_ptr() as usize);
+    let (time_left, began) = (call.timeout.map(Cell::new), call.timeout.map(|_| Instant::now()));
+    let timeout = time_left.as_ref().map_or(0, |timeout| timeout.as_ptr() as usize);
     // SAFETY: both outlive the call.
     unsafe { log::begin_with(identity, call, buffer, timeout) };
     // SAFETY: the window is the call's to use, up to its guard, and the time-out is only read.
     let pointers = unsafe { [User::new(buffer), User::new(timeout)] };
-    let result = member.run(identity, |attempt| dispatch(attempt, call, pointers));
+    let result = loop {
+        let result = member.run(identity, |attempt| dispatch(attempt, call, pointers));
+        if result != Err(Errno::INTR) || member.is_interrupted() {
+            break result;
+        }
+        // Somebody other than the tracer has signalled this process, which is not the caller's.
+        if let (Some(time_left), Some(whole), Some(began)) = (&time_left, call.timeout, began) {
+            time_left.set(shortened(whole, began.elapsed()));
+        }
+    };
     let reply = match result {
         Ok(result) => Reply::Done(result, window.output(&call.buffer, result)),
         Err(Errno::FAULT) if call.buffer.is_cut_short => Reply::FetchMore,
@@ -116,6 +172,13 @@ pub fn make(
     };
     log::end_with(&reply);
     reply
+}
+
+/// What is left of a valid `timespec` after some time.
+fn shortened(timeout: Timeout, elapsed: Duration) -> Timeout {
+    let whole = Duration::new(word(&timeout[..8]), word(&timeout[8..]) as u32);
+    let left = whole.saturating_sub(elapsed);
+    array(&[left.as_secs(), left.subsec_nanos().into()].map(u64::to_ne_bytes).concat())
 }
 
 fn dispatch(

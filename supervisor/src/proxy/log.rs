@@ -2,9 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
-use std::env;
 use std::ffi::CString;
-use std::os::unix::ffi::OsStringExt;
 
 use sysvshim_core::trace::{Entry, Line, destination};
 use sysvshim_core::{Errno, Result};
@@ -12,18 +10,23 @@ use sysvshim_core::{Errno, Result};
 use super::protocol::{NativeCall, Reply};
 use crate::arch::ABIS;
 use crate::call::{Kind, Syscall};
+use crate::environment::Variables;
 use crate::status::Identity;
 
 thread_local! {
     /// Forgotten once a line could not be written, so that the complaint is made only once.
-    static DESTINATION: RefCell<Option<CString>> = RefCell::new({
-        let path = env::var_os("SYSVSHIM_TRACE").filter(|path| !path.is_empty());
-        path.and_then(|path| CString::new(path.into_vec()).ok())
-    });
+    static DESTINATION: RefCell<Option<CString>> = const { RefCell::new(None) };
+    static IS_TIMED: Cell<bool> = const { Cell::new(false) };
     static CURRENT: Cell<Option<Entry>> = const { Cell::new(None) };
 }
 
-pub fn is_enabled() -> bool {
+pub fn configure(variables: &Variables) {
+    let path = variables.get("SYSVSHIM_TRACE").filter(|path| !path.is_empty());
+    DESTINATION.set(path.and_then(|path| CString::new(path).ok()));
+    IS_TIMED.set(variables.get("SYSVSHIM_TRACE_TIMES") == Some(b"1"));
+}
+
+fn is_enabled() -> bool {
     DESTINATION.with_borrow(Option::is_some)
 }
 
@@ -32,7 +35,7 @@ pub fn begin(identity: &Identity, kind: Kind, arguments: [u64; 5]) {
     if is_enabled() {
         let (number, arguments) =
             (ABIS[0].number_of(Syscall::Ipc(kind)), arguments.map(|it| it as usize));
-        let is_timed = env::var_os("SYSVSHIM_TRACE_TIMES").is_some_and(|it| it == "1");
+        let is_timed = IS_TIMED.get();
         // SAFETY: only the pointers that `begin_with` has replaced are followed.
         CURRENT.set(Some(unsafe { Entry::new(identity.own_tid, number, &arguments, is_timed) }));
     }
@@ -70,9 +73,7 @@ pub fn end_with(reply: &Reply) {
         Reply::Failed(errno) => end(Err(Errno::from_raw_os_error(errno))),
         // The tracer has yet to say where the segment went.
         Reply::Map(_) => {}
-        Reply::Repeat | Reply::FetchMore | Reply::ForChild(_) | Reply::Recorded => {
-            CURRENT.set(None)
-        }
+        _ => CURRENT.set(None),
     }
 }
 

@@ -5,33 +5,35 @@
 
 mod calls;
 mod log;
+mod messages;
 mod namespace;
 pub mod protocol;
+mod serve;
 mod shortcut;
 mod signals;
 mod window;
 
-use std::cell::RefCell;
-use std::io::{self, BufReader};
+use std::cell::{Cell, RefCell};
+use std::io::BufReader;
 use std::os::unix::net::UnixStream;
-use std::rc::Rc;
+use std::rc::Weak;
 
 use async_channel::Receiver;
 use futures_lite::future;
 use nix::Result;
 use nix::errno::Errno;
-use nix::sys::prctl;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::kill;
 use nix::unistd::{ForkResult, Pid, fork};
 
-use calls::StandIn;
+pub use messages::Messages;
 pub use namespace::{Member, OpenNamespace};
-use protocol::{Reply, Request};
+use protocol::{Packet, Reply, Request};
 pub use shortcut::Shortcut;
 
-use super::descriptors;
-use super::events::Events;
-use super::status::Status;
+use crate::detached;
+use crate::environment::Environment;
+use crate::events::Events;
+use crate::status::Status;
 
 /// The tracer's end of a proxy, which is killed when this is dropped.
 pub struct Proxy {
@@ -39,28 +41,34 @@ pub struct Proxy {
     pid: Pid,
     socket: RefCell<BufReader<UnixStream>>,
     is_readable: Receiver<()>,
-    /// Held while it owes a reply.
-    debt: RefCell<Option<Rc<()>>>,
+    owes_a_reply: Cell<bool>,
+    /// What the proxy has written to its standard error, and no thread has taken yet.
+    pub messages: RefCell<Vec<u8>>,
 }
 
 impl Proxy {
+    /// If somebody else kills the proxy, the tracer kills `process`.
     #[allow(unsafe_code)]
-    pub fn start(events: &'static Events, namespace: OpenNamespace, process: Pid) -> Result<Self> {
+    pub fn start(
+        events: &'static Events,
+        environment: &Environment,
+        process: Weak<Pid>,
+    ) -> Result<Self> {
         let (socket, far_end) = UnixStream::pair().or(Err(Errno::ENOMEM))?;
         // SAFETY: the tracer has one thread, so its child may do anything.
         let ForkResult::Parent { child: pid } = unsafe { fork() }.or(Err(Errno::ENOMEM))? else {
             drop(socket);
-            std::process::exit(serve(far_end, namespace).is_err().into())
+            detached::exit(serve::serve(far_end, environment).is_ok())
         };
         let is_readable = events.listen(pid, &socket, process);
         let is_readable = is_readable.inspect_err(|_| events.dismiss(pid, &socket))?;
-        let socket = RefCell::new(BufReader::new(socket));
-        Ok(Self { events, pid, socket, is_readable, debt: RefCell::default() })
+        let (socket, messages) = (RefCell::new(BufReader::new(socket)), RefCell::default());
+        Ok(Self { events, pid, socket, is_readable, owes_a_reply: Cell::new(false), messages })
     }
 
     pub async fn ask(&self, request: &Request) -> Result<Reply> {
         // The thread that asked before may have been killed while it waited.
-        if self.debt.borrow().is_some() {
+        if self.owes_a_reply.get() {
             self.reply().await?;
         }
         self.send(request)?;
@@ -68,14 +76,36 @@ impl Proxy {
     }
 
     pub fn send(&self, request: &Request) -> Result<()> {
-        self.debt.replace(Some(self.events.expect_reply()));
+        self.owes_a_reply.set(true);
         protocol::send(self.socket.borrow().get_ref(), request).or(Err(Errno::EIO))
     }
 
     pub async fn reply(&self) -> Result<Reply> {
-        self.is_readable.recv().await.or(Err(Errno::EIO))?;
-        self.debt.take();
-        protocol::receive(&mut *self.socket.borrow_mut()).or(Err(Errno::EIO))
+        loop {
+            if let Some(reply) = self.reply_or_message().await? {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// Waits for the reply, or returns `None` once it has added to [`Self::messages`].
+    pub async fn reply_or_message(&self) -> Result<Option<Reply>> {
+        // One wake-up may stand for two packets, or for one that has been read already.
+        while !self.has_packet() {
+            self.is_readable.recv().await.or(Err(Errno::EIO))?;
+        }
+        let packet = protocol::receive(&mut *self.socket.borrow_mut()).or(Err(Errno::EIO))?;
+        self.owes_a_reply.set(matches!(packet, Packet::Message(_)));
+        match packet {
+            Packet::Message(text) => self.messages.borrow_mut().extend(text),
+            Packet::Reply(reply) => return Ok(Some(reply)),
+        }
+        Ok(None)
+    }
+
+    fn has_packet(&self) -> bool {
+        let socket = self.socket.borrow();
+        !socket.buffer().is_empty() || rustix::io::ioctl_fionread(socket.get_ref()) != Ok(0)
     }
 
     /// Runs `work`, but gives up on it if the proxy is seen asleep: its call has to wait.
@@ -106,22 +136,5 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.events.dismiss(self.pid, self.socket.get_mut().get_ref());
-    }
-}
-
-/// The whole life of a proxy. If the tracer dies before it can be told to follow, its socket ends.
-fn serve(socket: UnixStream, namespace: OpenNamespace) -> io::Result<()> {
-    prctl::set_pdeathsig(Signal::SIGKILL)?;
-    prctl::set_name(c"sysvshim-proxy")?;
-    descriptors::close_all_but(&socket)?;
-    let gate = signals::catch_interruptions()?;
-    let mut stand_in = StandIn::new(namespace, gate)?;
-    let mut requests = BufReader::new(&socket);
-    loop {
-        let request = protocol::receive(&mut requests)?;
-        gate.clear_signal();
-        gate.on_sleep(Some(log::note_blocked));
-        let reply = stand_in.answer(&request);
-        protocol::send(&socket, &reply)?;
     }
 }

@@ -1,20 +1,18 @@
 //! Opening and joining the namespace, and telling the core whose calls these are.
 
-use std::env;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
 use nix::unistd::Pid as OuterPid;
-use sysvshim_core::store::{Absence, Cause, Request};
+use sysvshim_core::store::{Absence, Cause};
 use sysvshim_core::sys::identity::{self as core_identity, Capability, Credentials, Details};
 use sysvshim_core::sys::process::{Birth, Pid, PidSpace};
 use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Failure, Gate, Result};
 use sysvshim_core::{LAYOUT, Membership, Namespace, Thread};
 
 use super::protocol::Reply;
+use crate::environment::Variables;
 use crate::status::{self, Identity};
 
-/// The namespace, which proxies inherit from the tracer.
 #[derive(Clone, Copy)]
 pub struct OpenNamespace(&'static Namespace);
 
@@ -34,14 +32,16 @@ struct Latest(Mutex<Identity>);
 const GAVE_WAY: Errno = Errno::RESTART;
 
 impl OpenNamespace {
-    pub fn from_environment() -> nix::Result<Self> {
-        let (variables, mut request) = (Vec::from_iter(env::vars_os()), Request::new());
-        let opened = request
-            .read(|name| Some(variables.iter().find(|it| it.0 == name)?.1.as_bytes()))
-            .and_then(|()| Namespace::open(&request, LAYOUT, Absence::Refuse));
-        let report =
-            |cause: Cause| nix::Error::from_raw(cause.report(&request.name).raw_os_error());
-        Ok(Self(Box::leak(Box::new(opened.map_err(report)?))))
+    /// Opens the namespace for the rest of this process's life. A failure is reported.
+    pub fn open(variables: &Variables, absence: Absence) -> Result<Self> {
+        let (request, is_valid) = variables.request();
+        let opened = is_valid.and_then(|()| Namespace::open(&request, LAYOUT, absence));
+        Ok(Self(Box::leak(Box::new(opened.map_err(|cause| cause.report(&request.name))?))))
+    }
+
+    /// Whether the next call has writes to a setting to apply first.
+    pub fn has_drafts(self) -> bool {
+        sysvshim_core::proc::has_drafts(self.0.view())
     }
 }
 
@@ -64,6 +64,10 @@ impl Member {
             }
         }
         Ok(self)
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.gate.is_signalled()
     }
 
     /// A second place for this process, in `identity`'s name, until it is dropped.

@@ -30,6 +30,26 @@ pub enum Action {
     /// Asks a parent's keeper what a child gets. The reply is [`Reply::ForChild`].
     PrepareFork,
     Inherit(Vec<Inherited>),
+    /// Opens a file of `/proc` with these flags. The reply is [`Reply::Contents`] for a reader, and
+    /// [`Reply::Draft`] for a writer.
+    Open(ProcFile, i32),
+    /// The thread has locked the draft, or has failed to, so the proxy can close it.
+    CloseDraft,
+}
+
+/// A file that the namespace stands in for, by its name.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum ProcFile {
+    Listing(String),
+    Setting(String),
+}
+
+/// What a proxy sends. Any number of messages may come before a reply.
+#[derive(Serialize, Deserialize)]
+pub enum Packet {
+    /// Text for the thread's standard error.
+    Message(#[serde(with = "serde_bytes")] Vec<u8>),
+    Reply(Reply),
 }
 
 /// A call whose memory has been fetched, and converted to native layouts.
@@ -38,8 +58,11 @@ pub struct NativeCall {
     pub kind: Kind,
     pub arguments: [u64; 5],
     pub buffer: Buffer,
-    pub timeout: Option<[u8; size_of::<libc::timespec>()]>,
+    pub timeout: Option<Timeout>,
 }
+
+/// The bytes of a native `timespec`.
+pub type Timeout = [u8; size_of::<libc::timespec>()];
 
 /// What a call's pointer leads to. Touching anything past `room` gives `EFAULT`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -65,7 +88,7 @@ pub enum Output {
 }
 
 /// What a call like `munmap` or `mremap` did.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rearrangement {
     /// Addresses that no longer show what they did.
     pub vacated: Range<u64>,
@@ -85,7 +108,10 @@ pub enum Reply {
     Map(Mapping),
     Unmap(Vec<Range<u64>>),
     ForChild(Vec<Inherited>),
-    /// The attachments are up to date.
+    Contents(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The path of the file that collects what is written to a setting.
+    Draft(Vec<u8>),
+    /// The request has been carried out, and there is nothing to tell.
     Recorded,
 }
 

@@ -16,7 +16,7 @@ use sysvshim_core::Gate;
 use super::namespace::{Member, OpenNamespace};
 use super::protocol::{NativeCall, Reply};
 use super::window::Window;
-use super::{calls, log, signals};
+use super::{Messages, calls, signals};
 use crate::call::Kind;
 use crate::layout::array;
 use crate::status::{Identity, Status};
@@ -24,22 +24,26 @@ use crate::status::{Identity, Status};
 const FLAGS: usize = offset_of!(sembuf, sem_flg);
 
 pub struct Shortcut {
+    namespace: OpenNamespace,
+    messages: Messages,
     member: Member,
     window: Window,
     own: Identity,
 }
 
 impl Shortcut {
-    pub fn new(namespace: OpenNamespace) -> Result<Self> {
+    pub fn new(namespace: OpenNamespace, messages: Messages) -> Result<Self> {
         signals::catch_faults()?;
         // With a signal for ever pending, a call gives up on a lock whose holder is stopped. That
         // may be a thread that waits for the tracer.
         let gate: &Gate = Box::leak(Box::default());
         gate.signal();
         Ok(Self {
+            namespace,
+            messages,
             member: Member::new(namespace, gate),
             window: Window::usual().or(Err(Errno::ENOMEM))?,
-            own: Status::of(Pid::this())?.identity()?,
+            own: Status::of(Pid::this())?.identity(),
         })
     }
 
@@ -49,14 +53,19 @@ impl Shortcut {
         identity: &Identity,
         visitor: Option<&mut Member>,
         call: &NativeCall,
+        messages: &mut Vec<u8>,
     ) -> Option<Reply> {
-        // Writing the log may block.
-        let impatient = without_waiting(call).filter(|_| !log::is_enabled())?;
+        // Applying a draft may give rise to a message although the call succeeds.
+        let impatient = without_waiting(call).filter(|_| !self.namespace.has_drafts())?;
         let member =
             if call.asks_for_undo() { visitor? } else { self.member.join_as(&self.own).ok()? };
         match calls::make(member, &mut self.window, identity, &impatient) {
             Reply::Failed(EAGAIN | ENOMSG) if impatient != *call => None,
             Reply::Failed(EINTR) | Reply::Repeat => None,
+            reply @ Reply::Failed(_) => {
+                messages.extend(self.messages.take());
+                Some(reply)
+            }
             reply => Some(reply),
         }
     }

@@ -6,17 +6,19 @@ use std::sync::OnceLock;
 use libc::{c_int, c_void, siginfo_t, ucontext_t};
 use nix::Result;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::unistd::getppid;
 use sysvshim_core::Gate;
 use sysvshim_core::sys::arch::abandon_copy;
 
-pub const INTERRUPT: Signal = Signal::SIGUSR1;
+/// Linux never raises this signal, and nobody sends it out of habit.
+pub const INTERRUPT: Signal = Signal::SIGSTKFLT;
 
 static GATE: OnceLock<Gate> = OnceLock::new();
 
-/// Returns the gate that [`INTERRUPT`] signals.
+/// Returns the gate that [`INTERRUPT`] signals, if it comes from the tracer.
 pub fn catch_interruptions() -> Result<&'static Gate> {
     let gate = GATE.get_or_init(Gate::default);
-    catch(INTERRUPT, SigHandler::Handler(interrupt)).map(|()| gate)
+    catch(INTERRUPT, SigHandler::SigAction(interrupt)).map(|()| gate)
 }
 
 pub fn catch_faults() -> Result<()> {
@@ -29,8 +31,10 @@ fn catch(signal: Signal, handler: SigHandler) -> Result<()> {
     SigSet::from(signal).thread_unblock()
 }
 
-extern "C" fn interrupt(_: c_int) {
-    GATE.get().inspect(|gate| gate.signal());
+extern "C" fn interrupt(_: c_int, details: *mut siginfo_t, _: *mut c_void) {
+    // SAFETY: the kernel passes a whole `siginfo_t`.
+    let sender = unsafe { (*details).si_pid() };
+    GATE.get().filter(|_| sender == getppid().as_raw()).inspect(|gate| gate.signal());
 }
 
 extern "C" fn fault(_: c_int, _: *mut siginfo_t, context: *mut c_void) {
