@@ -85,7 +85,7 @@ fn reclaim<'n>(caller: &'n Caller<'n>) {
 fn clear_vacant_slots(call: &mut Call) -> Attempt<()> {
     for found in call.view.slots() {
         let number = found?.0.number();
-        if let Some(claim) = call.observer.claim_one(number, Some(call.member()))? {
+        if let Some(claim) = call.observer.claim_slot(number, call.process())? {
             call.free_buffers(claim.slot, 0)?;
             call.free_kept_entry(claim.id, claim.slot)?;
         }

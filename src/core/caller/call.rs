@@ -1,7 +1,8 @@
 //! One attempt at one call: how long it may wait, and whom it has yet to wake.
 
 use super::Caller;
-use crate::members::{ThreadId, WaitSlot};
+use crate::process::{ThreadId, WaitSlot};
+use crate::sys::process::ThreadState;
 use crate::sys::time::{self, MILLISECOND, Nanoseconds, SECOND};
 use crate::{Attempt, Errno, Failure, refuse};
 use core::cell::Cell;
@@ -127,10 +128,10 @@ impl<'n> Call<'n> {
             return Err(Failure::Busy);
         }
         self.time_left(time::now()).or_else(|failure| {
-            let patience = match self.observer.is_stopped(self.view.slot(holder.number())?) {
-                Some(true) => 0,
+            let patience = match self.observer.thread_state(self.view.slot(holder.number())?) {
+                Some(ThreadState::Stopped) => 0,
                 None => SECOND / 4,
-                Some(false) => SECOND,
+                Some(_) => SECOND,
             };
             patience.checked_sub(waited).ok_or(failure)
         })

@@ -1,7 +1,7 @@
 //! How signal handlers and other threads interrupt a call.
 #![allow(unsafe_code)]
 
-use crate::members::WaitSlot;
+use crate::process::WaitSlot;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, compiler_fence};
 

@@ -11,12 +11,12 @@ pub(crate) use convoy::Convoy;
 pub use gate::{Gate, Phase};
 pub(crate) use pace::{Linger, next_nap};
 
-use crate::members::{Claim, MemberId, Observer, Slot, ThreadId};
 use crate::memory::{Offset, View};
+use crate::process::{Claim, Observer, ProcessClaim, ProcessId, Slot, ThreadId, Tick};
 use crate::sys::identity::Identity;
 use crate::sys::pid_translation::translate;
 use crate::sys::process::Pid;
-use crate::{Attempt, members::Tick};
+use crate::Attempt;
 use core::cell::Cell;
 use pace::Pace;
 
@@ -24,6 +24,10 @@ use pace::Pace;
 pub struct Caller<'n> {
     pub view: View<'n>,
     pub(crate) claim: Claim<'n>,
+    /// The record of a visitor, which lasts as long as its slot.
+    visit: Option<ProcessClaim<'n>>,
+    /// The record that its undo adjustments name, once it has needed that.
+    owner: Cell<ProcessId>,
     pub identity: Identity,
     pub(crate) observer: Observer<'n>,
     pub(crate) gate: &'n Gate,
@@ -32,27 +36,31 @@ pub struct Caller<'n> {
     pub(crate) holds_heap: Cell<bool>,
     /// Where the objects that it used last are, for each of the three registries.
     pub(crate) recent: [[Cell<Option<Offset<()>>>; 8]; 3],
-    /// The last pid of another PID namespace that was translated, when, and into what.
-    translated: Cell<(Pid, Tick, i32)>,
+    /// The last two pids of other PID namespaces that were translated, when, and into what. No
+    /// object shows more than two.
+    translated: Cell<[(Pid, Tick, i32); 2]>,
 }
 
 impl<'n> Caller<'n> {
     pub(crate) fn new(
         observer: Observer<'n>,
         claim: Claim<'n>,
+        visit: Option<ProcessClaim<'n>>,
         identity: &Identity,
         gate: &'n Gate,
     ) -> Self {
         Self {
             view: observer.view,
             claim,
+            visit,
+            owner: Cell::new(ProcessId::NOBODY),
             identity: *identity,
             observer,
             gate,
             pace: Pace::default(),
             holds_heap: Cell::new(false),
             recent: Default::default(),
-            translated: Cell::new((Pid::default(), Tick::now(), 0)),
+            translated: Cell::new([(Pid::default(), Tick::now(), 0); 2]),
         }
     }
 
@@ -67,16 +75,28 @@ impl<'n> Caller<'n> {
     }
 
     #[inline(always)]
-    pub(crate) fn member(&self) -> MemberId {
-        self.claim.member
+    pub(crate) fn process(&self) -> ProcessId {
+        self.claim.process
     }
 
-    /// Records the birth of the caller's process, once. That lets it become an `Owner`.
-    pub(crate) fn identify(&self) -> Attempt<()> {
-        let description = self.view.description(self.member())?;
-        if !description.is_identified() {
-            description.identify(self.view, self.identity.details.birth());
+    /// The record that stands for the caller's process through every exec. Finding it takes some
+    /// system calls, once.
+    #[inline(always)]
+    pub(crate) fn owner(&self) -> Attempt<ProcessId> {
+        if self.owner.get() == ProcessId::NOBODY {
+            self.identify()?;
         }
+        Ok(self.owner.get())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn identify(&self) -> Attempt<()> {
+        let (view, id) = (self.view, self.process());
+        self.owner.set(match view.process(id)?.owner() {
+            ProcessId::NOBODY => view.identify(id, self.identity.details.birth(), self.visit.is_none())?,
+            known => known,
+        });
         Ok(())
     }
 
@@ -92,13 +112,16 @@ impl<'n> Caller<'n> {
 
     #[cold]
     fn translate(&self, pid: Pid) -> i32 {
-        let ((last, then, number), now) = (self.translated.get(), Tick::now());
         // A supervisor sees other numbers than the process that it calls for.
-        if self.observer.space != self.identity.pid.space || (last, then, number) == (pid, now, 0) {
+        if self.observer.space != self.identity.pid.space {
             return 0;
         }
-        let number = translate(pid, number).unwrap_or(0);
-        self.translated.set((pid, now, number));
+        let ([newer, older], now) = (self.translated.get(), Tick::now());
+        let number = match [newer, older].into_iter().find(|it| it.0 == pid) {
+            Some((_, then, number)) if then == now => number,
+            known => translate(pid, known.map_or(0, |it| it.2)).unwrap_or(0),
+        };
+        self.translated.set([(pid, now, number), if newer.0 == pid { older } else { newer }]);
         number
     }
 

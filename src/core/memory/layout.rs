@@ -11,14 +11,15 @@ pub enum Area {
     Settings,
     Limits,
     Heap,
-    Members,
+    Processes,
     Turns,
     Queues,
     Sets,
     Segments,
     /// What the segments keep beside their registry.
     Attachments,
-    FirstSlots,
+    /// The first page of the table of processes and threads.
+    FirstPage,
 }
 
 /// In granules, with room to spare. What a first call reads comes first, to share a page.
@@ -27,7 +28,7 @@ const SIZES: [usize; 13] = [1, 1, 1, 4, 2, 4, 36, 64, 56, 56, 56, 8, 704];
 /// The heap starts here. Its first tag lies in the granule before.
 pub const FIXED_SIZE: usize = 128 << 10;
 
-const _: () = assert!(Area::FirstSlots.start() + Area::FirstSlots.size() + GRANULE <= FIXED_SIZE);
+const _: () = assert!(Area::FirstPage.start() + Area::FirstPage.size() + GRANULE <= FIXED_SIZE);
 
 impl Area {
     pub const fn size(self) -> usize {

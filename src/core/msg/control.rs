@@ -2,7 +2,7 @@
 
 use super::queue::Queue;
 use crate::caller::Call;
-use crate::members::Outcome;
+use crate::process::Outcome;
 use crate::registry::{Access, Id, Key, Limit, Lookup, Object, Totals};
 use crate::sys::abi::{MSG_STAT_ANY, MsgInfo, MsqidDs};
 use crate::sys::identity::Capability;

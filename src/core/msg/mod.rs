@@ -26,7 +26,7 @@ pub use send::send;
 
 use crate::Attempt;
 use crate::caller::Call;
-use crate::members::Observer;
+use crate::process::Observer;
 use crate::memory::{Shared, digest};
 use crate::registry::{Audit, Object, Registry, Totals};
 use queue::Tally;

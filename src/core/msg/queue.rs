@@ -6,7 +6,7 @@ use crate::Attempt;
 use crate::Failure::NoRoom;
 use crate::caller::Call;
 use crate::journal::{Change, Field, Link};
-use crate::members::{Attention, Outcome};
+use crate::process::{Attention, Outcome};
 use crate::memory::{Area, Atomic, Line, Offset, View, Word, shared, word};
 use crate::registry::{Access, Header, Id, Object};
 use crate::sys::process::Pid;

@@ -5,7 +5,7 @@ use super::ring::{Message, Position, Ring};
 use super::select::ReceiveRequest;
 use crate::caller::{Call, Linger, WaitLimit};
 use crate::journal::Field;
-use crate::members::{Attention, Outcome};
+use crate::process::{Attention, Outcome};
 use crate::registry::{Access, Id, Limit, Object, Totals};
 use crate::sys::time::timestamp;
 use crate::sys::user::{Bytes, User};

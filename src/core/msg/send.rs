@@ -3,7 +3,7 @@
 use super::queue::{LockedQueue, Queue, Tail, Tally};
 use super::select::ReceiveRequest;
 use crate::caller::{Call, Linger, WaitLimit};
-use crate::members::{Attention, Outcome};
+use crate::process::{Attention, Outcome};
 use crate::registry::{Access, Id, Limit, Object, Totals};
 use crate::sys::time::{self, timestamp};
 use crate::sys::user::{Bytes, User, copy_bytes};

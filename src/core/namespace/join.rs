@@ -1,12 +1,13 @@
-//! Giving a thread a slot, and its process a membership.
+//! Giving a process its record, and a thread its slot.
 
 use super::Namespace;
 use crate::caller::{Call, Caller, Gate, next_nap};
-use crate::members::{Arming, Claim, MemberId, Observer, PER_PAGE, RESERVED, ThreadId};
-use crate::memory::Word;
+use crate::memory::{Atomic, Word};
+use crate::process::{Arming, Claim, Observer, PendingChild, ProcessClaim, ProcessId, SavedOwner};
+use crate::process::{PER_PAGE, RESERVED};
 use crate::sys::futex::nap;
 use crate::sys::identity::Identity;
-use crate::sys::process::{Pid, PidSpace};
+use crate::sys::process::{self, Pid, PidSpace};
 use crate::sys::time::MILLISECOND;
 use crate::{Attempt, Failure};
 use core::sync::atomic::AtomicU64;
@@ -16,27 +17,36 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 /// zeroes.
 #[derive(Default)]
 pub struct Membership {
-    member: AtomicU64,
+    process: AtomicU64,
+    /// The address of the page that holds the lease.
     pin: AtomicU64,
+    /// The record that the parent left for this process.
+    inherited: AtomicU64,
 }
 
 impl Membership {
     pub const fn new() -> Self {
-        Self { member: AtomicU64::new(0), pin: AtomicU64::new(0) }
+        Self { process: AtomicU64::new(0), pin: AtomicU64::new(0), inherited: AtomicU64::new(0) }
     }
 
-    fn get(&self) -> Option<MemberId> {
-        Some(MemberId::unpack(self.member.load(Acquire))).filter(|it| it.0 != ThreadId::NOBODY)
+    /// The record of the process, or [`ProcessId::NOBODY`] before its first call.
+    pub(crate) fn process(&self) -> ProcessId {
+        ProcessId::unpack(self.process.load(Acquire))
+    }
+
+    /// Has the first call of a forked child take over the record that its parent left for it.
+    pub fn inherit(&self, child: PendingChild) {
+        self.inherited.store(Some(child).pack(), Release);
     }
 
     /// Makes it fresh again. Returns the address of the page that pins the lease, if there is one.
     pub fn reset(&self) -> Option<usize> {
-        self.member.store(0, Release);
+        self.process.store(0, Release);
         Some(self.pin.swap(0, AcqRel) as usize).filter(|&page| page != 0)
     }
 }
 
-/// Who is joining.
+/// A thread that has no slot yet.
 #[derive(Clone, Copy)]
 struct Newcomer<'a, 'n> {
     observer: Observer<'n>,
@@ -55,107 +65,176 @@ impl Namespace {
         space: PidSpace,
         identity: &Identity,
     ) -> Attempt<Caller<'static>> {
-        let observer = Observer { view: self.view(), space };
+        let (view, observer) = (self.view(), Observer { view: self.view(), space });
         let newcomer = Newcomer { observer, gate, identity, arming: Arming::ALLOWED };
-        // A member that others have taken for dead is founded again.
-        let known = membership.get();
-        let member = known.filter(|&it| observer.is_recorded(it));
-        let mut claim = newcomer.claim(member)?;
-        if member.is_none() {
-            let pin = claim.lease.as_ref().map(|lease| lease.pin(self.view()));
-            let pin = pin.transpose().or(Err(Failure::NoRoom))?;
-            let (old, new) = (known.map_or(0, Word::pack), claim.member.pack());
-            // A thread that loses this race keeps its own member, which ends with the other.
-            if membership.member.compare_exchange(old, new, AcqRel, Acquire).is_ok() {
-                membership.pin.store(pin.unwrap_or(0) as u64, Release);
+        let mut thread = loop {
+            // A process that others have taken for dead gets a new record.
+            let known = membership.process();
+            if view.is_recorded(known) {
+                break newcomer.claim_slot(known)?;
             }
-        }
-        claim.keep();
-        gate.connect(&claim.slot.wait);
-        Ok(Caller::new(observer, claim, identity, gate))
+            let child = Option::<PendingChild>::unpack(membership.inherited.load(Acquire));
+            let record = child.and_then(|child| observer.take_over(child, identity.pid));
+            let record = record.map_or_else(|| newcomer.claim_record(), Ok)?;
+            let thread = newcomer.claim_slot(record.id)?;
+            // Of several threads that make a first call together, one wins and the rest join it.
+            let (old, new) = (known.pack(), record.id.pack());
+            if membership.process.compare_exchange(old, new, AcqRel, Acquire).is_ok() {
+                membership.pin.store(record.keep_and_watch(view, &thread) as u64, Release);
+                break thread;
+            }
+        };
+        thread.keep(view)?;
+        gate.connect(&thread.slot.wait);
+        Ok(Caller::new(observer, thread, None, identity, gate))
     }
 
-    /// Gives the calling thread a slot and a membership of its own, until the result is dropped.
+    /// Gives the calling thread a slot and a record of its own, until the result is dropped.
     pub fn visit<'n>(&'n self, gate: &'n Gate, identity: &Identity) -> Attempt<Caller<'n>> {
         let observer = Observer { view: self.view(), space: identity.pid.space };
         let newcomer = Newcomer { observer, gate, identity, arming: Arming::FORBIDDEN };
-        Ok(Caller::new(observer, newcomer.claim(None)?, identity, gate))
+        let record = newcomer.claim_record()?;
+        Ok(Caller::new(observer, newcomer.claim_slot(record.id)?, Some(record), identity, gate))
     }
 
     /// Gives the calling thread a slot in a file that nobody else can find, so that it needs no
-    /// sign of life. It must not become an owner.
+    /// record. It must not become an owner.
     #[inline(never)]
     pub(crate) fn sole_user<'n>(&'n self, gate: &'n Gate) -> Attempt<Caller<'n>> {
         let (view, identity) = (self.view(), &Identity::own(Pid::default()));
-        let observer = Observer { view, space: PidSpace::UNKNOWN };
-        let claim = observer.claim_one(RESERVED as u16, Some(MemberId(ThreadId::NOBODY)))?;
-        Ok(Caller::new(observer, claim.ok_or(Failure::Damaged)?, identity, gate))
+        let observer = Observer { view, space: Pid::own().space };
+        let thread = observer.claim_slot(RESERVED as u16, ProcessId::NOBODY)?;
+        Ok(Caller::new(observer, thread.ok_or(Failure::Damaged)?, None, identity, gate))
     }
 }
 
 impl<'n> Newcomer<'_, 'n> {
-    /// While others are adding slots, it looks only briefly. Thousands of newcomers would otherwise
-    /// keep them from the CPU.
-    fn claim(self, member: Option<MemberId>) -> Attempt<Claim<'n>> {
-        let Self { observer, gate, identity, arming } = self;
-        let (members, mut waited) = (observer.view.members(), 0);
+    fn claim_record(self) -> Attempt<ProcessClaim<'n>> {
+        self.search(&self.observer.view.process_table().process_cursor, |it| self.try_record(it))
+    }
+
+    fn claim_slot(self, process: ProcessId) -> Attempt<Claim<'n>> {
+        let cursor = &self.observer.view.process_table().slot_cursor;
+        self.search(cursor, |number| self.try_slot(number, process))
+    }
+
+    fn try_record(self, number: u16) -> Attempt<Option<ProcessClaim<'n>>> {
+        let Some(record) = self.observer.claim_record(number, true)? else { return Ok(None) };
+        let own = rustix::process::getpid().as_raw_pid();
+        record.begin(Pid { number: own, space: self.observer.space }, self.identity.pid);
+        Ok(Some(record))
+    }
+
+    fn try_slot(self, number: u16, process: ProcessId) -> Attempt<Option<Claim<'n>>> {
+        let mut claim = self.observer.claim_slot(number, process)?;
+        claim.iter_mut().for_each(|claim| claim.move_in(self.arming));
+        Ok(claim)
+    }
+
+    /// Tries `claim` on each number of the table, and lengthens the table if that finds nothing.
+    fn search<T>(self, cursor: &Atomic<u32>, claim: impl Fn(u16) -> Attempt<Option<T>>) -> Attempt<T> {
+        let (view, mut waited) = (self.observer.view, 0);
         loop {
-            let count = members.in_play();
-            let longest = if observer.are_slots_being_added()? { PER_PAGE } else { count };
-            let numbers = members.search_order().take(longest as usize);
-            if let Some(claim) = observer.claim(numbers, member, identity.pid, arming)? {
-                members.note_claimed(&claim);
-                return Ok(claim);
+            let length = view.process_table().length();
+            // Thousands of newcomers must not keep the CPU from those who are lengthening it.
+            let is_growing = (0..RESERVED).all(|number| view.is_slot_taken(number as u16));
+            let longest = if is_growing { PER_PAGE } else { length };
+            for number in view.process_table().search_order(cursor).take(longest as usize) {
+                if let Some(claimed) = claim(number)? {
+                    cursor.store(number.into());
+                    return Ok(claimed);
+                }
             }
-            if self.add_slots(member, count)? {
+            if self.grow(length)? {
                 continue;
             }
             let pause = next_nap(MILLISECOND, waited);
             nap(pause);
             waited += pause;
-            if gate.is_signalled() || gate.is_cancelled() {
+            if self.gate.is_signalled() || self.gate.is_cancelled() {
                 return Err(Failure::Restart);
             }
         }
     }
 
-    /// That needs a transaction, and so a slot. Returns false if there is none to borrow.
+    /// Lengthening needs a transaction, and so a slot. Returns false if there is none to borrow.
     #[cold]
     #[inline(never)]
-    fn add_slots(self, member: Option<MemberId>, count: u32) -> Attempt<bool> {
-        let Self { observer, identity, .. } = self;
-        let Some(claim) = observer.claim(0..RESERVED, member, identity.pid, self.arming)? else {
-            return Ok(false);
-        };
-        Caller::new(observer, claim, identity, self.gate).attempt(|call| {
-            // That frees the slots of those who died in a transaction, or unseen by the kernel.
-            for found in observer.view.slots() {
-                observer.recover(found?.0, call.id())?;
+    fn grow(self, length: u32) -> Attempt<bool> {
+        for number in 0..RESERVED as u16 {
+            if let Some(record) = self.try_record(number)? {
+                let Some(thread) = self.try_slot(number, record.id)? else { continue };
+                let caller = Caller::new(self.observer, thread, Some(record), self.identity, self.gate);
+                return caller.attempt(|call| call.lengthen_table(length)).map(|()| true);
             }
-            // Adding in proportion pays for the search that found the table full.
-            match grow_past(call, count + count / 8) {
-                Err(failure) if observer.view.members().in_play() == count => Err(failure),
-                _ => Ok(true),
-            }
-        })
+        }
+        Ok(false)
     }
 }
 
-/// Adds slots until more than `count` are in play.
-fn grow_past(call: &mut Call, count: u32) -> Attempt<()> {
-    let members = call.view.members();
-    loop {
-        let (mut tx, present) = (call.begin_in_heap()?, members.in_play());
-        if present > count {
-            return Ok(());
+impl<'n> Call<'n> {
+    /// Claims a record for the child that the caller is about to fork.
+    pub(crate) fn begin_fork(&mut self) -> Attempt<PendingChild> {
+        let record = self.claim_for_another(|_| true)?;
+        Ok(record.for_child(self.process(), self.identity.pid.space))
+    }
+
+    /// The record for a process that an older format names. A dead one needs none.
+    pub(crate) fn restore_owner(&mut self, saved: &SavedOwner) -> Attempt<ProcessId> {
+        let SavedOwner { pid, birth, may_live } = *saved;
+        let is_local = pid.space.is(self.observer.space);
+        if !may_live || (is_local && process::is_alive(pid.number, birth) == Some(false)) {
+            return Ok(ProcessId::NOBODY);
         }
-        let page = members.pages.get((present / PER_PAGE) as usize).ok_or(Failure::NoRoom)?;
-        let _ = if present >= PER_PAGE && page.get().is_none() {
-            let fresh = tx.allocate_zeroed(1)?;
-            tx.publish([page.change(|_| Some(fresh))])?
-        } else {
-            let more = (2 * present).min((present / PER_PAGE + 1) * PER_PAGE);
-            tx.publish([members.count.change(|_| more)])?
-        };
+        if let Some(owner) = self.view.find_owner(pid, birth)? {
+            return Ok(owner);
+        }
+        let view = self.view;
+        Ok(self.claim_for_another(|number| view.is_record_vacant(number))?.restore(view, saved))
+    }
+
+    fn claim_for_another(&mut self, is_wanted: impl Fn(u16) -> bool) -> Attempt<ProcessClaim<'n>> {
+        let table = self.view.process_table();
+        loop {
+            let length = table.length();
+            for number in table.search_order(&table.process_cursor).filter(|&it| is_wanted(it)) {
+                if let Some(record) = self.observer.claim_record(number, false)? {
+                    table.process_cursor.store(number.into());
+                    return Ok(record);
+                }
+            }
+            self.lengthen_table(length)?;
+        }
+    }
+
+    /// Follows a search that found nothing in a table of this `length`.
+    fn lengthen_table(&mut self, length: u32) -> Attempt<()> {
+        // This frees the slots of those who died in a transaction, or unseen by the kernel.
+        for found in self.view.slots() {
+            self.observer.recover(found?.0, self.id())?;
+        }
+        // Adding in proportion pays for the search that found the table full.
+        match self.grow_past(length + length / 8) {
+            Err(failure) if self.view.process_table().length() == length => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    fn grow_past(&mut self, length: u32) -> Attempt<()> {
+        let table = self.view.process_table();
+        loop {
+            let (mut tx, present) = (self.begin_in_heap()?, table.length());
+            if present > length {
+                return Ok(());
+            }
+            let page = table.pages.get((present / PER_PAGE) as usize).ok_or(Failure::NoRoom)?;
+            let _ = if present >= PER_PAGE && page.get().is_none() {
+                let fresh = tx.allocate_zeroed(1)?;
+                tx.publish([page.change(|_| Some(fresh))])?
+            } else {
+                let more = (2 * present).min((present / PER_PAGE + 1) * PER_PAGE);
+                tx.publish([table.count.change(|_| more)])?
+            };
+        }
     }
 }

@@ -10,16 +10,17 @@ pub use open::Namespace;
 pub(crate) use open::find;
 
 use crate::memory::{FIXED_SIZE, Shared, digest};
-use crate::{journal, members, transaction, waiting};
+use crate::{journal, process, transaction, waiting};
 
 /// A digest of how the structures of the layers so far are laid out.
 pub(crate) const LAYOUT: u64 = digest(&[
     FIXED_SIZE as u64,
-    crate::memory::Area::FirstSlots.start() as u64,
+    crate::memory::Area::FirstPage.start() as u64,
     Label::LAYOUT,
     journal::Entry::LAYOUT,
-    members::Members::LAYOUT,
-    members::Slot::LAYOUT,
+    process::ProcessTable::LAYOUT,
+    process::Process::LAYOUT,
+    process::Slot::LAYOUT,
     transaction::Heap::LAYOUT,
     transaction::Tag::LAYOUT,
     waiting::Entry::LAYOUT,

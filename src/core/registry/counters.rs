@@ -7,7 +7,7 @@
 use crate::Attempt;
 use crate::caller::{Call, Caller};
 use crate::journal::Change;
-use crate::members::Slot;
+use crate::process::Slot;
 use crate::memory::View;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]

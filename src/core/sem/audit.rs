@@ -3,7 +3,7 @@
 use super::Adjustment;
 use super::set::{SEMVMX, Set, Waits};
 use crate::Attempt;
-use crate::members::Observer;
+use crate::process::Observer;
 use crate::registry::{Audit, Object};
 
 pub fn audit(observer: Observer, audit: &mut Audit) -> Attempt<()> {

@@ -3,7 +3,7 @@
 use super::operation::obstacle_of;
 use super::set::{LockedSet, SEMVMX, Semaphore, Set};
 use crate::caller::Call;
-use crate::members::Attention;
+use crate::process::Attention;
 use crate::registry::{Access, Id, Key, Limit, Lookup, Object};
 use crate::sys::abi::{SemInfo, SemidDs};
 use crate::sys::time::timestamp;

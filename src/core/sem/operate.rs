@@ -4,7 +4,7 @@ use super::operation::Operations;
 use super::set::{LockedSet, SEMVMX, Set};
 use super::undo::Adjustment;
 use crate::caller::{Call, WaitLimit};
-use crate::members::{Attention, ThreadId};
+use crate::process::{Attention, ThreadId};
 use crate::memory::Word;
 use crate::registry::{Access, Id, Limit, Object};
 use crate::sys::abi::{Sembuf, Timespec};
@@ -117,7 +117,7 @@ fn run(
     }
     let set = Set::registry(call.view).find(call, id)?;
     if operations.clone().any(Sembuf::is_undone) {
-        call.identify()?;
+        call.owner()?;
     }
     set.perform_when_possible(call, id, operations)
 }
@@ -144,7 +144,7 @@ pub(super) fn shortcut(
     }
     let adjustment = caller.view.follow(&semaphore.adjustments).ok()?;
     let is_own =
-        |it: &Adjustment| it.owner.was_assigned_to(caller.member()) && it.next().get().is_none();
+        |it: &Adjustment| it.owner.get() == caller.process() && it.next().get().is_none();
     if !adjustment.is_none_or(is_own) {
         return None;
     }
@@ -250,17 +250,17 @@ impl LockedSet<'_> {
             return blocked(obstacle);
         }
         let (member, pid) = match thread == call.id() {
-            true => (call.member(), call.identity.pid),
+            true => (call.view.process(call.process())?.owner(), call.identity.pid),
             false => {
-                let member = call.view.slot(thread.number())?.member();
-                (member, call.view.description(member)?.pid.load())
+                let process = call.view.process(call.view.slot(thread.number())?.process())?;
+                (process.owner(), process.pid())
             }
         };
         call.reserve(3 * operations.len() + 1)?;
         for operation in operations.clone().filter(|operation| operation.alters()) {
             let semaphore = self.semaphore(operation.num)?;
             if operation.is_undone() && semaphore.adjustment_of(call.view, member)?.is_none() {
-                self.add_adjustment(call, thread, operation.num)?;
+                self.add_adjustment(call, (member, pid), operation.num)?;
             }
             if semaphore.waits.get().is_some() {
                 let attention =

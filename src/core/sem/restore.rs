@@ -3,7 +3,7 @@
 use super::set::{SEMVMX, Set};
 use super::undo::Adjustment;
 use crate::caller::Call;
-use crate::members::SavedOwner;
+use crate::process::SavedOwner;
 use crate::registry::{Object, SavedHeader};
 use crate::sys::process::Pid;
 use crate::{Attempt, Failure::Damaged};
@@ -42,11 +42,13 @@ pub fn restore(
     })?;
     let set = set.lock(call, saved.header.id)?;
     for SavedAdjustment { number, amount, owner } in adjustments {
+        let (pid, owner) = (owner.pid, call.restore_owner(&owner)?);
         let (semaphore, mut tx) = (set.semaphore(number)?, call.begin(set.held()));
         let adjustment: &Adjustment = tx.allocate()?;
         tx.initialise(&adjustment.number, number);
         tx.initialise(&adjustment.amount, i16::try_from(amount).or(Err(Damaged))?.into());
-        tx.restore_owner(&adjustment.owner, &owner);
+        tx.initialise(&adjustment.owner, owner);
+        tx.initialise(&adjustment.pid, pid);
         tx.push(&semaphore.adjustments, Adjustment::next, adjustment)?;
         tx.push(&set.body.adjustments, Adjustment::next_in_set, adjustment)?;
         tx.commit();

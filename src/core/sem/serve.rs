@@ -11,7 +11,7 @@ use super::operate::Try;
 use super::operation::{Operations, Width, operations_of};
 use super::set::{LockedSet, Semaphore, Waits};
 use crate::caller::Call;
-use crate::members::{Attention, Outcome};
+use crate::process::{Attention, Outcome};
 use crate::sys::abi::Sembuf;
 use crate::sys::time::{self, Nanoseconds};
 use crate::waiting::{Sleepers, Step, Waiter};

@@ -7,9 +7,10 @@
 use super::set::{LockedSet, SEMVMX, Semaphore, Set};
 use crate::caller::{Call, Caller};
 use crate::journal::{Field, Link, Next};
-use crate::members::{Attention, MemberId, Owner, ThreadId, Tick};
+use crate::process::{Attention, Liveness, ProcessId, Scope, Tick};
 use crate::memory::{View, shared};
 use crate::registry::Object;
+use crate::sys::process::Pid;
 use crate::sys::time::timestamp;
 use crate::transaction::Transaction;
 use crate::{Attempt, Failure::Damaged};
@@ -24,7 +25,8 @@ shared! {
         pub number: Field<u32>,
         /// What is added to the semaphore when the owner dies.
         pub amount: Field<i32>,
-        pub owner: Owner,
+        pub owner: Field<ProcessId>,
+        pub pid: Field<Pid>,
     }
 }
 
@@ -46,10 +48,10 @@ impl Semaphore {
     pub fn adjustment_of<'n>(
         &self,
         view: View<'n>,
-        member: MemberId,
+        owner: ProcessId,
     ) -> Attempt<Option<&'n Adjustment>> {
         for adjustment in view.walk(&self.adjustments, Adjustment::next) {
-            if adjustment?.owner.is_process_of(view, member)? {
+            if adjustment?.owner.get() == owner {
                 return adjustment.map(Some);
             }
         }
@@ -74,9 +76,7 @@ fn survey<'n>(
         let Adjustment { amount, owner, .. } = adjustment?;
         if amount.get() == 0 {
             idle += 1;
-        } else if !owner.is_vouched_for(view, now)?
-            && !owner.was_assigned_to(caller.member())
-            && !owner.is_alive(&caller.observer, now)?
+        } else if owner.get() != caller.process() && caller.observer.liveness(owner.get(), Scope::Process, now)? == Liveness::Dead
         {
             return adjustment.map(Survey::Dead);
         }
@@ -87,7 +87,7 @@ fn survey<'n>(
 impl LockedSet<'_> {
     /// Gives the process of `thread` an adjustment, of zero, on a semaphore where it has none.
     #[inline(never)]
-    pub fn add_adjustment(&self, call: &mut Call, thread: ThreadId, number: u16) -> Attempt<()> {
+    pub fn add_adjustment(&self, call: &mut Call, (owner, pid): (ProcessId, Pid), number: u16) -> Attempt<()> {
         let (semaphore, mut tx) = (self.semaphore(number)?, call.begin(self.held()));
         let mut existing = tx.view().walk(&semaphore.adjustments, Adjustment::next);
         let idle = existing.find(|adjustment| !adjustment.is_ok_and(|it| it.amount.get() != 0));
@@ -98,7 +98,8 @@ impl LockedSet<'_> {
             tx.push(&self.body.adjustments, Adjustment::next_in_set, fresh)?;
             Ok(fresh)
         })?;
-        tx.assign(&adjustment.owner, thread)?;
+        tx.set(&adjustment.owner, owner)?;
+        tx.set(&adjustment.pid, pid)?;
         tx.commit();
         Ok(())
     }
@@ -143,17 +144,17 @@ impl LockedSet<'_> {
     /// Applies all the adjustments on the set whose dead owner is `found`'s, each in a transaction.
     #[cold]
     fn undo(&self, call: &mut Call, found: &Adjustment) -> Attempt<()> {
-        let dead = &found.owner;
+        let dead = found.owner.get();
         self.mark_undoing(call, true)?;
         for adjustment in call.view.walk(&self.body.adjustments, Adjustment::next_in_set) {
             let adjustment = adjustment?;
-            if adjustment.amount.get() != 0 && adjustment.owner.is_same_as(dead) {
+            if adjustment.amount.get() != 0 && adjustment.owner.get() == dead {
                 let semaphore = self.semaphore(adjustment.number.get())?;
                 self.alert(call, semaphore, Attention::Regular)?;
                 let value = semaphore.value.get().saturating_add(adjustment.amount.get());
                 let tx = call.begin(self.held());
                 tx.set(&semaphore.value, value.clamp(0, SEMVMX))?;
-                tx.set(&semaphore.pid, dead.pid())?;
+                tx.set(&semaphore.pid, adjustment.pid.get())?;
                 tx.set(&adjustment.amount, 0)?;
                 tx.set(&self.body.operated, timestamp())?;
                 tx.commit();
@@ -219,7 +220,7 @@ pub fn may_have_adjustments(call: &mut Call) -> Attempt<bool> {
             let set = set.lock(call, id)?;
             for adjustment in view.walk(&set.body.adjustments, Adjustment::next_in_set) {
                 let Adjustment { amount, owner, .. } = adjustment?;
-                if amount.get() != 0 && owner.is_process_of(view, call.member())? {
+                if amount.get() != 0 && owner.get() == call.owner()? {
                     return Ok(true);
                 }
             }

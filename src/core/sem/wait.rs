@@ -11,7 +11,7 @@ use super::operation::{Operations, Width};
 use super::set::{LockedSet, Semaphore, Set, SetWaits, Waits};
 use super::undo::Adjustment;
 use crate::caller::{Call, Linger};
-use crate::members::{Attention, Outcome, Tick};
+use crate::process::{Attention, Outcome, Scope};
 use crate::memory::Word;
 use crate::registry::Id;
 use crate::sys::time::{self, MICROSECOND, Nanoseconds, timestamp};
@@ -238,14 +238,13 @@ impl LockedSet<'_> {
             }
         }
         self.catch_up(call, numbers.clone())?;
-        let now = Tick::now();
         for number in numbers {
             let semaphore = self.semaphore(number)?;
             for adjustment in call.view.walk(&semaphore.adjustments, Adjustment::next) {
                 let adjustment = adjustment?;
-                if adjustment.amount.get() != 0 && !adjustment.owner.was_assigned_to(call.member())
-                {
-                    holders.add(adjustment.owner.witness(call.observer, now)?);
+                let owner = adjustment.owner.get();
+                if adjustment.amount.get() != 0 && owner != call.process() {
+                    holders.add(call.view.witness(owner, Scope::Process)?.map(|_| owner));
                 }
             }
             if !holders.is_empty() {

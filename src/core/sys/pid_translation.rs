@@ -56,9 +56,20 @@ fn ask_namespace(link: &Text<32>, number: i32) -> Option<i32> {
 
 /// The last of a process's numbers, if it has several.
 fn innermost_number(entry: i32) -> Option<i32> {
-    let mut buffer = [0; 640];
+    const HEADING: &[u8] = b"\nNStgid:\t";
     let path = Text::<32>::format(format_args!("/proc/{entry}/status"));
-    let status = file::read(path.as_c_str(), &mut buffer).ok()?;
-    let line = status.split(|&byte| byte == b'\n').find_map(|it| it.strip_prefix(b"NStgid:\t"))?;
+    let (status, mut buffer, mut at) = (file::open(path.as_c_str(), OFlags::RDONLY).ok()?, [0; 640], 0);
+    // The list of groups comes first and can be long. The last read starts at the heading.
+    loop {
+        let length = rustix::io::pread(&status, &mut buffer, at).ok()?;
+        let start = buffer[..length].windows(HEADING.len()).position(|it| it == HEADING);
+        at += match start {
+            Some(0) => break,
+            Some(start) => start,
+            None if length == buffer.len() => length - HEADING.len(),
+            None => return None,
+        } as u64;
+    }
+    let line = buffer[HEADING.len()..].split(|&byte| byte == b'\n').next()?;
     parse(line.split(|&byte| byte == b'\t').skip(1).last()?)
 }

@@ -24,9 +24,9 @@ pub struct PidSpace(pub u32);
 impl Pid {
     pub fn own() -> Self {
         // A pidfd is quicker than /proc, but a filter might kill for it.
-        let (pid, through_proc) = (getpid(), || PidSpace::behind(c"/proc/self/ns/pid"));
+        let pid = getpid();
         let space = (!is_filtered()).then(|| PidSpace::through_pidfd(pid)).flatten();
-        Self { number: pid.as_raw_pid(), space: space.unwrap_or_else(through_proc) }
+        Self { number: pid.as_raw_pid(), space: space.unwrap_or_else(PidSpace::through_proc) }
     }
 
     /// The same in a forked descendant of `self`, which may have lost sight of /proc. A child in
@@ -46,6 +46,17 @@ impl Pid {
 
 impl PidSpace {
     pub const UNKNOWN: Self = Self(0);
+
+    /// The only one on a kernel that was built without PID namespaces, as Android's are.
+    pub const INITIAL: Self = Self(0xEFFF_FFFC);
+
+    /// The calling process's.
+    fn through_proc() -> Self {
+        match space(c"/proc/self/ns/pid") {
+            0 if is_proc_ours() => Self::INITIAL,
+            inode => Self::numbered(inode),
+        }
+    }
 
     pub fn behind(link: &CStr) -> Self {
         Self::numbered(space(link))
@@ -87,28 +98,34 @@ impl PidSpace {
 pub struct Birth {
     /// The inode of its pidfd, which is never reused. Linux 6.9 has it.
     pub inode: u64,
-    /// The clock tick at which it started, plus one.
+    /// The clock tick at which it started, plus one. Above that is the time namespace in which it
+    /// was read, unless that is the initial one.
     pub tick: u64,
 }
+
+const TICK_BITS: u32 = 32;
 
 impl Birth {
     pub fn own() -> Self {
         let pid = getpid();
         let inode = open_pidfd(pid).map_or(0, |pidfd| unique_inode(&pidfd));
-        Self { inode, tick: Status::read(c"/proc/self/stat").map_or(0, |own| own.tick) }
+        Self { inode, tick: Status::read(c"/proc/self/stat").map_or(0, |own| own.birth_tick()) }
     }
 
     /// Of the process that has `pid` in the caller's PID namespace.
     pub fn of(pid: i32) -> Self {
         let pidfd = checked(pid).and_then(|pid| open_pidfd(pid).ok());
         let inode = pidfd.map_or(0, |pidfd| unique_inode(&pidfd));
-        Self { inode, tick: Status::of(pid).map_or(0, |status| status.tick) }
+        Self { inode, tick: Status::of(pid).map_or(0, |status| status.birth_tick()) }
     }
 
     /// Whether two births with the same pid are one process's, if that can be told.
     pub fn matches(self, other: Self) -> Option<bool> {
         let known = |a, b| (a != 0 && b != 0).then_some(a == b);
-        known(self.inode, other.inode).or(known(self.tick, other.tick))
+        // The number of a namespace has its highest bit set, which a bare tick never has.
+        let clock = |tick: u64| if tick >> 63 == 0 { 0 } else { tick >> TICK_BITS };
+        let by_tick = known(self.tick, other.tick).filter(|_| clock(self.tick) == clock(other.tick));
+        known(self.inode, other.inode).or(by_tick)
     }
 }
 
@@ -123,23 +140,39 @@ fn unique_inode(pidfd: &File) -> u64 {
     rustix::fs::fstat(pidfd).map_or(0, |status| if is_unique { status.st_ino } else { 0 })
 }
 
-/// Whether the process that had `pid` and `birth` still runs. A zombie does not.
-pub fn is_alive(pid: i32, birth: Birth) -> bool {
-    let Some(process) = checked(pid) else { return false };
-    let mut present = Birth::default();
-    match open_pidfd(process) {
-        Ok(pidfd) if has_exited(&pidfd) => return false,
-        Ok(pidfd) => present.inode = unique_inode(&pidfd),
+/// Whether the process that had `pid` and `birth` still runs. A zombie does not. The answer is `None`
+/// if the pid is in use and nothing more can be found out.
+pub fn is_alive(pid: i32, birth: Birth) -> Option<bool> {
+    let Some(process) = checked(pid) else { return Some(false) };
+    let inode = match open_pidfd(process) {
+        Ok(pidfd) if has_exited(&pidfd) => return Some(false),
+        Ok(pidfd) => Some(if birth.inode == 0 { 0 } else { unique_inode(&pidfd) }),
         // The last two mean that the number now belongs to a thread.
-        Err(Errno::SRCH | Errno::NOENT | Errno::INVAL) => return false,
-        Err(_) if is_gone(pid) => return false,
-        Err(_) => {}
-    }
+        Err(Errno::SRCH | Errno::NOENT | Errno::INVAL) => return Some(false),
+        Err(_) if is_gone(pid) => return Some(false),
+        Err(_) => None,
+    };
+    let is_same = |tick| birth.matches(Birth { inode: inode.unwrap_or(0), tick }) != Some(false);
     match Status::of(pid) {
         // Linux undoes a dying process's adjustments before it closes its files, so we must too.
-        Some(status) if status.is_exiting && status.threads == 1 => false,
-        Some(status) => birth.matches(Birth { tick: status.tick, ..present }) != Some(false),
-        None => birth.matches(present) != Some(false),
+        Some(status) if status.is_exiting && status.threads == 1 => Some(false),
+        Some(status) => Some(is_same(if inode.unwrap_or(0) == 0 { status.birth_tick() } else { 0 })),
+        None if inode.is_some() => Some(is_same(0)),
+        None => has_memory(pid),
+    }
+}
+
+/// Whether any thread of a process has an address space. This needs /proc, but no descriptor.
+fn has_memory(pid: i32) -> Option<bool> {
+    is_proc_ours().then_some(())?;
+    let path = |name| Text::<32>::format(format_args!("/proc/{pid}/{name}"));
+    // The directory has two links, and one more for each thread.
+    if rustix::fs::stat(path("task").as_c_str()).ok()?.st_nlink > 3 {
+        return Some(true);
+    }
+    match rustix::fs::readlinkat_raw(rustix::fs::CWD, path("exe").as_c_str(), &mut [0; 1][..]) {
+        Ok(_) => Some(true),
+        Err(errno) => (errno == Errno::NOENT).then_some(false),
     }
 }
 
@@ -156,9 +189,25 @@ pub fn is_gone(id: i32) -> bool {
     checked(id).is_none_or(|id| test_kill_process(id) == Err(Errno::SRCH))
 }
 
-/// Whether job control or a debugger has stopped this thread, if /proc says.
-pub fn is_stopped(thread: i32) -> Option<bool> {
-    Status::of(thread).map(|status| matches!(status.state, b'T' | b't'))
+/// What the scheduler says of a thread.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ThreadState {
+    Runnable,
+    /// It sleeps in the kernel. A thread that is frozen with its cgroup looks like this too.
+    Blocked,
+    /// Job control or a debugger has stopped it.
+    Stopped,
+    /// It has been killed, and is exiting or dumping core.
+    Dying,
+}
+
+pub fn thread_state(thread: i32) -> Option<ThreadState> {
+    Status::of(thread).map(|status| match status.state {
+        _ if status.is_exiting || status.is_killed => ThreadState::Dying,
+        b'R' => ThreadState::Runnable,
+        b'T' | b't' => ThreadState::Stopped,
+        _ => ThreadState::Blocked,
+    })
 }
 
 /// A /proc that was mounted for another PID namespace numbers processes differently.
@@ -172,11 +221,21 @@ pub fn is_proc_ours() -> bool {
 struct Status {
     state: u8,
     is_exiting: bool,
+    is_killed: bool,
     threads: u32,
     tick: u64,
 }
 
 impl Status {
+    /// The kernel shifts a start time by the reader's time namespace, so that goes with it.
+    fn birth_tick(&self) -> u64 {
+        const INITIAL: u64 = 0xEFFF_FFFA;
+        match space(c"/proc/self/ns/time") {
+            0 | INITIAL => self.tick,
+            clock => clock << TICK_BITS | self.tick & ((1 << TICK_BITS) - 1),
+        }
+    }
+
     fn of(id: i32) -> Option<Self> {
         is_proc_ours().then_some(())?;
         Self::read(Text::<32>::format(format_args!("/proc/{id}/stat")).as_c_str())
@@ -184,15 +243,17 @@ impl Status {
 
     fn read(path: &CStr) -> Option<Self> {
         const PF_EXITING: u32 = 4;
+        const PF_SIGNALED: u32 = 0x400;
         let mut buffer = [0; 512];
         let line = file::read(path, &mut buffer).ok()?;
         let name_end = line.iter().rposition(|&byte| byte == b')')?;
         // The manual numbers the fields from 1, and the name is the second.
         let field = |number: usize| line[name_end..].split(|&byte| byte == b' ').nth(number - 2);
-        let state = *field(3)?.first()?;
+        let (state, flags) = (*field(3)?.first()?, parse::<u32>(field(9)?)?);
         Some(Self {
             state,
-            is_exiting: state == b'Z' || parse::<u32>(field(9)?)? & PF_EXITING != 0,
+            is_exiting: state == b'Z' || flags & PF_EXITING != 0,
+            is_killed: flags & PF_SIGNALED != 0,
             threads: parse(field(20)?)?,
             tick: parse::<u64>(field(22)?)? + 1,
         })

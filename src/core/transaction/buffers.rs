@@ -4,7 +4,7 @@ use super::Held;
 use crate::Attempt;
 use crate::caller::Call;
 use crate::journal::{Buffer, Entry, Journal};
-use crate::members::Slot;
+use crate::process::Slot;
 use crate::sys::user::Bytes;
 
 /// A larger buffer is freed at the end of the call that needed it.

@@ -13,7 +13,7 @@
 //! The order is: a queue's tail, its head, or a set; then the settings; a registry; the heap.
 
 use crate::caller::{Call, next_nap};
-use crate::members::ThreadId;
+use crate::process::ThreadId;
 use crate::memory::{Atomic, shared};
 use crate::sys::futex;
 use crate::sys::time::{self, MICROSECOND, Nanoseconds};

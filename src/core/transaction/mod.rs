@@ -14,7 +14,7 @@ pub use paged::{Paged, provide};
 
 use crate::caller::{Call, Caller};
 use crate::journal::{Change, Field, Link, Log, Next};
-use crate::members::{Outcome, Owner, SavedOwner, Slot, ThreadId};
+use crate::process::{Outcome, Slot, ThreadId};
 use crate::memory::{Shared, View, Word};
 use crate::{Attempt, Done, Failure::Damaged};
 use core::mem::ManuallyDrop;
@@ -62,15 +62,6 @@ impl<'n> Transaction<'_, 'n> {
     #[inline(always)]
     pub fn initialise<T: Word>(&self, field: &Field<T>, value: T) {
         self.log().initialise(field, value);
-    }
-
-    /// Makes `owner` the process of `thread`, whose member has been identified.
-    pub fn assign(&self, owner: &Owner, thread: ThreadId) -> Attempt<()> {
-        owner.assign(self.log(), self.view(), thread)
-    }
-
-    pub fn restore_owner(&self, owner: &Owner, saved: &SavedOwner) {
-        owner.restore(&self.log(), self.view(), saved);
     }
 
     pub fn push<T: Shared>(&self, first: &Link<T>, next: Next<T>, node: &T) -> Attempt<()> {
@@ -122,7 +113,7 @@ impl<'n> Transaction<'_, 'n> {
         number: u32,
         outcome: Outcome,
     ) -> Option<Done<()>> {
-        let (own, to) = (self.caller(), (thread.number(), &*slot.wait));
+        let (own, to) = (self.caller(), (thread.number(), &slot.wait));
         own.slot().wait.offer(own.id().number(), to, number, outcome, || self.log().commit()).then(
             || {
                 self.call.wake_later(&slot.wait);

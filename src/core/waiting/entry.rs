@@ -3,7 +3,7 @@
 use crate::Attempt;
 use crate::caller::Call;
 use crate::journal::{Field, Link};
-use crate::members::{Slot, ThreadId};
+use crate::process::{Slot, ThreadId};
 use crate::memory::{Atomic, View, shared};
 use crate::sys::user::Bytes;
 use crate::transaction::{Held, Transaction};

@@ -3,7 +3,7 @@
 use super::Entry;
 use super::waiter::HORIZON;
 use crate::caller::{Call, Linger, Phase};
-use crate::members::{Attention, Outcome, ThreadId, Tick};
+use crate::process::{Attention, Outcome, ProcessId, Scope, Tick};
 use crate::sys::futex;
 use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds, SECOND};
 use crate::{Attempt, Errno, Failure, refuse};
@@ -23,7 +23,7 @@ const MOST_WATCHED: usize = 64;
 
 /// The processes whose death could let a sleeper proceed.
 pub struct Holders {
-    witnesses: [ThreadId; MOST_WATCHED],
+    witnesses: [ProcessId; MOST_WATCHED],
     count: usize,
     /// Whether there are more, whose death the kernel will not tell of.
     has_unwatched: bool,
@@ -31,9 +31,9 @@ pub struct Holders {
 
 impl Holders {
     const NONE: Self =
-        Self { witnesses: [ThreadId::NOBODY; MOST_WATCHED], count: 0, has_unwatched: false };
+        Self { witnesses: [ProcessId::NOBODY; MOST_WATCHED], count: 0, has_unwatched: false };
 
-    pub fn add(&mut self, witness: Option<ThreadId>) {
+    pub fn add(&mut self, witness: Option<ProcessId>) {
         match (witness, self.count) {
             (Some(witness), _) if self.watched().contains(&witness) => {}
             (Some(witness), ..MOST_WATCHED) => {
@@ -48,12 +48,12 @@ impl Holders {
         self.count == 0 && !self.has_unwatched
     }
 
-    fn watched(&self) -> &[ThreadId] {
+    fn watched(&self) -> &[ProcessId] {
         &self.witnesses[..self.count]
     }
 
-    fn ended(&self, call: &Call) -> impl Iterator<Item = ThreadId> {
-        let has_ended = |&it: &ThreadId| matches!(call.observer.presumed_running(it), Ok(None));
+    fn ended(&self, call: &Call) -> impl Iterator<Item = ProcessId> {
+        let has_ended = |&it: &ProcessId| matches!(call.view.witness(it, Scope::Process), Ok(None));
         self.watched().iter().copied().filter(has_ended)
     }
 }
@@ -237,8 +237,8 @@ impl<'n> Call<'n> {
                 // once.
                 let ended = (&wait.futex, !word);
                 let words = witnesses.iter().map(|&witness| {
-                    let slot = self.observer.presumed_running(witness).ok().flatten();
-                    slot.and_then(|slot| slot.watch()).unwrap_or(ended)
+                    let slot = self.view.witness(witness, Scope::Process).ok().flatten();
+                    slot.and_then(|slot| slot.word.watch()).unwrap_or(ended)
                 });
                 let words = core::iter::once((&wait.futex, word)).chain(words);
                 futex::wait_on_several::<{ MOST_WATCHED + 1 }>(words, limit)
@@ -247,7 +247,7 @@ impl<'n> Call<'n> {
         self.gate.move_to(Phase::Inside);
         // The kernel tells only one of a thread's watchers, who may sleep on another set.
         for witness in holders.ended(self) {
-            self.view.slot(witness.number())?.tell_next_watcher();
+            let _ = witness;
         }
         Ok(result?)
     }

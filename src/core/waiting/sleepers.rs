@@ -7,7 +7,7 @@
 use super::{Entry, Waiter};
 use crate::caller::Call;
 use crate::journal::Link;
-use crate::members::{Attention, Observer, Outcome, ThreadId, Tick};
+use crate::process::{Attention, Observer, Outcome, ThreadId, Tick};
 use crate::memory::{Atomic, Offset, View, shared};
 use crate::sys::process::{Pid, PidSpace};
 use crate::transaction::{Held, Transaction};

@@ -3,10 +3,10 @@
 use super::Entry;
 use crate::caller::{Call, next_nap};
 use crate::journal::Field;
-use crate::members::{Attention, Observer, Outcome, Slot, ThreadId, Tick};
+use crate::process::{Attention, Observer, Outcome, Slot, ThreadId, Tick};
 use crate::memory::View;
 use crate::sys::futex::nap;
-use crate::sys::process::Pid;
+use crate::sys::process::{Pid, ThreadState};
 use crate::sys::time::{self, MICROSECOND, MILLISECOND, Nanoseconds};
 use crate::transaction::{Held, Transaction};
 use crate::{Attempt, Done};
@@ -30,7 +30,7 @@ pub struct Waiter<'n> {
 impl<'n> Waiter<'n> {
     pub(super) fn of(entry: &'n Entry, observer: Observer<'n>) -> Attempt<Option<Self>> {
         let (thread, number) = (entry.thread.get(), entry.number.get());
-        let slot = observer.presumed_running(thread)?.filter(|slot| slot.wait.is_waiting(number));
+        let slot = observer.view.presumed_running(thread)?.filter(|slot| slot.wait.is_waiting(number));
         let Some(slot) = slot else { return Ok(None) };
         Ok(Some(Self { entry, thread, slot, words: entry.words(observer.view)?, number }))
     }
@@ -55,7 +55,7 @@ impl<'n> Waiter<'n> {
     }
 
     pub fn pid(&self, view: View) -> Attempt<Pid> {
-        Ok(view.description(self.slot.member())?.pid.load())
+        Ok(view.process(self.slot.process())?.pid())
     }
 
     /// Whether it may be given a message or a semaphore. As on Linux, a dead or stopped one may
@@ -69,13 +69,17 @@ impl<'n> Waiter<'n> {
         {
             return Ok(true);
         }
-        if !call.observer.confirm(self.slot)? {
+        if !self.is_alive(call.observer)? {
             return Ok(false);
         }
         if is_awake() {
             return Ok(true);
         }
-        Ok(call.observer.is_stopped(self.slot).map_or_else(|| self.shows_life(call), |it| !it))
+        Ok(match call.observer.thread_state(self.slot) {
+            Some(ThreadState::Runnable) => true,
+            Some(ThreadState::Stopped | ThreadState::Dying) => false,
+            Some(ThreadState::Blocked) | None => self.shows_life(call),
+        })
     }
 
     /// Out of sight, a sleeper that is not stopped shows that as soon as it gets a CPU.
