@@ -9,13 +9,16 @@
 //! | `store` | Finding and opening a namespace's files |
 //! | `memory` | Typed shared memory |
 //! | `journal` | Fields, and the undo log through which they change |
-//! | `members` | Who takes part, and who has died |
+//! | `policy` | Every constant that decides how long to wait |
+//! | `process` | Who takes part, and who has died |
 //! | `caller` | A thread as it uses a namespace, and its call in progress |
 //! | `transaction` | Locks, transactions and the heap |
 //! | `waiting` | Sleeping and being served |
 //! | `namespace` | Opening and joining |
 //! | `registry` | IDs, keys, permissions and limits, written once for all three mechanisms |
+//! | `segment_files` | Where a segment's bytes lie |
 //! | `msg`, `sem`, `shm` | Linux's semantics |
+//! | `address_space` | Where a process has which segments attached |
 //! | `proc`, `exec`, `trace` | The /proc views; a process that execs; the lines of `--trace` |
 //! | `run`, `layout` | Making a call; the fingerprint of all that is stored |
 //! | `migration` | Bringing a namespace of an older format to the present one |
@@ -23,20 +26,23 @@
 //!
 //! The C exports sit on top, in a crate of their own. Only `admin` and the audits use Rust's heap.
 
+pub mod address_space;
 pub mod admin;
 mod caller;
 pub mod exec;
 mod failure;
 mod journal;
 mod layout;
-mod members;
 mod memory;
 pub mod migration;
 pub mod msg;
 mod namespace;
+mod policy;
 pub mod proc;
+mod process;
 mod registry;
 mod run;
+pub mod segment_files;
 pub mod sem;
 pub mod shm;
 pub mod store;
@@ -51,6 +57,8 @@ pub use failure::{Attempt, Done, Failure, refuse};
 pub use layout::LAYOUT;
 pub use memory::View;
 pub use namespace::{Membership, Namespace};
+use process as members;
+pub use process::PendingChild;
 pub use registry::{Id, Key};
 pub use run::{Thread, run};
 pub use rustix::io::Errno;

@@ -6,14 +6,12 @@ use crate::room::Room;
 use core::sync::atomic::AtomicI32;
 use core::sync::atomic::Ordering::{AcqRel, Release};
 use once_cell::race::OnceRef;
-use sysvshim_core::shm::OwnSpace;
 use sysvshim_core::store::{Absence, Cause, Request};
 use sysvshim_core::sys::futex::nap;
 use sysvshim_core::sys::time::MICROSECOND;
 use sysvshim_core::{Attempt, Failure, LAYOUT, Membership, Namespace, migration};
 
 pub struct Connection {
-    pub attachments: OwnSpace,
     /// It lies in a page that a fork wipes.
     pub membership: OnceRef<'static, Membership>,
     namespace: OnceRef<'static, Namespace>,
@@ -25,7 +23,6 @@ pub struct Connection {
 impl Connection {
     pub const fn new() -> Self {
         Self {
-            attachments: OwnSpace::new(),
             membership: OnceRef::new(),
             namespace: OnceRef::new(),
             room: Room::new(),

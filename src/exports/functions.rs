@@ -6,10 +6,9 @@
 //! manual says. Pointers to nothing are fine, and give `EFAULT`.
 #![allow(unsafe_code)]
 
-use crate::attachments::space;
-use crate::call::{Cancellation, call};
+use crate::call::{Cancellation, call, space};
 use crate::clib::{Next, Symbols, for_c, is_single_threaded, segment_size};
-use crate::{config, trace};
+use crate::{attachments, config, trace};
 use core::mem::transmute;
 use core::sync::atomic::AtomicUsize;
 use libc::{c_int, c_long, key_t, size_t, ssize_t};
@@ -18,7 +17,7 @@ use sysvshim_core::{Errno, Id, Key, msg, sem, shm};
 
 macro_rules! exports {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty
-        = $number:ident, $cancellation:ident, |$call:ident| $body:expr;)*) => {
+        = $number:ident, $cancellation:ident, $(|$call:ident| $body:expr)? $(=> $result_without_call:expr)?;)*) => {
         $(
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> $result {
@@ -42,7 +41,9 @@ macro_rules! exports {
 
                 #[inline(never)]
                 unsafe extern "C" fn serve($($argument: $type,)* cancellation: Cancellation) -> $result {
-                    for_c(call(cancellation, #[inline(always)] move |$call| $body).map(Answer::number)) as $result
+                    $(let result = call(cancellation, #[inline(always)] move |$call| $body);)?
+                    $(let (result, _) = ($result_without_call, cancellation);)?
+                    for_c(result.map(Answer::number)) as $result
                 }
 
                 #[cold]
@@ -196,9 +197,9 @@ exports! {
             unsafe { space().attach(call, Id(segment), address, flags, is_single_threaded()) }
         };
     fn shmdt(address: usize) -> c_int
-        = SYS_shmdt, NoPoint, |call| {
+        = SYS_shmdt, NoPoint, => {
             // SAFETY: the program gives the attachment up.
-            unsafe { space().detach(call, address) }
+            unsafe { attachments::detach(address) }
         };
     fn shmctl(segment: c_int, command: c_int, buffer: User) -> c_int
         = SYS_shmctl, NoPoint, |call| {

@@ -5,10 +5,10 @@
 
 use super::{Options, Result, cause, is_alone, visit};
 use crate::caller::Call;
-use crate::members::Observer;
 use crate::memory::View;
 use crate::namespace::{Namespace, find};
 use crate::proc::Drafts;
+use crate::process::Observer;
 use crate::registry::{Audit, Object};
 use crate::store::Absence;
 use crate::sys::process::PidSpace;
@@ -74,7 +74,7 @@ fn audit_all(observer: Observer, audit: &mut Audit) {
 }
 
 fn threads(view: View, audit: &mut Audit) -> Attempt<()> {
-    view.members().pages.iter().for_each(|page| audit.owns_array(page, 1));
+    view.process_table().pages.iter().for_each(|page| audit.owns_array(page, 1));
     for found in view.slots() {
         let (_, slot) = found?;
         for buffer in [&slot.journal.spill, &slot.scratch] {

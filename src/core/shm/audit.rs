@@ -2,7 +2,6 @@
 
 use super::backing::{Contents, FILE};
 use super::common::{Common, Leftover};
-use super::fork::ForkRecord;
 use super::holding::Holding;
 use super::segment::Segment;
 use crate::Attempt;
@@ -41,9 +40,6 @@ pub fn audit(view: View, audit: &mut Audit) -> Attempt<()> {
     audit.expect(count_listed(view)? == Some(removed), || {
         "the list of removed segments is wrong".into()
     });
-    for record in view.walk(&common.forks, ForkRecord::next) {
-        audit.owns_node(view, record?);
-    }
     for leftover in view.walk(&common.leftovers, Leftover::next) {
         let leftover = leftover?;
         audit.owns_node(view, leftover);

@@ -2,12 +2,11 @@
 //! call. So the two lists that allocate, of forks and of leftovers, are guarded by the heap's.
 
 use super::backing::{self, Backing, Contents, Site};
-use super::fork::ForkRecord;
 use super::segment::Segment;
 use crate::caller::Call;
 use crate::journal::{Field, Link};
-use crate::members::Tick;
 use crate::memory::{self, Atomic, Line, Offset, Root, View, shared};
+use crate::process::Tick;
 use crate::store::Area;
 use crate::transaction::Transaction;
 use crate::{Attempt, Failure::Damaged};
@@ -46,7 +45,6 @@ shared! {
         pub measured: Atomic<Tick>,
         pub spares: [Spare; 4],
         pub leftovers: Link<Leftover>,
-        pub forks: Link<ForkRecord>,
         /// The segments that wait for their last attachment to go.
         pub removed: Link<Segment>,
         /// The one of those to look at next.

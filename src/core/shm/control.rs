@@ -1,9 +1,8 @@
 //! `shmget` and `shmctl`.
 
 use super::common::Common;
-use super::fork::Accuracy;
 use super::lifetime::{
-    LockedSegment, check_removed, is_removal_forced, sweep, try_later, visit_all,
+    Fate, LockedSegment, check_removed, collect, is_removal_forced, sweep, try_later, visit_all,
 };
 use super::room;
 use super::segment::Segment;
@@ -22,11 +21,11 @@ use crate::{Attempt, Done, Errno, Failure, refuse};
 const CHECKED_FOR_AN_ID: usize = 32;
 
 pub fn get(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>> {
-    match is_removal_forced(call.view) {
-        true => sweep(call)?,
-        false => check_removed(call, 1, Accuracy::Quick)?,
-    }
+    check_removed(call, 1)?;
     if key != Key::PRIVATE {
+        if is_removal_forced(call.view) {
+            end_if_orphaned(call, key)?;
+        }
         // Finding room takes system calls, so the registry's lock is first given back.
         let (fits, mut is_missing) = (|it: &Segment| size <= it.size.get(), false);
         let found = Segment::registry(call.view).get(call, key, flags, fits, |_, _| {
@@ -37,16 +36,33 @@ pub fn get(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>
             return found;
         }
     }
-    check_removed(call, CHECKED_FOR_AN_ID, Accuracy::Exact)?;
+    match is_removal_forced(call.view) {
+        true => sweep(call)?,
+        false => check_removed(call, CHECKED_FOR_AN_ID)?,
+    }
     let created = match create(call, key, size, flags) {
         Ok(None) | Err(Failure::Refused(Errno::NOSPC)) => {
-            let removed = Segment::registry(call.view).census(call)?.live;
-            check_removed(call, removed as usize, Accuracy::Exact)?;
+            collect(call)?;
             create(call, key, size, flags)
         }
         created => created,
     };
     created?.ok_or_else(|| call.view.files().report_full(size).into())
+}
+
+/// With `shm_rmid_forced`, the segment that has this key may have ended with a process.
+#[inline(never)]
+fn end_if_orphaned(call: &mut Call, key: Key) -> Attempt<()> {
+    let segments = Segment::registry(call.view);
+    let id = match segments.get(call, key, 0, |_| true, |_, _| refuse(Errno::NOENT)) {
+        Ok(Done(Ok(id))) => id,
+        Ok(_) | Err(Failure::Refused(_)) => return Ok(()),
+        Err(failure) => return Err(failure),
+    };
+    let Ok(segment) = segments.find(call, id) else { return Ok(()) };
+    let locked = LockedSegment::lock(call, segment, |it| it == id)?;
+    let fate = locked.map(|locked| locked.destroy_if_unused(call)).transpose()?;
+    if fate == Some(Fate::Undecided) { try_later() } else { Ok(()) }
 }
 
 /// `None` means that no file system has room.
@@ -71,9 +87,7 @@ fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Option<Do
     let Some(plan) = room::plan(view, length, flags & libc::SHM_NORESERVE == 0)? else {
         return Ok(None);
     };
-    if is_removal_forced(view) {
-        call.identify()?;
-    }
+    let creator = call.owner()?;
     segments.prepare(call, key)?;
     let fits = |segment: &Segment| size <= segment.size.get();
     let created = segments.lock(call)?.get(call, key, flags, fits, |call, locked| {
@@ -84,8 +98,9 @@ fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Option<Do
         locked.create(call, key, flags, limits.mni as i64, |tx, segment| {
             tx.set(&common.last_serial, common.last_serial.get() + 1)?;
             segment.initialise(tx, size, common.last_serial.get(), is_huge);
-            common.supply(tx, segment, plan.site)?;
-            tx.assign(&segment.creator, tx.caller().id())
+            tx.initialise(&segment.creator, creator);
+            tx.initialise(&segment.creator_pid, tx.caller().identity.pid);
+            common.supply(tx, segment, plan.site)
         })
     });
     created.map(Some)
@@ -127,7 +142,7 @@ fn check_huge(call: &Caller, flags: i32) -> Attempt<()> {
 
 pub fn control(call: &mut Call, id: Id, command: i32, buffer: User) -> Attempt<Done<i32>> {
     let id = id.checked()?;
-    check_removed(call, 1, Accuracy::Quick)?;
+    check_removed(call, 1)?;
     match command {
         libc::IPC_STAT => stat(call, Lookup::Id(id), buffer),
         SHM_STAT => stat(call, Lookup::Index(id, Access::READ), buffer),
@@ -158,7 +173,7 @@ fn stat(call: &mut Call, lookup: Lookup, buffer: User) -> Attempt<Done<i32>> {
     };
     let locked = LockedSegment::enter(call, segment, id)?;
     segment.header.check(call, lookup.access())?;
-    let count = locked.count_attachments(call, Accuracy::Exact)?;
+    let count = locked.count_attachments(call)?;
     let status = segment.status(call, count.attachments);
     drop(locked);
     if count.is_unsure {
@@ -221,7 +236,7 @@ fn set_locked(call: &mut Call, id: Id, pins: bool) -> Attempt<Done<i32>> {
     let is_exempt = call.identity.credentials.has(Capability::IPC_LOCK);
     let limit = call.identity.details.memlock_limit().filter(|_| pins && !is_exempt);
     if limit.is_some() {
-        check_removed(call, CHECKED_FOR_AN_ID, Accuracy::Exact)?;
+        check_removed(call, CHECKED_FOR_AN_ID)?;
     }
     let (uid, locked) = (call.identity.details.real_uid(), enter(call, id)?);
     let (segment, mode) = (locked.segment, &locked.segment.header.mode);

@@ -6,20 +6,21 @@
 //! killed, so every call also checks one of them, in turn.
 
 use super::common::Common;
-use super::fork::{Accuracy, Standing};
-use super::holding::{Holder, Holding};
+use super::holding::{HOLDINGS_PER_CALL, Holding};
 use super::segment::Segment;
 use crate::caller::Call;
 use crate::journal::Link;
-use crate::members::{Slot, ThreadId, Tick};
 use crate::memory::{View, Word};
+use crate::policy::LONGEST_EXIT;
+use crate::process::{Forking, Liveness, ProcessId, Scope, Tick};
 use crate::registry::{Id, Limit, Locked, Object};
 use crate::sys::abi::SHM_DEST;
 use crate::sys::futex::nap;
-use crate::sys::time::MICROSECOND;
+use crate::sys::process::Pid;
 use crate::transaction::{Guard, Held, Transaction};
 use crate::{Attempt, Done, Errno, Failure, refuse};
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU64, fence};
 
 /// A segment with its lock held.
 pub struct LockedSegment<'n> {
@@ -40,7 +41,9 @@ pub enum Fate {
 #[derive(Default)]
 pub struct AttachCount {
     pub attachments: u64,
+    /// A holder is exiting, so the count will be known in a moment.
     pub is_unsure: bool,
+    /// A holder is being forked. It does not count yet, but it keeps the segment.
     expects_child: bool,
 }
 
@@ -48,9 +51,9 @@ pub fn is_removal_forced(view: View) -> bool {
     Limit::ShmRmidForced.get(view) != 0
 }
 
-/// Has a call that holds no lock start again, in a moment.
+/// Has a call that holds no lock start again, when an exiting process has had time to get further.
 pub fn try_later<T>() -> Attempt<T> {
-    nap(200 * MICROSECOND);
+    nap(LONGEST_EXIT / 100);
     Err(Failure::Restart)
 }
 
@@ -63,6 +66,16 @@ impl<'n> LockedSegment<'n> {
     ) -> Attempt<Option<Self>> {
         let holdings = segment.holdings.lock(call)?;
         Ok(segment.header.id.get().is_some_and(is_meant).then_some(Self { segment, holdings }))
+    }
+
+    /// Locks the slot if it holds a segment, unless a running thread has the lock. A stopped one
+    /// must not delay calls that are about other segments.
+    fn try_lock(call: &Call<'n>, segment: &'n Segment) -> Option<Self> {
+        let holder = || call.observer.running(segment.raw_lock().holder(), Tick::now());
+        let from_dead =
+            || matches!(holder(), Ok(None)).then(|| segment.holdings.lock(call).ok())?;
+        let holdings = segment.holdings.try_lock(call).or_else(from_dead)?;
+        segment.header.id.get().map(|_| Self { segment, holdings })
     }
 
     /// Locks a segment that was found as `id`. Fails if it is gone, or was only waiting to be seen
@@ -84,73 +97,95 @@ impl<'n> LockedSegment<'n> {
         self.holdings.held()
     }
 
-    pub fn holding_of(&self, view: View<'n>, holder: Holder) -> Attempt<Option<&'n Holding>> {
-        let is_wanted = |it: &Holding| it.holder() == holder;
-        view.walk(&self.holdings, Holding::next).find(|it| it.map_or(true, is_wanted)).transpose()
+    pub fn holdings(&self, view: View<'n>) -> impl Iterator<Item = Attempt<&'n Holding>> {
+        view.walk(&self.holdings, Holding::next)
     }
 
-    /// The holder's holding, which may be a new one. That lasts if its count is raised at once.
-    pub fn provide_holding(&self, call: &mut Call<'n>, holder: Holder) -> Attempt<&'n Holding> {
-        if let Some(holding) = self.holding_of(call.view, holder)? {
-            return Ok(holding);
+    /// Counts one more attachment by the caller, in a recent holding of its own or in a new one.
+    pub fn count_caller(&self, call: &mut Call<'n>) -> Attempt<&'n Holding> {
+        let is_own = |it: &Holding| it.process.get() == call.process() && it.is_claimed();
+        let mut recent = self.holdings(call.view).take(HOLDINGS_PER_CALL);
+        match recent.find(|it| it.map_or(true, is_own)) {
+            Some(own) => own.inspect(|holding| holding.add(1)),
+            None => self.add_holding(call, call.process(), call.identity.pid),
         }
+    }
+
+    /// Adds a holding with a count of one.
+    pub fn add_holding(
+        &self,
+        call: &mut Call<'n>,
+        process: ProcessId,
+        pid: Pid,
+    ) -> Attempt<&'n Holding> {
         let mut tx = call.begin(self.held());
         let holding: &Holding = tx.allocate()?;
-        if let Holder::Child(child) = holder {
-            tx.initialise(&holding.child, Some(child));
-        }
-        tx.initialise(&holding.member, tx.caller().member());
-        tx.initialise(&holding.pid, tx.caller().identity.pid);
+        tx.initialise(&holding.process, process);
+        holding.pid.store(pid);
+        holding.count.store(1);
         tx.push(&self.holdings, Holding::next, holding)?;
         tx.commit();
         Ok(holding)
     }
 
+    /// Frees the holdings that have ended. Calls share the cost of that for a long list.
+    #[inline]
+    pub fn bury_dead(&self, call: &mut Call<'n>) -> Attempt<()> {
+        let countdown = &self.segment.calls_until_review;
+        match countdown.load() {
+            0 => self.count_attachments(call).map(drop),
+            calls => {
+                countdown.store(calls - 1);
+                Ok(())
+            }
+        }
+    }
+
     /// Counts the attachments, and frees the holdings that have ended.
     #[inline]
-    pub fn count_attachments(
-        &self,
-        call: &mut Call<'n>,
-        accuracy: Accuracy,
-    ) -> Attempt<AttachCount> {
+    pub fn count_attachments(&self, call: &mut Call<'n>) -> Attempt<AttachCount> {
         match self.holdings.get() {
-            Some(_) => self.review(call, accuracy, |_| false),
+            Some(_) => self.review(call, u64::MAX),
             None => Ok(AttachCount::default()),
         }
     }
 
-    /// The same, up to the first holding that counts and `is_enough`.
-    fn review(
-        &self,
-        call: &mut Call<'n>,
-        accuracy: Accuracy,
-        is_enough: impl Fn(&Holding) -> bool,
-    ) -> Attempt<AttachCount> {
-        let (mut count, mut link, now) = (AttachCount::default(), &*self.holdings, Tick::now());
-        for holding in call.view.walk(link, Holding::next) {
+    /// The same, until `enough` attachments have been found.
+    fn review(&self, call: &mut Call<'n>, enough: u64) -> Attempt<AttachCount> {
+        let (view, mut count, mut link) = (call.view, AttachCount::default(), &*self.holdings);
+        let (mut now, mut kept) = (None, 0);
+        for holding in self.holdings(view) {
             let holding = holding?;
-            let is_own = holding.holder() == Holder::Member(call.member());
-            let standing = match is_own && holding.count.load() != 0 {
-                true => Standing::Attached,
-                false => holding.standing(call.observer, accuracy, now)?,
+            let (id, attachments, pid) =
+                (holding.process.get(), holding.count.load(), holding.pid(view));
+            let liveness = match attachments {
+                0 => Liveness::Dead,
+                _ if id == call.process() => Liveness::Alive,
+                _ => call.observer.liveness(
+                    id,
+                    Scope::AddressSpace,
+                    *now.get_or_insert_with(Tick::now),
+                )?,
             };
-            match standing {
-                Standing::Attached => {
-                    count.attachments += u64::from(holding.count.load());
-                    if is_enough(holding) && count.attachments != 0 {
-                        break;
+            let forking = if holding.is_claimed() { None } else { view.process(id)?.forking(id) };
+            match (liveness, forking) {
+                (Liveness::Dead, _) => {
+                    if attachments != 0 && pid.number != 0 {
+                        self.segment.stamp_detach(pid);
                     }
-                }
-                Standing::Unsure => count.is_unsure = true,
-                Standing::Expected { is_overdue } => count.expects_child |= !is_overdue,
-                Standing::Gone(process) => {
-                    process.inspect(|&pid| self.segment.stamp_detach(pid));
                     self.free(call, link, holding)?;
                     continue;
                 }
+                (_, Some(forking)) => count.expects_child |= forking == Forking::UnderWay,
+                (Liveness::Exiting, None) => count.is_unsure = true,
+                (Liveness::Alive, None) => count.attachments += u64::from(attachments),
             }
-            link = holding.next();
+            if count.attachments >= enough {
+                return Ok(count);
+            }
+            (link, kept) = (holding.next(), kept + 1);
         }
+        self.segment.calls_until_review.store((kept / HOLDINGS_PER_CALL) as u32);
         Ok(count)
     }
 
@@ -188,24 +223,18 @@ impl<'n> LockedSegment<'n> {
 
     #[inline(never)]
     fn decide(&self, call: &mut Call<'n>) -> Attempt<Fate> {
-        let (segment, observer, now) = (self.segment, call.observer, Tick::now());
-        let count = self.review(call, Accuracy::Exact, |holding| {
-            let founder = holding.member.get().0;
-            let is_watched = holding.child.get().is_none()
-                && observer
-                    .presumed_running(founder)
-                    .is_ok_and(|it| it.is_some_and(Slot::is_watched));
-            segment.witness.store(if is_watched { founder } else { ThreadId::SOMEBODY });
-            segment.witnessed.store(now);
-            true
-        })?;
+        // A process that detaches lowers its count and then reads the mark, with no lock. Either it
+        // sees the mark, or this sees its count.
+        fence(SeqCst);
+        let (segment, count) = (self.segment, self.review(call, 1)?);
         if count.attachments != 0 {
             return Ok(Fate::Kept);
         }
         if count.is_unsure || count.expects_child {
             return Ok(Fate::Undecided);
         }
-        if !segment.is_removed() && segment.creator.is_alive(&observer, now)? {
+        let creator = || call.observer.liveness(segment.creator.get(), Scope::Process, Tick::now());
+        if !segment.is_removed() && creator()? != Liveness::Dead {
             return Ok(Fate::Kept);
         }
         let _ = self.remove(call)?;
@@ -252,19 +281,19 @@ impl<'n> LockedSegment<'n> {
 
 /// Checks the next `count` removed segments. One that is locked is passed over.
 #[inline]
-pub fn check_removed(call: &mut Call, count: usize, accuracy: Accuracy) -> Attempt<()> {
+pub fn check_removed(call: &mut Call, count: usize) -> Attempt<()> {
     let common = Common::of(call.view);
     if common.removed.get().is_none() && common.leftovers.get().is_none() {
         return Ok(());
     }
-    match call.briefly(|call| check_next_removed(call, count, accuracy)) {
+    match call.briefly(|call| check_next_removed(call, count)) {
         Err(Failure::Damaged) => Err(Failure::Damaged),
         _ => Ok(()),
     }
 }
 
 #[inline(never)]
-fn check_next_removed(call: &mut Call, count: usize, accuracy: Accuracy) -> Attempt<()> {
+fn check_next_removed(call: &mut Call, count: usize) -> Attempt<()> {
     /// When this process last left a leftover that it could not reach.
     static GAVE_UP: AtomicU64 = AtomicU64::new(0);
     let (view, common, now) = (call.view, Common::of(call.view), Tick::now());
@@ -279,12 +308,11 @@ fn check_next_removed(call: &mut Call, count: usize, accuracy: Accuracy) -> Atte
         if common.cursor.load() != segment.next_removed.get() {
             common.cursor.store(segment.next_removed.get());
         }
-        let is_held = match segment.witness.load() {
-            ThreadId::NOBODY => false,
-            ThreadId::SOMEBODY => accuracy == Accuracy::Quick && segment.witnessed.load() == now,
-            witness => call.observer.running(witness, now)?.is_some(),
+        let fate = match LockedSegment::try_lock(call, segment) {
+            Some(locked) => locked.destroy_if_unused(call)?,
+            None => Fate::Undecided,
         };
-        if is_held || check_one(call, segment, now)? != Fate::Destroyed {
+        if fate != Fate::Destroyed {
             start = start.or(Some(segment));
         }
     }
@@ -293,19 +321,6 @@ fn check_next_removed(call: &mut Call, count: usize, accuracy: Accuracy) -> Atte
         GAVE_UP.store(common.leftovers.get().map_or(0, |_| now.pack()), Relaxed);
     }
     Ok(())
-}
-
-fn check_one<'n>(call: &mut Call<'n>, segment: &'n Segment, now: Tick) -> Attempt<Fate> {
-    match LockedSegment::lock(call, segment, |_| true) {
-        Ok(locked) => locked.map_or(Ok(Fate::Destroyed), |locked| locked.destroy_if_unused(call)),
-        // A stopped holder of the lock must not delay every call.
-        Err(Failure::Busy) => {
-            segment.witness.store(ThreadId::SOMEBODY);
-            segment.witnessed.store(now);
-            Ok(Fate::Undecided)
-        }
-        Err(failure) => Err(failure),
-    }
 }
 
 /// Visits every segment that still exists, with its lock released and its attach count. Returns
@@ -319,8 +334,7 @@ pub fn visit_all<'n>(
     for found in registry.iter(call.view) {
         let (segment, id) = found?;
         let Some(locked) = LockedSegment::lock(call, segment, |it| it == id)? else { continue };
-        let (count, fate) =
-            (locked.count_attachments(call, Accuracy::Exact)?, locked.destroy_if_unused(call)?);
+        let (count, fate) = (locked.count_attachments(call)?, locked.destroy_if_unused(call)?);
         drop(locked);
         match fate {
             Fate::Destroyed => {}
@@ -331,8 +345,18 @@ pub fn visit_all<'n>(
     Ok(is_whole)
 }
 
+/// Destroys every removed segment that has lost its last attachment. A process does this at its
+/// first call, because a killed user cannot.
+pub fn collect(call: &mut Call) -> Attempt<()> {
+    if Common::of(call.view).removed.get().is_none() {
+        return check_removed(call, 0);
+    }
+    let count = call.briefly(|call| Segment::registry(call.view).census(call))?.live;
+    check_removed(call, count as usize)
+}
+
 /// Clears up after the dead in every segment.
 pub fn sweep(call: &mut Call) -> Attempt<()> {
     visit_all(call, |_, _, _, _| Ok(()))?;
-    check_removed(call, 0, Accuracy::Quick)
+    check_removed(call, 0)
 }

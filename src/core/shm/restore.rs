@@ -5,7 +5,7 @@ use super::common::Common;
 use super::segment::{Segment, UNIT};
 use crate::Attempt;
 use crate::caller::Call;
-use crate::members::SavedOwner;
+use crate::process::SavedOwner;
 use crate::registry::{Object, SavedHeader};
 use crate::store::Area;
 use crate::sys::process::Pid;
@@ -42,6 +42,7 @@ pub fn restore(call: &mut Call, saved: &SavedSegment) -> Attempt<()> {
     });
     let site = Site { area: Area(saved.area), length, is_reserved };
     let contents = if saved.has_file { Contents::Ready } else { Contents::Absent };
+    let creator = call.restore_owner(&saved.creator)?;
     let restored = Segment::registry(call.view).restore(call, &saved.header, |tx, segment| {
         segment.initialise(tx, saved.size, saved.serial, saved.is_huge);
         segment.backing.initialise(tx, site, saved.number, contents);
@@ -49,7 +50,8 @@ pub fn restore(call: &mut Call, saved: &SavedSegment) -> Attempt<()> {
         segment.detached_at.store(saved.detached_at);
         segment.last_pid.store(saved.last_pid);
         tx.initialise(&segment.locked_by, saved.locked_by);
-        tx.restore_owner(&segment.creator, &saved.creator);
+        tx.initialise(&segment.creator, creator);
+        tx.initialise(&segment.creator_pid, saved.creator.pid);
         if segment.is_removed() {
             common.list_removed(tx, segment)?;
         }

@@ -8,8 +8,8 @@
 use super::backing::Site;
 use super::common::Common;
 use super::segment::Segment;
-use crate::members::Tick;
 use crate::memory::View;
+use crate::process::Tick;
 use crate::registry::Object;
 use crate::store::Area;
 use crate::{Attempt, Errno, refuse};

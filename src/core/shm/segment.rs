@@ -1,13 +1,12 @@
 //! A segment's record.
 
 use super::backing::Backing;
-use super::fork::{Accuracy, Standing};
 use super::holding::Holding;
 use crate::Attempt;
 use crate::caller::{Call, Caller};
 use crate::journal::{Field, Link};
-use crate::members::{Observer, Owner, ThreadId, Tick};
 use crate::memory::{Area, Atomic, View, shared};
+use crate::process::{Liveness, Observer, ProcessId, Scope, Tick};
 use crate::registry::{Header, Object};
 use crate::sys::abi::{SHM_DEST, ShmidDs};
 use crate::sys::arch::page_size;
@@ -19,14 +18,21 @@ use crate::transaction::{Held, Lock, RawLock, Transaction};
 pub const UNIT: u64 = 4096;
 
 shared! {
+    /// | Fields | Guarded by |
+    /// |---|---|
+    /// | `holdings`, `calls_until_review`, `backing` | The lock in `holdings` |
+    /// | `locked_by`, the two links | The registry's lock |
+    /// | `attached_at`, `detached_at`, `last_pid` | Nothing. Whoever has the segment attached writes them |
+    /// | The rest | Nothing. They do not change while the segment exists |
     #[repr(align(128))]
     pub struct Segment {
         pub header: Header,
         pub(super) holdings: Lock<Link<Holding>>,
+        /// This many calls that need no exact count may still leave dead holders in the list.
+        pub(super) calls_until_review: Atomic<u32>,
         pub size: Field<u64>,
         /// Unlike an ID, it is never reused.
         pub(super) serial: Field<u64>,
-        /// Whoever has it attached may write these three without the lock.
         pub(super) attached_at: Atomic<i64>,
         pub(super) detached_at: Atomic<i64>,
         pub(super) last_pid: Atomic<Pid>,
@@ -34,14 +40,12 @@ shared! {
         pub(super) locked_by: Field<u32>,
         pub(super) is_huge: Field<bool>,
         pub(super) backing: Backing,
-        pub(super) creator: Owner,
-        /// Its neighbours among the removed segments. The registry's lock guards them.
+        /// With `shm_rmid_forced`, a segment that was never attached ends with this process.
+        pub(super) creator: Field<ProcessId>,
+        pub(super) creator_pid: Field<Pid>,
+        /// Its neighbours among the removed segments.
         pub(super) next_removed: Link<Segment>,
         pub(super) previous_removed: Link<Segment>,
-        /// Hints for a removed segment: a thread whose process has it attached, and when that was
-        /// seen. `SOMEBODY` says that no robust word tells of that process.
-        pub(super) witness: Atomic<ThreadId>,
-        pub(super) witnessed: Atomic<Tick>,
     }
 }
 
@@ -54,7 +58,7 @@ impl Segment {
         self.attached_at.store(0);
         self.detached_at.store(0);
         self.last_pid.store(Pid::default());
-        self.witness.store(ThreadId::NOBODY);
+        self.calls_until_review.store(0);
     }
 
     pub(super) fn next_removed(&self) -> &Link<Self> {
@@ -91,7 +95,7 @@ impl Segment {
             atime: self.attached_at.load(),
             dtime: self.detached_at.load(),
             ctime: self.header.changed.get(),
-            cpid: caller.number_of(self.creator.pid()),
+            cpid: caller.number_of(self.creator_pid.get()),
             lpid: caller.number_of(self.last_pid.load()),
             nattch: attachments,
             ..ShmidDs::default()
@@ -116,13 +120,15 @@ impl Segment {
     pub fn attachers(&self, observer: Observer) -> impl Iterator<Item = Pid> {
         let all = observer.view.walk(self.holdings.unlocked(), Holding::next).map_while(Result::ok);
         let counts = move |it: &&Holding| {
-            let standing = it.standing(observer, Accuracy::Exact, Tick::now());
-            matches!(standing, Ok(Standing::Attached | Standing::Unsure))
+            let id = it.process.get();
+            let liveness = observer.liveness(id, Scope::AddressSpace, Tick::now());
+            let exists = observer.view.process(id).is_ok_and(|it| it.forking(id).is_none());
+            exists && liveness.is_ok_and(|it| it != Liveness::Dead)
         };
         // A holding that was freed under the reader may show any count.
         let count = |it: &Holding| it.count.load().min(1 << 20) as usize;
         all.filter(counts)
-            .flat_map(move |it| core::iter::repeat_n(it.process(observer.view), count(it)))
+            .flat_map(move |it| core::iter::repeat_n(it.pid(observer.view), count(it)))
     }
 }
 

@@ -3,9 +3,11 @@
 
 pub mod cancel;
 pub mod process;
+mod space;
 mod thread;
 
+pub use space::space;
 pub use thread::{
     Cancellation, Scratch, call, cancel_thread, expect_asynchronous_cancellation,
-    note_cancel_state, pending_child, scratch, traced,
+    note_cancel_state, pending_child, scratch, traced, without_handlers,
 };

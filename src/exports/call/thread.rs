@@ -7,6 +7,7 @@
 
 use super::cancel::{self, Postponement};
 use super::process::{self, Epoch};
+use super::space;
 use crate::clib::{is_spare, thread_block};
 use crate::signals::{self, Interruptions};
 use core::cell::{Cell, UnsafeCell};
@@ -15,12 +16,13 @@ use core::ptr;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use libc::c_int;
-use sysvshim_core::shm::PendingChild;
 use sysvshim_core::store::Cause;
 use sysvshim_core::sys::arch::THREAD_BLOCK;
 use sysvshim_core::sys::identity::{Credentials, Identity};
 use sysvshim_core::trace::Entry;
-use sysvshim_core::{Attempt, Call, Caller, Done, Errno, Membership, Namespace, Phase, Result};
+use sysvshim_core::{
+    Attempt, Call, Caller, Done, Errno, Membership, Namespace, PendingChild, Phase, Result,
+};
 
 /// One thread's state. All zeroes is a thread that has made no call.
 #[repr(C)]
@@ -86,6 +88,23 @@ pub fn call<R: Copy>(
         }
     });
     result
+}
+
+/// Runs `body`, which needs no namespace, and holds signal handlers back as a call does.
+#[inline(always)]
+pub fn without_handlers<R: Copy>(body: impl FnOnce() -> R) -> Result<R> {
+    let local = Local::own();
+    if is_spare(ptr::from_ref(local).cast_mut().cast()) {
+        return Err(Errno::NOMEM);
+    }
+    if local.interruptions.gate.phase() == Phase::Outside {
+        local.enter(Cancellation::NoPoint);
+    } else {
+        local.reenter()?;
+    }
+    let result = body();
+    local.leave();
+    Ok(result)
 }
 
 /// A thread that is inside a call.
@@ -231,8 +250,13 @@ impl Local {
     #[cold]
     #[inline(never)]
     fn refresh(&'static self) -> Attempt<&'static Caller<'static>> {
+        let is_first = process::open_namespace().is_none();
         let (namespace, membership, epoch) = process::begin()?;
-        self.prepare(namespace, membership, epoch)
+        let caller = self.prepare(namespace, membership, epoch)?;
+        if is_first {
+            let _ = caller.attempt(sysvshim_core::shm::collect);
+        }
+        Ok(caller)
     }
 
     /// Opening and joining each take much stack, so they have a frame each.
@@ -254,10 +278,11 @@ impl Local {
             caller.identity.credentials = Credentials::own();
             caller
         } else {
-            // A signal handler can make a child's first call before its fork handler has run.
+            // This is a child's first call, from its fork handler or from a signal handler.
             let is_inherited = ptr::eq(self.namespace.get(), namespace);
             if let Some(child) = self.pending_child.take().filter(|_| is_inherited) {
-                process::connection().attachments.inherit(Some(child));
+                membership.inherit(child);
+                space().inherit(Some(child));
             }
             let (identity, gate) = (Identity::own(process::pid()), &self.interruptions.gate);
             caller.write(namespace.join(membership, gate, identity.pid.space, &identity)?)

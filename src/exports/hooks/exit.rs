@@ -1,8 +1,8 @@
 //! A process that exits in good order frees the memory of removed segments that only it has.
-//! Nothing depends on this: after a kill or an exec, a later shared memory call does the same.
+//! Nothing depends on this: after a kill or an exec, the next process's first call does the same.
 
-use crate::attachments::space;
-use crate::call::{Cancellation, call};
+use crate::attachments;
+use crate::call::space;
 use libc::c_int;
 
 hooks! {
@@ -24,7 +24,8 @@ extern "C" fn postpone() {
 }
 
 extern "C" fn announce() {
-    if !space().is_empty() && space().is_own() {
-        let _ = call(Cancellation::NoPoint, |call| space().announce_exit(call));
+    // A vfork child sees its parent's table.
+    if !space().is_empty() && space().owner().number == rustix::process::getpid().as_raw_pid() {
+        let _ = attachments::edit(|| space().announce_exit());
     }
 }

@@ -6,14 +6,13 @@
 //! attach or detach is counted as it would be without a fork. Nothing is held from one handler to
 //! the next.
 
-use crate::attachments::space;
-use crate::call::{Cancellation, call, pending_child, process};
+use crate::attachments;
+use crate::call::{Cancellation, call, pending_child, process, space};
 use crate::clib::{ForkHandler, at_fork, errno, pass_on_at_fork, set_errno};
 use core::mem::transmute;
 use core::sync::atomic::{AtomicBool, Ordering::AcqRel};
 use libc::{c_int, c_void, pid_t};
-use sysvshim_core::shm::PendingChild;
-use sysvshim_core::{Done, View};
+use sysvshim_core::{PendingChild, View};
 
 hooks! {
     fn fork() -> pid_t = |next| naming_child(|| next.call());
@@ -106,7 +105,7 @@ fn tell(child: Option<PendingChild>, news: impl FnOnce(PendingChild, View)) {
 }
 
 extern "C" fn prepare() {
-    let count_for_child = || call(Cancellation::NoPoint, |call| space().prepare_fork(call)).ok()?;
+    let count_for_child = || call(Cancellation::NoPoint, |call| space().prepare_fork(call)).ok();
     let saved = errno();
     pending_child().set(if space().is_empty() { None } else { count_for_child() });
     set_errno(saved);
@@ -124,9 +123,8 @@ extern "C" fn in_child() {
     let (child, saved) = (pending_child().get(), errno());
     if child.is_some() || !space().is_empty() {
         space().inherit(child);
-        // Until now, a signal handler's call had to find it here.
+        let _ = attachments::adopt();
         pending_child().set(None);
-        let _ = call(Cancellation::NoPoint, |call| space().ensure_own(call).map(Done::with));
     }
     set_errno(saved);
 }

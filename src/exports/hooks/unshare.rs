@@ -43,7 +43,8 @@ hooks! {
         unsafe {
             let start = transmute::<*const c_void, Start>(start);
             child.cast::<Child>().write(Child { start, argument, departure });
-            next.call_with(start_isolated as *const c_void, child, flags, child, a, b, c)
+            let pass_on = |start, argument| next.call_with(start, child, flags, argument, a, b, c);
+            fork::by_clone(flags.into(), start_isolated as *const c_void, child, pass_on)
         }
     };
 }
@@ -61,11 +62,10 @@ pub unsafe fn raw_clone(call: &RawCall) -> Option<c_long> {
         libc::SYS_clone3 => unsafe { User::new(call.arguments[0]) }.read().ok()?,
         _ => return None,
     };
-    let Some(departure) = depart(flags) else {
-        let fork = || fork::without_handlers(|| call.pass_on() as c_int).into();
-        return fork::copies_attachments(flags).then(fork);
-    };
-    let result = call.pass_on();
+    let (departure, copies) = (depart(flags), fork::copies_attachments(flags));
+    let fork = || fork::without_handlers(|| call.pass_on() as c_int).into();
+    let Some(departure) = departure else { return copies.then(fork) };
+    let result = if copies { fork() } else { call.pass_on() };
     if result == 0 {
         arrive_as_child(departure);
     }

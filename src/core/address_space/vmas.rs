@@ -5,11 +5,8 @@
 //! are reused but never unmapped, and a reader starts again if one was unlinked meanwhile.
 #![allow(unsafe_code)]
 
-use super::holding::Holding;
-use super::segment::Segment;
-use crate::caller::Caller;
-use crate::members::MemberId;
-use crate::memory::{Offset, View, Word, digest};
+use crate::memory::{View, digest};
+use crate::shm::Reference;
 use crate::sys::arch::page_size;
 use crate::sys::turn::{Taken, Turn};
 use crate::{Attempt, Failure::NoRoom};
@@ -20,52 +17,77 @@ use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 
 /// Each has a quarter of the nodes of the one below.
 const LEVELS: usize = 8;
-pub const WORDS: usize = 8;
+pub const WORDS: usize = 6 + Reference::WORDS;
 
-/// One stretch of addresses that shows a segment.
-#[derive(Clone, Copy)]
-pub struct Piece {
-    pub start: usize,
-    pub end: usize,
-    /// Where the segment's first byte is, or would be had it not been unmapped.
-    pub base: usize,
-    /// The whole segment's.
-    pub length: usize,
-    pub segment: Option<Offset<Segment>>,
-    pub serial: u64,
-    /// Where it is counted, if it is, and whose holding that is.
-    pub holding: Option<Offset<Holding>>,
-    pub member: MemberId,
-    /// How many pieces had been placed before it.
-    pub rank: u64,
+/// Tells apart the namespaces that one process has open. It is an address beside the mapping.
+#[derive(Clone, Copy, PartialEq)]
+pub struct NamespaceTag(usize);
+
+impl NamespaceTag {
+    #[inline]
+    pub fn of(view: View) -> Self {
+        Self(view.address_nearby())
+    }
 }
 
-impl Piece {
+/// One stretch of addresses that shows a segment, which Linux calls a virtual memory area.
+#[derive(Clone, Copy)]
+pub struct Vma {
+    pub start: usize,
+    pub end: usize,
+    /// The segment's first byte is here, or would be had it not been unmapped.
+    pub base: usize,
+    /// The length of the whole segment.
+    pub length: usize,
+    /// This many areas had been placed before it.
+    pub rank: u64,
+    pub namespace: NamespaceTag,
+    pub reference: Reference,
+}
+
+impl Vma {
     pub fn range(&self) -> Range<usize> {
         self.start..self.end
     }
 
-    pub fn pack(&self) -> [u64; WORDS] {
-        let [start, end, base, length] =
-            [self.start, self.end, self.base, self.length].map(|it| it as u64);
-        let links = self.segment.pack() << 32 | self.holding.pack();
-        [start, end, base, length, links, self.serial, self.member.pack(), self.rank]
+    pub fn moved_by(self, distance: usize) -> Self {
+        let [start, end, base] =
+            [self.start, self.end, self.base].map(|it| it.wrapping_add(distance));
+        Self { start, end, base, ..self }
     }
 
-    pub fn unpack([start, end, base, length, links, serial, member, rank]: [u64; WORDS]) -> Self {
-        let [start, end, base, length] = [start, end, base, length].map(|it| it as usize);
-        let (segment, holding) = (Word::unpack(links >> 32), Word::unpack(links));
-        Self {
-            start,
-            end,
-            base,
-            length,
-            segment,
-            serial,
-            holding,
-            member: Word::unpack(member),
+    pub fn shows_same_segment(&self, other: &Self) -> bool {
+        (self.namespace, self.reference.serial) == (other.namespace, other.reference.serial)
+    }
+
+    #[inline]
+    pub fn pack(&self) -> [u64; WORDS] {
+        let Self { start, end, base, length, rank, namespace, reference } = *self;
+        let [a, b, c, d, e] = reference.pack();
+        [
+            start as u64,
+            end as u64,
+            base as u64,
+            length as u64,
             rank,
-        }
+            namespace.0 as u64,
+            a,
+            b,
+            c,
+            d,
+            e,
+        ]
+    }
+
+    #[inline]
+    pub fn unpack(
+        [start, end, base, length, rank, namespace, reference @ ..]: [u64; WORDS],
+    ) -> Self {
+        let (start, end, base, length) =
+            (start as usize, end as usize, base as usize, length as usize);
+        let (namespace, reference) =
+            (NamespaceTag(namespace as usize), Reference::unpack(reference));
+        Self { start, end, base, length, rank, namespace, reference }
     }
 }
 
@@ -105,12 +127,12 @@ impl Node {
         self.words[0].load(Acquire) as usize..self.words[1].load(Acquire) as usize
     }
 
-    fn read(&self) -> Piece {
-        Piece::unpack(self.words.each_ref().map(|word| word.load(Acquire)))
+    fn read(&self) -> Vma {
+        Vma::unpack(self.words.each_ref().map(|word| word.load(Acquire)))
     }
 
-    fn write(&self, piece: &Piece) {
-        self.words.iter().zip(piece.pack()).for_each(|(word, value)| word.store(value, Release));
+    fn write(&self, vma: &Vma) {
+        self.words.iter().zip(vma.pack()).for_each(|(word, value)| word.store(value, Release));
     }
 
     fn height(&self) -> usize {
@@ -119,21 +141,22 @@ impl Node {
     }
 }
 
+/// `turn` guards every change. Only the addresses may be read without it.
 #[derive(Default)]
-pub struct Pieces {
+pub struct Vmas {
     first: [Next; LEVELS],
     /// How many nodes have been unlinked.
     version: AtomicUsize,
     turn: Turn,
     free: Next,
-    /// Pieces that have gone, and whose segments have yet to be looked at.
+    /// These areas have gone, and their segments have yet to be tidied.
     retired: Next,
     /// The bytes of all nodes.
     mapped: AtomicUsize,
     placed: AtomicU64,
 }
 
-impl Pieces {
+impl Vmas {
     pub const fn new() -> Self {
         const fn null() -> Next {
             Next(AtomicPtr::new(core::ptr::null_mut()))
@@ -158,7 +181,7 @@ impl Pieces {
         self.retired.get().is_some()
     }
 
-    /// The rank of the next piece to be placed.
+    /// The rank of the next area to be placed.
     pub fn next_rank(&self) -> u64 {
         self.placed.load(Acquire)
     }
@@ -196,37 +219,37 @@ impl Pieces {
     }
 
     /// Waits for this thread's turn. Being in a call, it runs no signal handler meanwhile.
-    pub fn edit(&self, caller: &Caller) -> Editor<'_> {
-        Editor { pieces: self, _turn: self.turn.take_as(caller.identity.pid.number) }
+    pub fn edit(&self, pid: i32) -> Editor<'_> {
+        Editor { vmas: self, _turn: self.turn.take_as(pid) }
     }
 }
 
 /// The sole right to change the table, or to read more of it than addresses.
 pub struct Editor<'a> {
-    pieces: &'a Pieces,
+    vmas: &'a Vmas,
     _turn: Taken<'a>,
 }
 
 impl Editor<'_> {
-    /// The first piece that lies at or after `address`, even in part.
-    pub fn from(&self, address: usize) -> Option<Piece> {
-        self.pieces.search(|it| it.end <= address).1.map(Node::read)
+    /// The first area that lies at or after `address`, even in part.
+    pub fn from(&self, address: usize) -> Option<Vma> {
+        self.vmas.search(|it| it.end <= address).1.map(Node::read)
     }
 
-    /// Rewrites the piece that starts at `start`. It must keep its place in the order.
-    pub fn update(&self, start: usize, piece: &Piece) {
-        self.pieces.search(|it| it.start < start).1.inspect(|node| node.write(piece));
+    /// Rewrites the area that starts at `start`. It must keep its place in the order.
+    pub fn update(&self, start: usize, vma: &Vma) {
+        self.vmas.search(|it| it.start < start).1.inspect(|node| node.write(vma));
     }
 
-    /// Makes sure that two pieces can be inserted.
-    pub fn reserve(&self, view: View) -> Attempt<()> {
-        let Pieces { free, mapped, .. } = self.pieces;
+    /// Makes sure that two areas can be inserted.
+    pub fn reserve(&self, beside: NamespaceTag) -> Attempt<()> {
+        let Vmas { free, mapped, .. } = self.vmas;
         if free.get().is_some_and(|node| node.next[0].get().is_some()) {
             return Ok(());
         }
         // Beside the namespace's own mapping, it takes no address that the program has plans for.
         let length = mapped.load(Acquire).max(page_size());
-        let hint = view.address_nearby().saturating_sub((1 << 20) + mapped.load(Acquire) + length);
+        let hint = beside.0.saturating_sub((1 << 20) + mapped.load(Acquire) + length);
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the address is only a hint. The mapping is never unmapped, and zeroes are nodes.
         let nodes: &'static [Node] = unsafe {
@@ -240,18 +263,19 @@ impl Editor<'_> {
     }
 
     pub fn take_rank(&self) -> u64 {
-        self.pieces.placed.fetch_add(1, AcqRel)
+        self.vmas.placed.fetch_add(1, AcqRel)
     }
 
     /// Returns false if there is no memory for it.
-    pub fn insert(&self, view: View, piece: &Piece) -> bool {
-        let free = &self.pieces.free;
-        let Some(node) = free.pop().or_else(|| self.reserve(view).ok().and(free.pop())) else {
+    pub fn insert(&self, vma: &Vma) -> bool {
+        let free = &self.vmas.free;
+        let Some(node) = free.pop().or_else(|| self.reserve(vma.namespace).ok().and(free.pop()))
+        else {
             return false;
         };
-        node.write(piece);
+        node.write(vma);
         node.next.iter().for_each(|next| next.set(None));
-        let (path, _) = self.pieces.search(|it| it.start < piece.start);
+        let (path, _) = self.vmas.search(|it| it.start < vma.start);
         for (link, next) in path.iter().zip(&node.next).take(node.height()) {
             next.set(link.get());
             link.set(Some(node));
@@ -259,19 +283,20 @@ impl Editor<'_> {
         true
     }
 
-    /// Moves the piece that starts at `start` to the retired ones.
-    pub fn retire(&self, start: usize) {
-        let (path, Some(node)) = self.pieces.search(|it| it.start < start) else { return };
+    /// Takes out the area that starts at `start`, and keeps it among the retired if `release` says
+    /// that its segment needs tidying.
+    pub fn remove(&self, start: usize, release: impl FnOnce() -> bool) {
+        let (path, Some(node)) = self.vmas.search(|it| it.start < start) else { return };
         for (link, next) in path.iter().zip(&node.next).rev() {
             if link.get().is_some_and(|it| core::ptr::eq(it, node)) {
                 link.set(next.get());
             }
         }
-        self.pieces.version.fetch_add(1, AcqRel);
-        self.pieces.retired.push(node);
+        self.vmas.version.fetch_add(1, AcqRel);
+        if release() { &self.vmas.retired } else { &self.vmas.free }.push(node);
     }
 
-    pub fn take_retired(&self) -> Option<Piece> {
-        self.pieces.retired.pop().inspect(|node| self.pieces.free.push(node)).map(Node::read)
+    pub fn take_retired(&self) -> Option<Vma> {
+        self.vmas.retired.pop().inspect(|node| self.vmas.free.push(node)).map(Node::read)
     }
 }

@@ -1,13 +1,34 @@
 //! Mapping and unmapping segments in this process.
 #![allow(unsafe_code)]
 
-use super::attachments::Placement;
 use crate::sys::arch::{page_size, system_call};
 use crate::sys::file::File;
-use crate::{Errno, Result};
+use crate::{Attempt, Errno, Result, refuse};
 use core::ffi::c_void;
 use core::ops::Range;
 use rustix::mm::{self, MapFlags, ProtFlags};
+
+/// Where and how `shmat` is asked to map a segment.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub start: Option<usize>,
+    pub protection: ProtFlags,
+    pub may_replace: bool,
+}
+
+impl Placement {
+    pub(super) fn new(address: usize, flags: i32) -> Attempt<Self> {
+        let (start, has) = (address & !(page_size() - 1), |flag| flags & flag != 0);
+        if (start != address && !has(libc::SHM_RND)) || (start == 0 && has(libc::SHM_REMAP)) {
+            return refuse(Errno::INVAL);
+        }
+        let mut protection = ProtFlags::READ;
+        protection.set(ProtFlags::WRITE, !has(libc::SHM_RDONLY));
+        protection.set(ProtFlags::EXEC, has(libc::SHM_EXEC));
+        let start = (address != 0).then_some(start);
+        Ok(Self { start, protection, may_replace: has(libc::SHM_REMAP) })
+    }
+}
 
 /// Maps a segment's file as `shmat` asks.
 ///
