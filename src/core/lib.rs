@@ -49,7 +49,7 @@ pub mod store;
 pub mod sys;
 pub mod trace;
 mod transaction;
-mod waiting;
+mod wait;
 
 pub use caller::{Call, Caller, Gate, Phase};
 use failure::damaged;
@@ -62,6 +62,7 @@ pub use process::PendingChild;
 pub use registry::{Id, Key};
 pub use run::{Thread, run};
 pub use rustix::io::Errno;
+use wait as waiting;
 
 /// The result of a system call, or of a whole System V call.
 pub type Result<T> = core::result::Result<T, Errno>;

@@ -87,7 +87,7 @@ fn clear_vacant_slots(call: &mut Call) -> Attempt<()> {
         let number = found?.0.number();
         if let Some(claim) = call.observer.claim_slot(number, call.process())? {
             call.free_buffers(claim.slot, 0)?;
-            call.free_kept_entry(claim.id, claim.slot)?;
+            call.free_kept_entry(&claim)?;
         }
     }
     Ok(())

@@ -4,15 +4,15 @@
 //! list that changes under the reader is cut short.
 
 use super::{Options, Result, cause};
-use crate::members::{Observer, Tick};
 use crate::memory::View;
 use crate::namespace::{FORMAT, Label, Namespace, find};
 use crate::proc::Drafts;
+use crate::process::{Liveness, Observer, Scope, Tick};
 use crate::registry::{self, Id, Object as _};
 use crate::store::{Absence, Cause};
-use crate::sys::process::Pid;
+use crate::sys::process::{Pid, ThreadState};
 use crate::transaction::{Heap, RawLock};
-use crate::waiting::{Sleepers, Waiter};
+use crate::wait::{WaitQueue, Waiter};
 use crate::{Attempt, LAYOUT, migration, msg, sem, shm};
 use std::path::Path;
 
@@ -131,7 +131,7 @@ struct Reader<'n> {
     observer: Observer<'n>,
 }
 
-impl Reader<'_> {
+impl<'n> Reader<'n> {
     fn all<T: registry::Object, R>(&self, describe: impl Fn(&T, Object) -> R) -> Attempt<Vec<R>> {
         let describe = |(it, Id(id)): (&T, Id)| {
             let header = it.header().describe(self.view);
@@ -141,11 +141,11 @@ impl Reader<'_> {
         T::registry(self.view).iter(self.view).map(|found| found.map(describe)).collect()
     }
 
-    fn sleepers(&self, list: &Sleepers, wish: impl Fn(&Waiter) -> Option<Wish>) -> Vec<Sleeper> {
-        self.describe(list.waiters(self.observer).map_while(Attempt::ok), wish)
+    fn sleepers(&self, list: &WaitQueue, wish: impl Fn(&Waiter) -> Option<Wish>) -> Vec<Sleeper> {
+        self.describe(list.waiters(self.view).map_while(Attempt::ok), wish)
     }
 
-    fn describe<'n>(
+    fn describe(
         &self,
         waiters: impl IntoIterator<Item = Waiter<'n>>,
         wish: impl Fn(&Waiter) -> Option<Wish>,
@@ -153,7 +153,9 @@ impl Reader<'_> {
         let living =
             waiters.into_iter().filter(|sleeper| sleeper.is_alive(self.observer) == Ok(true));
         living
-            .filter_map(|it| Some(Sleeper { pid: it.pid(self.view).ok()?, wish: wish(&it)? }))
+            .filter_map(|it| {
+                Some(Sleeper { pid: it.process(self.view).ok()?.pid(), wish: wish(&it)? })
+            })
             .collect()
     }
 
@@ -181,24 +183,28 @@ impl Reader<'_> {
         let semaphores = body.semaphores(view).unwrap_or_default();
         let mut values: Vec<_> = semaphores.iter().map(|it| it.value.get() as u16).collect();
         let mut adjustments = Vec::new();
-        for it in view.walk(&body.adjustments, sem::Adjustment::next_in_set).map_while(Attempt::ok)
-        {
-            let (semaphore, amount) = (it.number.get() as u16, it.amount.get() as i16);
-            if amount != 0 && it.owner.is_known_to_kernel(self.observer, Tick::now()) != Ok(false) {
-                adjustments.push(Adjustment { pid: it.owner.pid(), semaphore, amount });
-            } else if let Some(value) = values.get_mut(usize::from(semaphore)) {
-                *value = (*value as i16).saturating_add(amount).max(0) as u16;
+        for activity in body.activities(view).map_while(Attempt::ok) {
+            let semaphore = activity.number.get() as u16;
+            for adjustment in activity.adjustments.all(view).unwrap_or_default().iter().rev() {
+                let (share, pid) = (adjustment.share.get(), adjustment.pid.get());
+                if self.observer.liveness(share.owner, Scope::Process, Tick::now())
+                    != Ok(Liveness::Dead)
+                {
+                    adjustments.push(Adjustment { pid, semaphore, amount: share.amount });
+                } else if let Some(value) = values.get_mut(usize::from(semaphore)) {
+                    *value = (*value as i16).saturating_add(share.amount).max(0) as u16;
+                }
             }
         }
         adjustments.sort_by_key(|it| (it.semaphore, it.pid.number));
         let wish = |sleeper: &Waiter| {
-            let (semaphore, change) = sem::obstacle_of(sleeper).map(|it| (it.num, it.op))?;
+            let (semaphore, change) = sem::blocking_operation(sleeper)?;
             Some(if change == 0 { Wish::Zero { semaphore } } else { Wish::Decrease { semaphore } })
         };
-        let mut waiters: Vec<_> = (body.lists(view).map_while(Attempt::ok))
-            .flat_map(|list| list.waiters(self.observer).map_while(Attempt::ok))
+        let mut waiters: Vec<_> = (body.queues(view).map_while(Attempt::ok))
+            .flat_map(|list| list.waiters(view).map_while(Attempt::ok))
             .collect();
-        waiters.sort_by_key(|sleeper| sleeper.entry.arrival.get());
+        waiters.sort_by_key(|sleeper| sleeper.entry.since.get());
         Set { object, values, sleepers: self.describe(waiters, wish), adjustments }
     }
 
@@ -213,11 +219,11 @@ impl Reader<'_> {
         let (view, mut held) = (self.view, Vec::new());
         let mut look = |lock: &RawLock, guards: std::fmt::Arguments| {
             if let Ok(Some(slot)) = self.observer.running(lock.holder(), Tick::now())
-                && let Ok(description) = view.description(slot.member())
+                && let Ok(process) = view.process(slot.process())
             {
                 held.push(HeldLock {
-                    pid: description.pid.load(),
-                    stopped: self.observer.is_stopped(slot),
+                    pid: process.pid(),
+                    stopped: self.observer.thread_state(slot).map(|it| it == ThreadState::Stopped),
                     guards: guards.to_string(),
                 });
             }

@@ -1,9 +1,10 @@
 //! One attempt at one call: how long it may wait, and whom it has yet to wake.
 
 use super::Caller;
-use crate::process::{ThreadId, WaitSlot};
+use crate::policy::{BRIEF, LOCK_PATIENCE};
+use crate::process::ThreadId;
 use crate::sys::process::ThreadState;
-use crate::sys::time::{self, MILLISECOND, Nanoseconds, SECOND};
+use crate::sys::time::{self, Nanoseconds};
 use crate::{Attempt, Errno, Failure, refuse};
 use core::cell::Cell;
 
@@ -20,6 +21,8 @@ pub enum WaitLimit {
     Until(Nanoseconds),
     /// A chore that can be left undone if a lock stays taken.
     Brief,
+    /// A sleeper's look, which never sleeps for a lock.
+    Immediate,
 }
 
 /// A transaction borrows it mutably. So a function that takes `&mut Call` may commit, starts with
@@ -27,7 +30,10 @@ pub enum WaitLimit {
 pub struct Call<'n> {
     caller: &'n Caller<'n>,
     limit: Cell<WaitLimit>,
-    to_wake: Cell<Option<&'n WaitSlot>>,
+    /// The slots of the first and the last sleeper that it has served and not yet woken.
+    to_wake: Cell<Option<(u16, u16)>>,
+    /// When it first had to wait for a sleeper's sign of life, or zero.
+    first_doubt: Cell<Nanoseconds>,
 }
 
 impl<'n> Caller<'n> {
@@ -35,7 +41,8 @@ impl<'n> Caller<'n> {
     #[inline(always)]
     pub fn attempt<R>(&'n self, body: impl FnOnce(&mut Call<'n>) -> R) -> R {
         let limit = Cell::new(WaitLimit::Uninterruptible);
-        let mut call = Call { caller: self, limit, to_wake: Cell::new(None) };
+        let mut call =
+            Call { caller: self, limit, to_wake: Cell::new(None), first_doubt: Cell::new(0) };
         let result = body(&mut call);
         call.wake_now();
         result
@@ -78,23 +85,41 @@ impl<'n> Call<'n> {
         result
     }
 
-    /// Waking under a lock would send the woken thread straight into it. Only one wake-up is held
-    /// back, which covers nearly all calls.
-    pub(crate) fn wake_later(&self, sleeper: &'n WaitSlot) {
-        self.wake_now();
-        self.to_wake.set(Some(sleeper));
+    /// Has the sleeper in slot `number` woken once the call has let go of its locks, which the sleeper
+    /// would otherwise run straight into. Like Linux's `wake_q`, the list runs through the sleepers.
+    pub(crate) fn wake_later(&self, number: u16) {
+        let link = |&(_, last): &(u16, u16)| {
+            self.view.slot(last).is_ok_and(|it| it.wait.link(self.view, self.id(), number))
+        };
+        let first = self.to_wake.get().filter(link).map(|it| it.0);
+        if first.is_none() {
+            self.wake_now();
+        }
+        self.to_wake.set(Some((first.unwrap_or(number), number)));
     }
 
     #[inline(always)]
     pub(crate) fn wake_now(&self) {
         #[cold]
-        fn wake(caller: &Caller, sleeper: &WaitSlot) {
-            caller.pace.has_woken.set(sleeper.wake());
+        fn wake(caller: &Caller, (first, last): (u16, u16)) {
+            let mut next = Some(first);
+            while let Some((number, Ok(slot))) = next.map(|it| (it, caller.view.slot(it))) {
+                next = (number != last).then(|| slot.wait.unlink(caller.id())).flatten();
+                caller.pace.has_woken.set(slot.wait.wake());
+            }
         }
-        if let Some(sleeper) = self.to_wake.get() {
+        if let Some(ends) = self.to_wake.get() {
             self.to_wake.set(None);
-            wake(self.caller, sleeper);
+            wake(self.caller, ends);
         }
+    }
+
+    /// When the call first doubted that a sleeper is able to run. Asking makes that now.
+    pub(crate) fn first_doubt(&self) -> Nanoseconds {
+        if self.first_doubt.get() == 0 {
+            self.first_doubt.set(time::now());
+        }
+        self.first_doubt.get()
     }
 
     /// How much longer the call may wait, or the failure that ends it now.
@@ -112,28 +137,21 @@ impl<'n> Call<'n> {
         }
     }
 
-    /// Decides whether to go on waiting for a lock, and for how long at most before asking again. A
-    /// call that could have succeeded must not fail merely because the holder was preempted, so it
-    /// gives up only on one that is stuck.
+    /// Decides whether to go on waiting for a lock, and for how long at most before asking again.
     pub(crate) fn keep_waiting_for(
         &self,
         holder: ThreadId,
         waited: Nanoseconds,
     ) -> Attempt<Nanoseconds> {
-        const MOMENT: Nanoseconds = 5 * MILLISECOND;
-        if waited <= MOMENT {
-            return Ok(MOMENT);
+        match self.limit.get() {
+            WaitLimit::Immediate => Err(Failure::Busy),
+            _ if waited <= BRIEF => Ok(BRIEF),
+            WaitLimit::Brief => Err(Failure::Busy),
+            _ => self.time_left(time::now()).or_else(|failure| {
+                let state = self.observer.thread_state(self.view.slot(holder.number())?);
+                let patience = if state == Some(ThreadState::Stopped) { 0 } else { LOCK_PATIENCE };
+                patience.checked_sub(waited).ok_or(failure)
+            }),
         }
-        if self.limit.get() == WaitLimit::Brief {
-            return Err(Failure::Busy);
-        }
-        self.time_left(time::now()).or_else(|failure| {
-            let patience = match self.observer.thread_state(self.view.slot(holder.number())?) {
-                Some(ThreadState::Stopped) => 0,
-                None => SECOND / 4,
-                Some(_) => SECOND,
-            };
-            patience.checked_sub(waited).ok_or(failure)
-        })
     }
 }

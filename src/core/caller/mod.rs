@@ -1,22 +1,19 @@
 //! A thread as it uses a namespace, and its call in progress.
 
 mod call;
-mod convoy;
 mod gate;
 mod pace;
 
 pub use call::Call;
 pub(crate) use call::WaitLimit;
-pub(crate) use convoy::Convoy;
 pub use gate::{Gate, Phase};
-pub(crate) use pace::{Linger, next_nap};
 
+use crate::Attempt;
 use crate::memory::{Offset, View};
 use crate::process::{Claim, Observer, ProcessClaim, ProcessId, Slot, ThreadId, Tick};
 use crate::sys::identity::Identity;
 use crate::sys::pid_translation::translate;
 use crate::sys::process::Pid;
-use crate::Attempt;
 use core::cell::Cell;
 use pace::Pace;
 
@@ -89,12 +86,20 @@ impl<'n> Caller<'n> {
         Ok(self.owner.get())
     }
 
+    /// The same, or [`ProcessId::NOBODY`] if this thread has not needed it yet.
+    #[inline(always)]
+    pub(crate) fn known_owner(&self) -> ProcessId {
+        self.owner.get()
+    }
+
     #[cold]
     #[inline(never)]
     fn identify(&self) -> Attempt<()> {
         let (view, id) = (self.view, self.process());
         self.owner.set(match view.process(id)?.owner() {
-            ProcessId::NOBODY => view.identify(id, self.identity.details.birth(), self.visit.is_none())?,
+            ProcessId::NOBODY => {
+                view.identify(id, self.identity.details.birth(), self.visit.is_none())?
+            }
             known => known,
         });
         Ok(())

@@ -16,14 +16,20 @@ pub enum Area {
     Queues,
     Sets,
     Segments,
+    /// The queues that are empty and still have a ring.
+    #[allow(dead_code)]
+    IdleQueues,
     /// What the segments keep beside their registry.
     Attachments,
+    /// The spare files of segments, and the accounts of their places.
+    #[allow(dead_code)]
+    SegmentFiles,
     /// The first page of the table of processes and threads.
     FirstPage,
 }
 
 /// In granules, with room to spare. What a first call reads comes first, to share a page.
-const SIZES: [usize; 13] = [1, 1, 1, 4, 2, 4, 36, 64, 56, 56, 56, 8, 704];
+const SIZES: [usize; 15] = [1, 1, 1, 4, 2, 4, 36, 64, 56, 56, 56, 5, 8, 8, 704];
 
 /// The heap starts here. Its first tag lies in the granule before.
 pub const FIXED_SIZE: usize = 128 << 10;

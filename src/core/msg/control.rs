@@ -97,12 +97,14 @@ fn set(call: &mut Call, id: Id, new: &MsqidDs) -> Attempt<Done<()>> {
     if is_raised && !call.identity.credentials.has(Capability::SYS_RESOURCE) {
         return refuse(Errno::PERM);
     }
-    locked.alert_all(call)?;
+    // A look-up by key reads the permissions without the queue's locks.
+    let registry = Queue::registry(view).lock(call)?;
     let (before, tx) = (header.describe(view), call.begin(locked.held()));
     header.update(&tx, &new.perm)?;
     tx.set(&queue.common.limit, limit as u64)?;
     // Sleepers check their permission again. If we die first, they do so at their next look.
     Ok(tx.finish(()).then(|| {
+        drop(registry);
         let after = header.describe(view);
         if (before.uid, before.gid, before.mode) != (after.uid, after.gid, after.mode) {
             locked.tail.receivers.dismiss_all(call, locked.held(), Outcome::Retry)?;
@@ -114,9 +116,8 @@ fn set(call: &mut Call, id: Id, new: &MsqidDs) -> Attempt<Done<()>> {
 fn remove(call: &mut Call, id: Id) -> Attempt<Done<()>> {
     let queues = Queue::registry(call.view);
     let queue = queues.find(call, id)?;
-    let locked = queue.lock(call, id, Access::NONE)?;
+    let _locked = queue.lock(call, id, Access::NONE)?;
     queue.common.header.check_control(call)?;
-    locked.alert_all(call)?;
     let (queues, contents) = (queues.lock(call)?, queue.contents());
     let removed =
         Totals { messages: -i64::from(contents.messages), bytes: -i64::from(contents.bytes) };

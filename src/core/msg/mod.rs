@@ -26,8 +26,8 @@ pub use send::send;
 
 use crate::Attempt;
 use crate::caller::Call;
-use crate::process::Observer;
 use crate::memory::{Shared, digest};
+use crate::process::Observer;
 use crate::registry::{Audit, Object, Registry, Totals};
 use queue::Tally;
 
@@ -64,7 +64,7 @@ pub(crate) fn audit(observer: Observer, audit: &mut Audit) -> Attempt<()> {
         }
         let requests = tail
             .receivers
-            .waiters(observer)
+            .waiters(view)
             .map(|receiver| ReceiveRequest::from_words(receiver?.words));
         let (requests, mut held) = (requests.collect::<Attempt<Vec<_>>>()?, Tally::default());
         for message in ring.messages(head.start.get(), queue.end.get()) {

@@ -6,13 +6,13 @@ use crate::Attempt;
 use crate::Failure::NoRoom;
 use crate::caller::Call;
 use crate::journal::{Change, Field, Link};
-use crate::process::{Attention, Outcome};
 use crate::memory::{Area, Atomic, Line, Offset, View, Word, shared, word};
+use crate::process::Outcome;
 use crate::registry::{Access, Header, Id, Object};
 use crate::sys::process::Pid;
 use crate::sys::user::copy_bytes;
 use crate::transaction::{Guard, Held, Lock, Transaction};
-use crate::waiting::{Sleepers, Step};
+use crate::wait::{Step, WaitQueue};
 use core::sync::atomic::AtomicU8;
 
 /// Messages and their bytes. Running totals wrap, which is harmless as a ring is under 4 GiB.
@@ -89,7 +89,7 @@ shared! {
         /// Old copies of [`Progress`], which spare senders the receivers' cache line.
         pub known_received: Atomic<Tally>,
         pub known_start: Atomic<Position>,
-        pub receivers: Sleepers,
+        pub receivers: WaitQueue,
         pub stamp: Stamp,
     }
 }
@@ -100,7 +100,7 @@ shared! {
         pub start: Field<Position>,
         /// An old copy of [`Queue::end`], which spares receivers the senders' cache line.
         pub known_end: Atomic<Position>,
-        pub senders: Sleepers,
+        pub senders: WaitQueue,
         pub stamp: Stamp,
         pub by_type: TypeIndex,
     }
@@ -166,8 +166,8 @@ impl Queue {
     }
 
     /// Tells as many sleeping senders to retry as there is room for. A stopped one is told too, but
-    /// no room is set aside for it. One that never uses its room is made up for by the next one's
-    /// look.
+    /// no room is set aside for it. If a woken sender never sends, the next one finds the room at its
+    /// periodic look.
     #[inline(always)]
     pub fn wake_senders(&self, call: &mut Call, head: &Guard<Head>) -> Attempt<()> {
         if head.senders.is_empty() { Ok(()) } else { self.share_out_room(call, head) }
@@ -181,7 +181,6 @@ impl Queue {
             let size = sender.words.first().map_or(0, Field::get) as usize;
             if contents.has_room(size, limit) {
                 let will_send = sender.can_take(call)?;
-                head.senders.alert(call, Attention::Regular)?;
                 if sender.dismiss(call, head.held(), Outcome::Retry) && will_send {
                     contents = contents.with(size);
                 }
@@ -267,12 +266,6 @@ impl LockedQueue<'_> {
             0 => self.queue.replace_ring(call.begin(self.held()), None, 0, 0),
             _ => Ok(()),
         }
-    }
-
-    /// Comes before a change that every sleeper must hear of.
-    pub fn alert_all(&self, call: &Call) -> Attempt<()> {
-        self.tail.receivers.alert_all(call)?;
-        self.head.senders.alert_all(call)
     }
 }
 

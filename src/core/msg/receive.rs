@@ -3,16 +3,16 @@
 use super::queue::{Head, Queue};
 use super::ring::{Message, Position, Ring};
 use super::select::ReceiveRequest;
-use crate::caller::{Call, Linger, WaitLimit};
+use crate::caller::{Call, WaitLimit};
 use crate::journal::Field;
-use crate::process::{Attention, Outcome};
+use crate::policy::SHORT_STRIDE;
+use crate::process::Outcome;
 use crate::registry::{Access, Id, Limit, Object, Totals};
 use crate::sys::time::timestamp;
 use crate::sys::user::{Bytes, User};
 use crate::transaction::{Guard, Transaction};
-use crate::{Attempt, Done, Errno, Failure, Result, refuse};
-
-const STRIDE: u32 = 2;
+use crate::wait::{self, Entry, Holders, Request};
+use crate::{Attempt, Done, Errno, Result, refuse};
 
 /// The program's buffer.
 #[derive(Clone, Copy)]
@@ -109,7 +109,6 @@ impl Queue {
         if message.text.len() > request.longest {
             return refuse(Errno::TOOBIG);
         }
-        head.senders.alert(call, Attention::Regular)?;
         // As on Linux, a message is gone even if the buffer turns out to be bad.
         let answer = incoming.fill(message.kind, message.text);
         let mut done = self.take(call, &head, ring, message)?.and(answer);
@@ -157,65 +156,79 @@ impl Queue {
 
     #[cold]
     #[inline(never)]
-    fn receive_when_sent(
-        &self,
-        call: &mut Call,
+    fn receive_when_sent<'n>(
+        &'n self,
+        call: &mut Call<'n>,
         id: Id,
         incoming: Incoming,
         request: ReceiveRequest,
-        mut end: Position,
+        end: Position,
     ) -> Attempt<Done<usize>> {
-        let mut linger = Linger::default();
-        loop {
-            linger.resume(call)?;
-            if !linger.spin(call, STRIDE, || self.end.get() != end)
-                && let Some(done) =
-                    self.wait_for_sender(call, id, incoming, request, &mut linger)?
-            {
-                return Ok(done);
-            }
-            match self.try_receive(call, id, incoming, request)? {
-                Try::Received(done) => return Ok(done),
-                Try::Nothing(latest) => end = latest,
-            }
-        }
+        wait::until(call, BlockedReceive { queue: self, id, incoming, request, end, entry: None })
+    }
+}
+
+/// A `msgrcv` that has found no message. A sender delivers one straight into its entry.
+struct BlockedReceive<'n> {
+    queue: &'n Queue,
+    id: Id,
+    incoming: Incoming,
+    request: ReceiveRequest,
+    /// Nothing suitable lay before this position.
+    end: Position,
+    /// The entry with its words and its text, which are mapped beforehand so that reading a delivered
+    /// message cannot fail.
+    entry: Option<(&'n Entry, &'n [Field<u64>], &'n Bytes)>,
+}
+
+impl<'n> Request<'n> for BlockedReceive<'n> {
+    type Answer = usize;
+
+    const STRIDE: u32 = SHORT_STRIDE;
+
+    #[inline(always)]
+    fn has_changed(&self) -> bool {
+        self.queue.end.get() != self.end
     }
 
-    /// Joins the sleepers. `None` says that the ring is worth another look.
-    fn wait_for_sender(
-        &self,
-        call: &mut Call,
-        id: Id,
-        incoming: Incoming,
-        request: ReceiveRequest,
-        linger: &mut Linger,
-    ) -> Attempt<Option<Done<usize>>> {
-        let (view, locked) = (call.view, self.lock(call, id, Access::READ)?);
-        if self.select(call, &locked.head, self.ring(view)?, request)?.is_some() {
-            return Ok(None);
+    fn try_now(&mut self, call: &mut Call<'n>) -> Attempt<Option<Done<usize>>> {
+        match self.queue.try_receive(call, self.id, self.incoming, self.request)? {
+            Try::Received(done) => return Ok(Some(done)),
+            Try::Nothing(end) => self.end = end,
         }
-        self.wake_senders(call, &locked.head)?;
+        Ok(None)
+    }
+
+    fn enqueue(&mut self, call: &mut Call<'n>, _: &mut Holders<'n>) -> Attempt<bool> {
+        let (view, queue, request) = (call.view, self.queue, self.request);
+        let locked = queue.lock(call, self.id, Access::READ)?;
+        if queue.select(call, &locked.head, queue.ring(view)?, request)?.is_some() {
+            return Ok(false);
+        }
+        queue.wake_senders(call, &locked.head)?;
         let longest = request.longest.min(Limit::MsgMax.get(view) as usize);
-        let entry = locked.tail.receivers.add(
-            call,
-            locked.held(),
-            request.words().into_iter(),
-            longest,
-            0,
-        )?;
-        let (words, text) = (entry.words(view)?, entry.text(view)?);
-        call.begin_wait(entry, Attention::Regular, linger.now(), 0);
-        drop(locked);
-        let outcome = match call.linger_queued(linger, || false) {
-            true => call.end_wait(Failure::Restart),
-            false => call.sleep(Some(Attention::Regular), &mut |call, _| {
-                self.lock(call, id, Access::READ).map(drop)
-            }),
+        let entry =
+            locked.tail.receivers.add(call, locked.held(), request.words().into_iter(), longest)?;
+        self.entry = Some((entry, entry.words(view)?, entry.text(view)?));
+        call.begin_wait(entry);
+        Ok(true)
+    }
+
+    /// A delivery is one store, so only a removal or a change of the mode can be left unannounced.
+    fn look(&mut self, call: &mut Call<'n>, _: &mut Holders<'n>) -> Attempt<()> {
+        let header = &self.queue.common.header;
+        header.confirm(self.id)?;
+        let check_exactly = |_| self.queue.lock(call, self.id, Access::READ).map(drop);
+        header.check(call, Access::READ).or_else(check_exactly)
+    }
+
+    fn collect(&mut self, call: &mut Call<'n>, outcome: Outcome) -> Option<Done<usize>> {
+        let (Outcome::Delivered(_), Some((entry, words, text))) = (outcome, self.entry) else {
+            return None;
         };
-        let Outcome::Delivered(_) = outcome? else { return Ok(None) };
         let word = |from_end: usize| words.iter().rev().nth(from_end).map_or(0, Field::get);
-        let answer = incoming.fill(word(1) as i64, &text[..text.len().min(word(0) as usize)]);
-        Ok(Some(Done(answer).then(|| call.free_if_large(entry))))
+        let answer = self.incoming.fill(word(1) as i64, &text[..text.len().min(word(0) as usize)]);
+        Some(Done(answer).then(|| call.free_if_large(entry)))
     }
 }
 

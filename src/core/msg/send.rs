@@ -2,17 +2,15 @@
 
 use super::queue::{LockedQueue, Queue, Tail, Tally};
 use super::select::ReceiveRequest;
-use crate::caller::{Call, Linger, WaitLimit};
-use crate::process::{Attention, Outcome};
+use crate::caller::{Call, WaitLimit};
+use crate::policy::LONG_STRIDE;
+use crate::process::Outcome;
 use crate::registry::{Access, Id, Limit, Object, Totals};
-use crate::sys::time::{self, timestamp};
+use crate::sys::time::timestamp;
 use crate::sys::user::{Bytes, User, copy_bytes};
 use crate::transaction::Guard;
-use crate::waiting::{Step, Waiter};
+use crate::wait::{self, Holders, Request, Step, Waiter};
 use crate::{Attempt, Done, Errno, Failure, Result, refuse};
-
-/// A full queue is looked at seldom, so that room appears in batches.
-const STRIDE: u32 = 16;
 
 #[derive(Clone, Copy)]
 enum Text<'n> {
@@ -149,57 +147,85 @@ impl Queue {
 
     #[cold]
     #[inline(never)]
-    fn send_when_room(
-        &self,
-        call: &mut Call,
+    fn send_when_room<'n>(
+        &'n self,
+        call: &mut Call<'n>,
         id: Id,
         kind: i64,
         text: User,
         size: usize,
-        mut received: Tally,
+        received: Tally,
     ) -> Attempt<Done<()>> {
-        let (mut message, mut linger) =
-            (Outgoing { kind, text: Text::Program(text), size }, Linger::default());
+        let message = Outgoing { kind, text: Text::Program(text), size };
         message.probe()?;
-        let mut send = || loop {
-            let has_changed = || self.progress.received.get() != received;
-            linger.resume(call)?;
-            if !linger.spin(call, STRIDE, has_changed) {
-                if let Text::Program(text) = message.text {
-                    let kept = call.scratch(size)?;
-                    text.read_bytes(kept)?;
-                    message.text = Text::Kept(kept);
-                }
-                // Linux promises senders no order, so they need not queue before they yield.
-                if !linger.yield_until(call, has_changed) {
-                    self.sleep_as_sender(call, id, size)?;
-                }
-            }
-            match self.try_send(call, id, message)? {
-                Try::Full(latest) => received = latest,
-                Try::Sent(done) => return Ok(done),
-            }
-        };
-        let result = send();
+        let result = wait::until(call, BlockedSend { queue: self, id, message, received });
         call.free_large_buffers();
         result
     }
+}
 
-    fn sleep_as_sender(&self, call: &mut Call, id: Id, size: usize) -> Attempt<()> {
-        let locked = self.lock(call, id, Access::WRITE)?;
-        if self.contents().has_room(size, self.common.limit.get()) {
-            return Ok(());
+/// A `msgsnd` that has found its queue full. A waker only ever tells it to try again.
+struct BlockedSend<'n> {
+    queue: &'n Queue,
+    id: Id,
+    message: Outgoing<'n>,
+    /// What had been received when the queue was last found full.
+    received: Tally,
+}
+
+impl BlockedSend<'_> {
+    fn has_room(&self) -> bool {
+        self.queue.contents().has_room(self.message.size, self.queue.common.limit.get())
+    }
+}
+
+impl<'n> Request<'n> for BlockedSend<'n> {
+    type Answer = ();
+
+    const STRIDE: u32 = LONG_STRIDE;
+
+    #[inline(always)]
+    fn has_changed(&self) -> bool {
+        self.queue.progress.received.get() != self.received
+    }
+
+    fn try_now(&mut self, call: &mut Call<'n>) -> Attempt<Option<Done<()>>> {
+        match self.queue.try_send(call, self.id, self.message)? {
+            Try::Sent(done) => return Ok(Some(done)),
+            Try::Full(received) => self.received = received,
         }
-        self.wake_senders(call, &locked.head)?;
-        let entry =
-            locked.head.senders.add(call, locked.held(), [size as u64].into_iter(), 0, 0)?;
-        call.begin_wait(entry, Attention::Regular, time::now(), 0);
-        drop(locked);
-        // As on Linux, a sender that loses its permission learns that only once there is room.
-        let outcome = call.sleep(Some(Attention::Regular), &mut |call, _| {
-            self.wake_senders(call, &self.lock(call, id, Access::NONE)?.head)
-        });
-        outcome.map(drop)
+        Ok(None)
+    }
+
+    fn enqueue(&mut self, call: &mut Call<'n>, _: &mut Holders<'n>) -> Attempt<bool> {
+        if let Text::Program(text) = self.message.text {
+            let kept = call.scratch(self.message.size)?;
+            text.read_bytes(kept)?;
+            self.message.text = Text::Kept(kept);
+        }
+        let locked = self.queue.lock(call, self.id, Access::WRITE)?;
+        if self.has_room() {
+            return Ok(false);
+        }
+        self.queue.wake_senders(call, &locked.head)?;
+        let size = [self.message.size as u64].into_iter();
+        let entry = locked.head.senders.add(call, locked.held(), size, 0)?;
+        call.begin_wait(entry);
+        Ok(true)
+    }
+
+    /// As on Linux, a sender that loses its permission learns that only once there is room.
+    fn look(&mut self, call: &mut Call<'n>, _: &mut Holders<'n>) -> Attempt<()> {
+        let queue = self.queue;
+        queue.common.header.confirm(self.id)?;
+        if self.has_room() || queue.tail.raw.is_taken() || queue.head.raw.is_taken() {
+            queue.wake_senders(call, &queue.lock(call, self.id, Access::NONE)?.head)?;
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self, _: &mut Call<'n>, _: Outcome) -> Option<Done<()>> {
+        None
     }
 }
 
@@ -240,7 +266,7 @@ impl LockedQueue<'_> {
         tx.initialise(size, message.size as u64);
         message.copy_to(room)?;
         self.tail.stamp.set(&tx, tx.caller().identity.pid, now)?;
-        self.head.stamp.set(&tx, receiver.pid(tx.view())?, now)?;
+        self.head.stamp.set(&tx, receiver.process(tx.view())?.pid(), now)?;
         self.tail.receivers.deliver(tx, receiver)
     }
 }

@@ -1,8 +1,9 @@
 //! Giving a process its record, and a thread its slot.
 
 use super::Namespace;
-use crate::caller::{Call, Caller, Gate, next_nap};
+use crate::caller::{Call, Caller, Gate};
 use crate::memory::{Atomic, Word};
+use crate::policy::next_nap;
 use crate::process::{Arming, Claim, Observer, PendingChild, ProcessClaim, ProcessId, SavedOwner};
 use crate::process::{PER_PAGE, RESERVED};
 use crate::sys::futex::nap;
@@ -132,7 +133,11 @@ impl<'n> Newcomer<'_, 'n> {
     }
 
     /// Tries `claim` on each number of the table, and lengthens the table if that finds nothing.
-    fn search<T>(self, cursor: &Atomic<u32>, claim: impl Fn(u16) -> Attempt<Option<T>>) -> Attempt<T> {
+    fn search<T>(
+        self,
+        cursor: &Atomic<u32>,
+        claim: impl Fn(u16) -> Attempt<Option<T>>,
+    ) -> Attempt<T> {
         let (view, mut waited) = (self.observer.view, 0);
         loop {
             let length = view.process_table().length();
@@ -164,7 +169,8 @@ impl<'n> Newcomer<'_, 'n> {
         for number in 0..RESERVED as u16 {
             if let Some(record) = self.try_record(number)? {
                 let Some(thread) = self.try_slot(number, record.id)? else { continue };
-                let caller = Caller::new(self.observer, thread, Some(record), self.identity, self.gate);
+                let caller =
+                    Caller::new(self.observer, thread, Some(record), self.identity, self.gate);
                 return caller.attempt(|call| call.lengthen_table(length)).map(|()| true);
             }
         }

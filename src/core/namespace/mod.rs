@@ -10,7 +10,7 @@ pub use open::Namespace;
 pub(crate) use open::find;
 
 use crate::memory::{FIXED_SIZE, Shared, digest};
-use crate::{journal, process, transaction, waiting};
+use crate::{journal, process, transaction, wait};
 
 /// A digest of how the structures of the layers so far are laid out.
 pub(crate) const LAYOUT: u64 = digest(&[
@@ -23,5 +23,5 @@ pub(crate) const LAYOUT: u64 = digest(&[
     process::Slot::LAYOUT,
     transaction::Heap::LAYOUT,
     transaction::Tag::LAYOUT,
-    waiting::Entry::LAYOUT,
+    wait::Entry::LAYOUT,
 ]);

@@ -100,7 +100,8 @@ impl<'n> Observer<'n> {
             }
         }
         process.host.replace(old_host, pid);
-        let run = |it: State| is_waiting(it).then_some(State { has_lease, ..it.at(Stage::Unwatched) });
+        let run =
+            |it: State| is_waiting(it).then_some(State { has_lease, ..it.at(Stage::Unwatched) });
         process.update(id, run).then(|| ProcessClaim { id, process, lease })
     }
 
@@ -120,7 +121,14 @@ impl<'n> Observer<'n> {
         }
         slot.wait.reset();
         let id = ThreadId::new(number, generation);
-        Ok(Some(Claim { slot, id, process, is_guest: false, is_kept: false, not_send: PhantomData }))
+        Ok(Some(Claim {
+            slot,
+            id,
+            process,
+            is_guest: false,
+            is_kept: false,
+            not_send: PhantomData,
+        }))
     }
 
     /// Whether `thread` is done with its slot. A silent robust word is taken at face value.

@@ -73,7 +73,12 @@ impl View<'_> {
     /// Records the birth of the process of `id`, and returns the record that its adjustments name.
     /// That is the one of an earlier program, if the process has used one. With `is_lasting`, the
     /// life of `id` stands for that of the process from now on.
-    pub(crate) fn identify(self, id: ProcessId, birth: Birth, is_lasting: bool) -> Attempt<ProcessId> {
+    pub(crate) fn identify(
+        self,
+        id: ProcessId,
+        birth: Birth,
+        is_lasting: bool,
+    ) -> Attempt<ProcessId> {
         let process = self.process(id)?;
         process.set_birth(birth);
         let mut owner = self.find_owner(process.pid(), birth)?.unwrap_or(id);
@@ -81,8 +86,9 @@ impl View<'_> {
             let earlier = self.process(owner)?;
             earlier.successor.store(id);
             // An observer that is about to declare it dead must now look again, or has already won.
-            let succeed =
-                |it: State| Some(State { is_in_exec: false, execs: it.execs.wrapping_add(1), ..it });
+            let succeed = |it: State| {
+                Some(State { is_in_exec: false, execs: it.execs.wrapping_add(1), ..it })
+            };
             owner = if earlier.update(owner, succeed) { owner } else { id };
         }
         process.owner.replace(ProcessId::NOBODY, owner);
@@ -106,7 +112,8 @@ impl Process {
         // Closing any descriptor of a file releases its POSIX locks, so that comes first.
         let file = fcntl_dupfd_cloexec(&low, LEAST_DESCRIPTOR).map_or(low, File::from);
         fcntl_setfd(&file, FdFlags::empty())?;
-        control(&file, libc::F_SETLK, libc::F_RDLCK, self.pid(), self.birth()).ok_or(Errno::NOLCK)?;
+        control(&file, libc::F_SETLK, libc::F_RDLCK, self.pid(), self.birth())
+            .ok_or(Errno::NOLCK)?;
         Ok(file)
     }
 

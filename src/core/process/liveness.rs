@@ -18,10 +18,12 @@ use super::record::{Stage, State};
 use super::{Process, ProcessId, Slot, ThreadId, Tick, exec};
 use crate::Attempt;
 use crate::memory::View;
-use crate::policy::{LONGEST_EXIT, LONGEST_FORK, LONGEST_UNBORN, TRUST};
+use crate::policy::{LONGEST_EXIT, LONGEST_FORK, LONGEST_UNBORN, SHORTEST_NAP, TRUST, next_nap};
+use crate::sys::futex::nap;
 use crate::sys::pid_translation::translate;
 use crate::sys::process::{self, Birth, PidSpace, ThreadState};
 use crate::sys::robust::RobustWord;
+use crate::sys::time;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Liveness {
@@ -115,6 +117,27 @@ impl<'n> Observer<'n> {
         }
     }
 
+    /// The same as a plain answer, for which this waits while the process is exiting.
+    #[inline(always)]
+    pub(crate) fn is_alive(self, id: ProcessId, scope: Scope, now: Tick) -> Attempt<bool> {
+        match self.liveness(id, scope, now)? {
+            Exiting => self.outwait(id, scope),
+            liveness => Ok(liveness == Alive),
+        }
+    }
+
+    #[cold]
+    fn outwait(self, id: ProcessId, scope: Scope) -> Attempt<bool> {
+        let start = time::now();
+        loop {
+            nap(next_nap(SHORTEST_NAP, time::now() - start));
+            match self.inquire(id, scope, Tick::now())? {
+                Exiting => {}
+                liveness => return Ok(liveness == Alive),
+            }
+        }
+    }
+
     /// The same for a caller that is waiting for `id`, and will ask again. It believes a silent word
     /// for only one tick, but shares the kernel's last answer with all who ask within that tick.
     pub(crate) fn recheck(self, id: ProcessId, scope: Scope, now: Tick) -> Attempt<Liveness> {
@@ -147,6 +170,7 @@ impl<'n> Observer<'n> {
     }
 
     /// Whether any process has the namespace open.
+    #[allow(dead_code)]
     pub(crate) fn is_any_alive(self) -> Attempt<bool> {
         let now = Tick::now();
         self.view.processes().try_fold(false, |is_any, found| {
@@ -236,7 +260,13 @@ impl<'n> Observer<'n> {
     }
 
     /// Decides about a process whose first address space has ended.
-    fn of_execed(self, id: ProcessId, process: &Process, state: State, now: Tick) -> Attempt<Liveness> {
+    fn of_execed(
+        self,
+        id: ProcessId,
+        process: &Process,
+        state: State,
+        now: Tick,
+    ) -> Attempt<Liveness> {
         let (pid, birth) = (process.pid(), process.birth());
         let latest = self.of_successor(id, process, now)?;
         if latest == Alive {
@@ -251,7 +281,8 @@ impl<'n> Observer<'n> {
         let lives = if pid.space.is(self.space) {
             let may_have_gone_on = state.is_in_exec || process.host.load() != pid;
             process::is_alive(pid.number, birth).unwrap_or(may_have_gone_on || latest == Exiting)
-        } else if latest == Exiting || (state.is_in_exec && exec::is_locked(self.view, pid, birth)) {
+        } else if latest == Exiting || (state.is_in_exec && exec::is_locked(self.view, pid, birth))
+        {
             true
         } else if pid.space.differs_from(self.space) {
             state.is_in_exec && translate(pid, 0).is_some_and(is_found)
@@ -274,8 +305,9 @@ impl<'n> Observer<'n> {
             if liveness != Dead || old == ProcessId::NOBODY {
                 return Ok(liveness);
             }
-            let succeeds =
-                |&(other, it): &(ProcessId, &Process)| it.owner() == id && self.view.is_recorded(other);
+            let succeeds = |&(other, it): &(ProcessId, &Process)| {
+                it.owner() == id && self.view.is_recorded(other)
+            };
             let new = self.view.processes().find(|it| it.as_ref().map_or(true, succeeds));
             process.successor.replace(old, new.transpose()?.map_or(ProcessId::NOBODY, |it| it.0));
         }
@@ -285,7 +317,8 @@ impl<'n> Observer<'n> {
     /// and `daemon` never says which child it made, so sometimes only time can tell.
     fn of_unborn(self, process: &Process, state: State, now: Tick) -> Attempt<Liveness> {
         let (child, age) = (process.pid(), process.timer());
-        let is_orphan = || self.liveness(state.parent, Scope::AddressSpace, now).map(|it| it == Dead);
+        let is_orphan =
+            || self.liveness(state.parent, Scope::AddressSpace, now).map(|it| it == Dead);
         let lives = match state.stage {
             Stage::Forking => age <= LONGEST_FORK || !is_orphan()?,
             _ if child.number != 0 && !child.space.differs_from(self.space) => {

@@ -36,4 +36,4 @@ pub(crate) use liveness::{Liveness, Scope};
 pub(crate) use record::{Process, ProcessId, Tick};
 pub(crate) use table::{PER_PAGE, ProcessTable, RESERVED};
 pub(crate) use thread::{Slot, ThreadId};
-pub(crate) use wait_slot::{Attention, Outcome, WaitSlot};
+pub(crate) use wait_slot::{Outcome, WaitSlot};

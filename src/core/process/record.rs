@@ -250,7 +250,8 @@ mod tests {
         let last = (1 << GENERATION_BITS) - 1;
         let running = State::unpack(0).next(true).at(Stage::Watched);
         let in_exec = State { generation: last, is_in_exec: true, execs: u16::MAX, ..running };
-        let forking = State { parent: ProcessId::new(u16::MAX, last), ..running.at(Stage::Forking) };
+        let forking =
+            State { parent: ProcessId::new(u16::MAX, last), ..running.at(Stage::Forking) };
         for state in [running, in_exec, forking] {
             assert!(State::unpack(state.pack()) == state);
         }

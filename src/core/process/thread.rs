@@ -2,7 +2,7 @@
 
 use super::{ProcessId, WaitSlot};
 use crate::journal::{Buffer, Field, Journal};
-use crate::memory::{Atomic, Line, Word, shared, word};
+use crate::memory::{Atomic, Line, shared, word};
 use crate::sys::robust::RobustWord;
 
 /// The ID of a thread or a process is a number in the table, with a generation above it.
@@ -132,7 +132,8 @@ impl Slot {
     #[inline(always)]
     pub(super) fn seems_to_run(&self, thread: ThreadId) -> bool {
         let occupant = self.occupant();
-        let has_ended = occupant.occupancy == Occupancy::Watched && self.presence.robust.is_flagged();
+        let has_ended =
+            occupant.occupancy == Occupancy::Watched && self.presence.robust.is_flagged();
         // The occupant is read again, because the word may already be the next thread's.
         !has_ended && occupant.is(thread) && self.occupant().is(thread)
     }

@@ -5,7 +5,7 @@
 //! waker rolls back. The sleeper touches nothing but its own slot either way, so no stopped process
 //! can detain it, and nothing can keep it from learning what was done for it.
 
-use super::Tick;
+use super::ThreadId;
 use crate::journal::Change;
 use crate::memory::{Atomic, Offset, View, shared, word};
 use crate::sys::futex;
@@ -97,37 +97,31 @@ word!(
         .unwrap_or(Offer::To((bits >> 2) as u16))
 );
 
-/// When a sleeper will next look at its object without being woken.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Attention {
-    Rare,
-    /// Within half a second, in case a waker has died.
-    Regular,
-    /// Within a millisecond, to learn whose death it should watch for.
-    Soon,
+/// A waker's use of a sleeper's slot as a link in its list of those to wake.
+#[derive(Clone, Copy, PartialEq)]
+struct WakeLink {
+    waker: ThreadId,
+    next: u16,
 }
 
-word!((Attention, Tick) as AtomicU64, |it| it.0 as u64 | u64::from(it.1.0) << 32, |bits| {
-    let levels = [Attention::Rare, Attention::Regular, Attention::Soon];
-    (levels[(bits as u32).min(2) as usize], Tick((bits >> 32) as u32))
+word!(WakeLink as AtomicU64, |it| it.waker.pack() << 16 | u64::from(it.next), |bits| WakeLink {
+    waker: ThreadId::unpack(bits >> 16),
+    next: bits as u16
 });
 
 shared! {
+    /// No lock guards it. The module's comment gives the protocol.
     pub struct WaitSlot {
         state: Atomic<State>,
         last_number: Atomic<u32>,
         /// It changes after anything that the sleeper should look at.
         pub futex: AtomicU32,
-        /// Non-zero while the sleeper may be in the kernel.
+        /// This is not zero while the sleeper may be in the kernel.
         in_kernel: AtomicU32,
-        /// Whether the sleeper is one of the few that keep watch for the others on its list.
-        pub is_sentry: Atomic<bool>,
-        promise: Atomic<(Attention, Tick)>,
-        /// Until this time, wakers take it that the sleeper is not stopped.
-        pub awake_until: Atomic<Nanoseconds>,
-        /// Until this time, wakers pass the sleeper over, and it looks after itself.
-        pub due: Atomic<Nanoseconds>,
         offer: Atomic<Offer>,
+        /// When the call was first found blocked, or zero once somebody has counted it.
+        started: Atomic<Nanoseconds>,
+        link: Atomic<WakeLink>,
     }
 }
 
@@ -228,14 +222,33 @@ impl WaitSlot {
         Ok(is_shown || self.offer.load() == Offer::Accepted)
     }
 
-    pub fn promise(&self, attention: Attention, now: Tick) {
-        self.promise.store((attention, now));
+    pub fn note_start(&self, time: Nanoseconds) {
+        self.started.store(time);
     }
 
-    /// A promise that is overdue was made by a sleeper that has since been stopped.
-    pub fn has_promised(&self, attention: Attention, now: Tick) -> bool {
-        let (promised, then) = self.promise.load();
-        promised >= attention && now.0.wrapping_sub(then.0) <= 2
+    /// Records that the sleeper has been counted, so that it can no longer pass for a later call.
+    pub fn note_counted(&self) {
+        self.started.store(0);
+    }
+
+    /// A start in another time namespace almost surely seems to be long ago.
+    pub fn started_within(&self, span: Nanoseconds, now: Nanoseconds) -> bool {
+        now.wrapping_sub(self.started.load()) < span
+    }
+
+    /// Makes slot `next` follow this one on the list of `waker`. This fails if another living waker
+    /// has yet to wake this slot for an earlier wait.
+    pub fn link(&self, view: View, waker: ThreadId, next: u16) -> bool {
+        let old = self.link.load();
+        matches!(view.presumed_running(old.waker), Ok(None))
+            && self.link.replace(old, WakeLink { waker, next })
+    }
+
+    /// Takes this slot off the list of `waker`, and returns the one that follows it.
+    pub fn unlink(&self, waker: ThreadId) -> Option<u16> {
+        let link = Some(self.link.load()).filter(|link| link.waker == waker)?;
+        self.link.store(WakeLink { waker: ThreadId::NOBODY, next: 0 });
+        Some(link.next)
     }
 
     /// Makes the sleeper look at its slot. Returns whether it was asleep in the kernel.
@@ -250,7 +263,6 @@ impl WaitSlot {
 
     /// Runs `wait`, which sleeps on `futex`.
     pub fn in_kernel<R>(&self, wait: impl FnOnce() -> R) -> R {
-        self.awake_until.store(0);
         self.in_kernel.store(1, SeqCst);
         let result = wait();
         self.in_kernel.store(0, core::sync::atomic::Ordering::Release);

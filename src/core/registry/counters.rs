@@ -7,8 +7,8 @@
 use crate::Attempt;
 use crate::caller::{Call, Caller};
 use crate::journal::Change;
-use crate::process::Slot;
 use crate::memory::View;
+use crate::process::Slot;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub struct Totals {

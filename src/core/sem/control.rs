@@ -1,9 +1,8 @@
 //! `semget` and `semctl`.
 
-use super::operation::obstacle_of;
-use super::set::{LockedSet, SEMVMX, Semaphore, Set};
+use super::operation::{SEMVMX, blocking_operation};
+use super::set::{Activity, LockedSet, Semaphore, Set, WAKE_UPS};
 use crate::caller::Call;
-use crate::process::Attention;
 use crate::registry::{Access, Id, Key, Limit, Lookup, Object};
 use crate::sys::abi::{SemInfo, SemidDs};
 use crate::sys::time::timestamp;
@@ -114,7 +113,7 @@ impl Set {
 
     pub fn status(&self, call: &mut Call, id: Id, access: Access) -> Attempt<SemidDs> {
         let set = self.lock_for(call, id, access)?;
-        if set.body.adjustments.get().is_some() || set.body.waits.get().is_some() {
+        if set.body.activity.get().is_some() {
             set.catch_up_on_all(call)?;
         }
         Ok(SemidDs {
@@ -129,7 +128,7 @@ impl Set {
     fn query(&self, call: &mut Call, id: Id, number: i32, command: i32) -> Attempt<i32> {
         let set = self.lock_for(call, id, Access::READ)?;
         let semaphore = set.semaphores.get(number as usize).ok_or(Errno::INVAL)?;
-        set.catch_up_on(call, number)?;
+        let activity = set.catch_up_on(call, semaphore, number)?;
         match command {
             libc::GETVAL => Ok(semaphore.value.get()),
             libc::GETPID => {
@@ -137,7 +136,9 @@ impl Set {
                 drop(set);
                 Ok(call.number_of(pid))
             }
-            _ => set.count_sleepers(call, semaphore, command == libc::GETNCNT),
+            _ => {
+                activity.map_or(Ok(0), |it| set.count_sleepers(call, it, command == libc::GETNCNT))
+            }
         }
     }
 
@@ -158,15 +159,17 @@ impl Set {
         let set = self.lock(call, id)?;
         let semaphore = set.semaphores.get(number as usize).ok_or(Errno::INVAL)?;
         self.header.check(call, Access::WRITE)?;
-        set.catch_up_on(call, number)?;
-        set.alert(call, semaphore, Attention::Regular)?;
-        let tx = set.clear_adjustments(call, Some(semaphore), 3)?;
+        let activity = set.catch_up_on(call, semaphore, number)?;
+        let tx = call.begin(set.held());
+        activity.map_or(Ok(()), |activity| tx.set(&activity.adjustments.count, 0))?;
         tx.set(&semaphore.value, value)?;
         tx.set(&semaphore.pid, tx.caller().identity.pid)?;
         tx.set(&self.header.changed, timestamp())?;
-        Ok(tx
-            .finish(())
-            .then(|| set.serve(call, u16::try_from(number).into_iter(), || set.is_any_zero())))
+        if set.body.duties.get() == 0 && !activity.is_some_and(|it| it.is_concerned_by(value)) {
+            return Ok(tx.finish(()));
+        }
+        tx.make(set.body.duties.change(|duties| duties | WAKE_UPS))?;
+        Ok(tx.finish(()).then(|| set.update(call, once(number as u32), || set.is_any_zero())))
     }
 
     fn set_all(&self, call: &mut Call, id: Id, buffer: User) -> Attempt<Done<()>> {
@@ -174,10 +177,10 @@ impl Set {
         let count = set.semaphores.len();
         buffer.probe(count * size_of::<u16>())?;
         set.catch_up_on_all(call)?;
-        for list in set.body.lists(call.view) {
-            list?.alert(call, Attention::Regular)?;
-        }
-        let tx = set.clear_adjustments(call, None, 2 * count + 1)?;
+        call.reserve(set.body.activities(call.view).count() + 2 * count + 2)?;
+        let tx = call.begin(set.held());
+        set.body.activities(tx.view()).try_for_each(|it| tx.set(&it?.adjustments.count, 0))?;
+        tx.make(set.body.duties.change(|duties| duties | WAKE_UPS))?;
         for (part, semaphores) in set.semaphores.chunks(PART).enumerate() {
             let mut room = [MaybeUninit::<u16>::uninit(); PART];
             let values =
@@ -188,12 +191,14 @@ impl Set {
             }
         }
         tx.set(&self.header.changed, timestamp())?;
-        Ok(tx.finish(()).then(|| set.serve_all(call)))
+        Ok(tx.finish(()).then(|| set.update_all(call)))
     }
 
     fn set_header(&self, call: &mut Call, id: Id, new: &SemidDs) -> Attempt<Done<()>> {
         let set = self.lock(call, id)?;
         self.header.check_control(call)?;
+        // A look-up by key reads the permissions without the set's lock.
+        let _registry = Self::registry(call.view).lock(call)?;
         let tx = call.begin(set.held());
         self.header.update(&tx, &new.perm)?;
         Ok(tx.finish(()))
@@ -202,44 +207,46 @@ impl Set {
     fn remove(&self, call: &mut Call, id: Id) -> Attempt<Done<()>> {
         let set = self.lock(call, id)?;
         self.header.check_control(call)?;
-        if set.body.waits.get().is_some() {
+        if set.body.activity.get().is_some() {
             set.catch_up_on_all(call)?;
         }
-        set.body.lists(call.view).try_for_each(|list| list?.alert_all(call))?;
         let sets = Self::registry(call.view).lock(call)?;
         Ok(sets.remove(call.begin(sets.held()), self)?.then(|| sets.finish_removal(call)))
     }
 }
 
 impl LockedSet<'_> {
-    /// Operations can name only the first 65,536 semaphores, so the rest never fall behind.
-    fn catch_up_on(&self, call: &mut Call, number: i32) -> Attempt<()> {
-        u16::try_from(number).map_or(Ok(()), |number| self.catch_up(call, once(number)))
+    /// Catches up on one semaphore, and returns its activity.
+    #[inline(always)]
+    fn catch_up_on<'n>(
+        &self,
+        call: &mut Call<'n>,
+        semaphore: &Semaphore,
+        number: i32,
+    ) -> Attempt<Option<&'n Activity>> {
+        let activity = call.view.follow(&semaphore.activity)?;
+        if self.is_behind(call, activity)? {
+            self.catch_up(call, once(number as u32))?;
+        }
+        Ok(activity)
     }
 
-    /// A sleeper counts for the one operation that stopped it.
-    fn count_sleepers(
-        &self,
-        call: &Call,
-        semaphore: &Semaphore,
-        for_increase: bool,
-    ) -> Attempt<i32> {
-        let (Some(waits), Some(all)) =
-            (call.view.follow(&semaphore.waits)?, call.view.follow(&self.body.waits)?)
-        else {
-            return Ok(0);
-        };
-        let spanning = Some(&all.spanning).filter(|_| waits.is_spanned());
-        let lists = [&waits.takers, &waits.others].into_iter().chain(spanning);
-        lists.flat_map(|list| list.waiters(call.observer)).try_fold(0, |count, sleeper| {
+    /// A sleeper counts for the one operation that it waits for.
+    #[inline(never)]
+    fn count_sleepers(&self, call: &Call, activity: &Activity, for_increase: bool) -> Attempt<i32> {
+        let (view, mut count) = (call.view, 0);
+        let arrays = view.follow(&self.body.activity)?.map(|set| &set.pending_const);
+        let queues = [self.line_of(view, activity)?.queue, &activity.pending_const];
+        for sleeper in queues.into_iter().chain(arrays).flat_map(|queue| queue.waiters(view)) {
             let sleeper = sleeper?;
-            let is_stopped_here = obstacle_of(&sleeper).is_some_and(|it| {
-                u32::from(it.num) == waits.number.get() && it.alters() == for_increase
+            let waits_here = blocking_operation(&sleeper).is_some_and(|(number, change)| {
+                u32::from(number) == activity.number.get() && (change != 0) == for_increase
             });
-            Ok(count
-                + i32::from(
-                    is_stopped_here && sleeper.is_due() && sleeper.is_alive(call.observer)?,
-                ))
-        })
+            if waits_here && sleeper.is_alive(call.observer)? {
+                sleeper.slot.wait.note_counted();
+                count += 1;
+            }
+        }
+        Ok(count)
     }
 }

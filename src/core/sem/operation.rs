@@ -1,88 +1,187 @@
-//! One `sembuf`, and what it does to a value.
+//! One `sembuf`, and the values at which it can proceed.
 
-use crate::journal::Field;
-use crate::memory::{Word, word};
-use crate::registry::Access;
-use crate::sys::abi::Sembuf;
-use crate::waiting::Waiter;
-use crate::{Errno, Result};
+use crate::Attempt;
+use crate::memory::{View, word};
+use crate::wait::Waiter;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
-word!(
-    Sembuf as AtomicU64,
-    |it| u64::from(it.num) | u64::from(it.op as u16) << 16 | u64::from(it.flags as u16) << 32,
-    |bits| Sembuf { num: bits as u16, op: (bits >> 16) as i16, flags: (bits >> 32) as i16 }
-);
+pub const SEMVMX: i32 = 32767;
 
-/// How much a call asks for.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Width {
-    Lone,
-    /// Several operations on one semaphore.
-    Array,
-    /// Operations on several semaphores.
-    Spanning,
+/// The values from `low` to `high`. All zeroes stands for every value that a semaphore can have.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub struct Interval {
+    low: i32,
+    high: i32,
 }
 
-word!(Width as AtomicU32, |width| width as u64, |bits| match bits {
-    0 => Width::Lone,
-    1 => Width::Array,
-    _ => Width::Spanning,
+word!(Interval as AtomicU32, |it| (it.low | (SEMVMX - it.high) << 16) as u64, |bits| Interval {
+    low: (bits as u16).into(),
+    high: SEMVMX - i32::from((bits >> 16) as u16)
 });
 
-/// The operations of one call.
-pub trait Operations: ExactSizeIterator<Item = Sembuf> + Clone {
-    fn width(&self) -> Width {
-        let mut numbers = self.clone().map(|operation| operation.num);
-        match numbers.next() {
-            _ if self.len() == 1 => Width::Lone,
-            Some(first) if numbers.all(|number| number == first) => Width::Array,
-            _ => Width::Spanning,
-        }
+impl Interval {
+    pub const ALL: Self = Self { low: 0, high: SEMVMX };
+    pub const NONE: Self = Self { low: 1, high: 0 };
+
+    #[inline(always)]
+    pub fn contains(self, value: i32) -> bool {
+        (self.low..=self.high).contains(&value)
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        let (low, high) = (self.low.max(other.low), self.high.min(other.high));
+        if low <= high { Self { low, high } } else { Self::NONE }
     }
 }
 
-impl<T: ExactSizeIterator<Item = Sembuf> + Clone> Operations for T {}
+/// A `sembuf` in one word, so that a call, its scratch space and a sleeper's entry hold it alike.
+/// For a sleeper, the top quarter is what the earlier operations of the call add to this semaphore.
+#[derive(Clone, Copy)]
+pub struct Operation(pub u64);
 
-pub fn operations_of<'n>(sleeper: &Waiter<'n>) -> impl Operations + use<'n> {
-    sleeper.words.iter().map(Field::get).map(Sembuf::unpack)
-}
-
-/// The one operation that stopped the sleeper.
-pub fn obstacle_of(sleeper: &Waiter) -> Option<Sembuf> {
-    operations_of(sleeper).nth(sleeper.entry.obstacle.load() as usize)
-}
-
-impl Sembuf {
+impl Operation {
     #[inline(always)]
-    pub(super) fn alters(self) -> bool {
-        self.op != 0
+    pub fn new([number, change, flags]: [u16; 3]) -> Self {
+        Self(u64::from(number) | u64::from(change) << 16 | u64::from(flags) << 32)
     }
 
     #[inline(always)]
-    pub(super) fn is_undone(self) -> bool {
-        i32::from(self.flags) & libc::SEM_UNDO != 0 && self.alters()
+    pub fn number(self) -> u16 {
+        self.0 as u16
     }
 
     #[inline(always)]
-    pub(super) fn access(self) -> Access {
-        if self.alters() { Access::WRITE } else { Access::READ }
+    pub fn change(self) -> i32 {
+        ((self.0 >> 16) as i16).into()
+    }
+
+    #[inline(always)]
+    fn has_flag(self, flag: i32) -> bool {
+        self.0 & (flag as u64) << 32 != 0
+    }
+
+    #[inline(always)]
+    pub fn alters(self) -> bool {
+        self.change() != 0
+    }
+
+    #[inline(always)]
+    pub fn has_undo(self) -> bool {
+        self.has_flag(libc::SEM_UNDO)
+    }
+
+    #[inline(always)]
+    pub fn may_block(self) -> bool {
+        !self.has_flag(libc::IPC_NOWAIT) && self.change() <= 0
     }
 
     /// The value after the operation, or `None` if it has to wait.
     #[inline(always)]
-    pub(super) fn applied_to(self, value: i32) -> Option<i32> {
-        Some(value.wrapping_add(self.op.into()))
+    pub fn applied_to(self, value: i32) -> Option<i32> {
+        Some(value.wrapping_add(self.change()))
             .filter(|&new| if self.alters() { new >= 0 } else { new == 0 })
     }
 
-    /// The adjustment after the operation.
-    #[inline(always)]
-    pub(super) fn undone_with(self, amount: i32) -> Result<i32> {
-        i16::try_from(amount.wrapping_sub(self.op.into())).map(i32::from).or(Err(Errno::RANGE))
+    /// Records that the call's earlier operations add `sum` to this semaphore. An operation is only
+    /// reached if they all proceed, so a sum that does not fit does not matter.
+    pub fn after(self, sum: i32) -> Self {
+        let sum = sum.clamp(-SEMVMX, SEMVMX) as i16;
+        Self(self.0 & u64::MAX >> 16 | u64::from(sum as u16) << 48)
+    }
+
+    /// The values, before the whole call, at which this operation neither waits nor fails.
+    pub fn proceeds_at(self) -> Interval {
+        let earlier = i32::from((self.0 >> 48) as i16);
+        let (low, high) = match self.change() {
+            0 => (0, 0),
+            change @ ..0 => (-change, i32::MAX - SEMVMX),
+            change => (i32::MIN + SEMVMX, SEMVMX - change),
+        };
+        Interval { low: low - earlier, high: high - earlier }
+    }
+
+    /// The values at which this operation fares as it does at `value`.
+    pub fn fares_alike_at(self, value: i32) -> Interval {
+        let proceeds = self.proceeds_at();
+        Interval::ALL.and(match value {
+            _ if value < proceeds.low => Interval { low: 0, high: proceeds.low - 1 },
+            _ if value > proceeds.high => Interval { low: proceeds.high + 1, high: SEMVMX },
+            _ => proceeds,
+        })
+    }
+}
+
+/// The operations of one call.
+#[derive(Clone, Copy)]
+pub struct Operations<'a>(pub &'a [AtomicU64]);
+
+impl<'a> Operations<'a> {
+    pub fn of(sleeper: &Waiter<'a>, view: View<'a>) -> Attempt<Self> {
+        view.after(sleeper.entry, sleeper.words.len() as u32).map(Self)
     }
 
     #[inline(always)]
-    pub(super) fn may_block(self) -> bool {
-        i32::from(self.flags) & libc::IPC_NOWAIT == 0 && self.op <= 0
+    pub fn iter(self) -> impl ExactSizeIterator<Item = Operation> + Clone + 'a {
+        self.0.iter().map(|word| Operation(word.load(Relaxed)))
+    }
+
+    pub fn numbers(self) -> impl Iterator<Item = u32> + Clone + 'a {
+        self.iter().map(|operation| operation.number().into())
+    }
+
+    pub fn alter(self) -> bool {
+        self.iter().any(Operation::alters)
+    }
+}
+
+/// The semaphore and the change of the one operation that a sleeper waits for.
+pub fn blocking_operation(sleeper: &Waiter) -> Option<(u16, i32)> {
+    let operation = Operation(sleeper.words.get(sleeper.entry.blocking.load() as usize)?.get());
+    Some((operation.number(), operation.change()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::memory::Word;
+
+    const VALUES: [i32; 8] = [0, 1, 2, 3, 100, SEMVMX - 3, SEMVMX - 1, SEMVMX];
+
+    fn operations() -> impl Iterator<Item = (Operation, i32)> {
+        let changes = [i16::MIN, -3, -1, 0, 1, 3, i16::MAX];
+        let with = |change: i16| {
+            [-2, 0, 2].map(|sum| (Operation::new([7, change as u16, 0]).after(sum), sum))
+        };
+        changes.into_iter().flat_map(with)
+    }
+
+    #[test]
+    fn an_operation_proceeds_exactly_where_applying_it_succeeds() {
+        for (operation, earlier) in operations() {
+            for value in VALUES.into_iter().filter(|it| Interval::ALL.contains(it + earlier)) {
+                let succeeds = operation.applied_to(value + earlier).is_some_and(|it| it <= SEMVMX);
+                assert_eq!(operation.proceeds_at().contains(value), succeeds);
+            }
+        }
+    }
+
+    #[test]
+    fn an_operation_fares_alike_throughout_its_interval() {
+        for (operation, _) in operations() {
+            let proceeds = |value| operation.proceeds_at().contains(value);
+            for value in VALUES {
+                let alike = Interval::unpack(operation.fares_alike_at(value).pack());
+                assert!(alike.contains(value));
+                let mut others = VALUES.into_iter().filter(|&other| alike.contains(other));
+                assert!(others.all(|other| proceeds(other) == proceeds(value)));
+            }
+        }
+    }
+
+    #[test]
+    fn zeroed_memory_is_the_interval_of_all_values() {
+        assert_eq!(Interval::unpack(0), Interval::ALL);
+        assert_eq!(Interval::unpack(Interval::NONE.pack()), Interval::NONE);
     }
 }

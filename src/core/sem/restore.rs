@@ -1,7 +1,8 @@
 //! Making a set again that an older format stored.
 
-use super::set::{SEMVMX, Set};
-use super::undo::Adjustment;
+use super::adjustments::Actor;
+use super::operation::SEMVMX;
+use super::set::Set;
 use crate::caller::Call;
 use crate::process::SavedOwner;
 use crate::registry::{Object, SavedHeader};
@@ -41,16 +42,12 @@ pub fn restore(
         Ok(())
     })?;
     let set = set.lock(call, saved.header.id)?;
-    for SavedAdjustment { number, amount, owner } in adjustments {
-        let (pid, owner) = (owner.pid, call.restore_owner(&owner)?);
-        let (semaphore, mut tx) = (set.semaphore(number)?, call.begin(set.held()));
-        let adjustment: &Adjustment = tx.allocate()?;
-        tx.initialise(&adjustment.number, number);
-        tx.initialise(&adjustment.amount, i16::try_from(amount).or(Err(Damaged))?.into());
-        tx.initialise(&adjustment.owner, owner);
-        tx.initialise(&adjustment.pid, pid);
-        tx.push(&semaphore.adjustments, Adjustment::next, adjustment)?;
-        tx.push(&set.body.adjustments, Adjustment::next_in_set, adjustment)?;
+    for SavedAdjustment { number, amount, owner } in adjustments.filter(|it| it.amount != 0) {
+        let actor = Actor { pid: owner.pid, owner: call.restore_owner(&owner)? };
+        let adjustments = &set.provide_activity(call, number)?.adjustments;
+        adjustments.reserve(call.begin(set.held()))?;
+        let tx = call.begin(set.held());
+        adjustments.push(&tx, actor, i16::try_from(amount).or(Err(Damaged))?)?;
         tx.commit();
     }
     Ok(())

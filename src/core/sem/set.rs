@@ -1,55 +1,68 @@
-//! A set's shared state.
+//! A set's shared state. The set's lock guards all of it, except as [`Header`] says.
 
-use super::operation::Width;
-use super::undo::Adjustment;
+use super::adjustments::Adjustments;
+use super::operation::Interval;
 use crate::caller::Call;
 use crate::journal::{Field, Link};
 use crate::memory::{Area, Atomic, View, shared};
 use crate::registry::{Header, Id, Object};
 use crate::sys::process::Pid;
-use crate::sys::time::Nanoseconds;
-use crate::transaction::{Guard, Held, Lock, Transaction};
-use crate::waiting::{Sleepers, Waiter};
+use crate::transaction::{Guard, Held, Lock, Transaction, provide};
+use crate::wait::WaitQueue;
 use crate::{Attempt, Failure::Damaged};
 
-pub const SEMVMX: i32 = 32767;
-
 /// Sets this small need no block of their own.
-const INLINE: usize = 2;
+const INLINE: usize = 3;
+
+/// The bits of [`Body::duties`]. A change that may let a sleeper proceed sets the first in its own
+/// transaction, so the next call knows when the waker has been killed.
+pub const WAKE_UPS: u32 = 1;
+/// The adjustments of a dead process are only partly applied, which no sleeper may see.
+pub const UNDO: u32 = 2;
+/// [`SetActivity::pending_const`] may have sleepers, whom Linux tries again at every new zero.
+pub const ZERO_ARRAYS: u32 = 4;
 
 shared! {
     pub struct Semaphore {
         pub value: Field<i32>,
-        pub adjustments: Link<Adjustment>,
+        /// This is null until somebody first waits for the semaphore or uses `SEM_UNDO` on it.
+        pub activity: Link<Activity>,
         pub pid: Field<Pid>,
-        /// Null until somebody first waits for this semaphore.
-        pub waits: Link<Waits>,
     }
 }
 
 shared! {
-    /// The sleepers whose operations all name one semaphore.
-    pub struct Waits {
-        /// No later than the time at which one of its sleepers is due, spanning ones included.
-        pub due: Atomic<Nanoseconds>,
+    /// The sleepers and the adjustments of one semaphore.
+    pub struct Activity {
+        /// While the value stays in this interval, every sleeper that alters something fares as it
+        /// did when it was last tried.
+        pub quiet: Atomic<Interval>,
+        /// The sleepers that alter this semaphore and name no other, unless it is merged.
+        pub pending_alter: WaitQueue,
+        /// The sleepers with one operation, which waits for this semaphore to be zero.
+        pub pending_const: WaitQueue,
+        /// Whether a sleeper names this semaphore together with another. All who alter it are then in
+        /// the set's queue, so that they keep their order.
+        pub is_merged: Field<bool>,
+        pub adjustments: Adjustments,
         pub number: Field<u32>,
-        next: Link<Waits>,
-        /// No lower than that of any sleeper who names this semaphore.
-        pub widest: Atomic<Width>,
-        /// Those with a single decrement, none of whom can proceed while the value is zero.
-        pub takers: Sleepers,
-        pub others: Sleepers,
+        next: Link<Activity>,
+        next_merged: Link<Activity>,
+        /// The lock's holder builds the next value of `quiet` here.
+        pub next_quiet: Atomic<Interval>,
+        /// The lock's holder adds up the operations of one call here.
+        pub sum: Atomic<i32>,
     }
 }
 
 shared! {
-    pub struct SetWaits {
-        /// The sleepers whose operations name several semaphores.
-        pub spanning: Sleepers,
-        pub arrivals: Atomic<u64>,
-        /// Set while a dead process's adjustments are only partly applied.
-        pub is_undoing: Field<bool>,
-        pub first: Link<Waits>,
+    pub struct SetActivity {
+        /// The sleepers that alter a merged semaphore.
+        pub pending_alter: WaitQueue,
+        /// The sleepers with several operations, which all wait for zero.
+        pub pending_const: WaitQueue,
+        pub all: Link<Activity>,
+        pub merged: Link<Activity>,
     }
 }
 
@@ -59,10 +72,10 @@ shared! {
         /// These two never change while the set exists.
         pub count: Field<u32>,
         pub array: Link<Semaphore>,
-        /// Null until somebody first waits.
-        pub waits: Link<SetWaits>,
-        /// The adjustments of all its semaphores.
-        pub adjustments: Link<Adjustment>,
+        /// This is null until some semaphore has an [`Activity`].
+        pub activity: Link<SetActivity>,
+        /// What a call must attend to besides its own semaphores. It is nearly always zero.
+        pub duties: Field<u32>,
         inline: [Semaphore; INLINE],
     }
 }
@@ -80,24 +93,19 @@ pub struct LockedSet<'a> {
     pub semaphores: &'a [Semaphore],
 }
 
-impl Waits {
-    /// The value of `due` while nobody waits.
-    pub const NEVER: Nanoseconds = Nanoseconds::MAX;
-
+impl Activity {
     pub fn next(&self) -> &Link<Self> {
         &self.next
     }
 
-    /// Whether a spanning sleeper may name this semaphore.
-    pub fn is_spanned(&self) -> bool {
-        self.widest.load() == Width::Spanning
+    pub fn next_merged(&self) -> &Link<Self> {
+        &self.next_merged
     }
 
-    /// Whether a call on this semaphore must look at the sleepers.
+    /// Whether a sleeper may have to be tried again once the semaphore has this value.
     #[inline(always)]
-    pub fn is_anybody_due(&self, now: impl FnOnce() -> Nanoseconds) -> bool {
-        let due = self.due.load();
-        due != Self::NEVER && !Waiter::is_ahead(due, now)
+    pub fn is_concerned_by(&self, value: i32) -> bool {
+        !self.quiet.load().contains(value) || (value == 0 && !self.pending_const.is_empty())
     }
 }
 
@@ -111,25 +119,28 @@ impl Body {
         }
     }
 
-    pub fn all_waits<'n>(
+    /// The activity of every semaphore that has one.
+    pub fn activities<'n>(
         &self,
         view: View<'n>,
-    ) -> impl Iterator<Item = Attempt<&'n Waits>> + use<'n> {
-        let set = view.follow(&self.waits);
-        let all = set.ok().flatten().map(|set| view.walk(&set.first, Waits::next));
+    ) -> impl Iterator<Item = Attempt<&'n Activity>> + use<'n> {
+        let set = view.follow(&self.activity);
+        let all = set.ok().flatten().map(|set| view.walk(&set.all, Activity::next));
         set.err().map(Err).into_iter().chain(all.into_iter().flatten())
     }
 
-    /// Every list of sleepers.
-    pub fn lists<'n>(
+    /// Every wait queue of the set.
+    pub fn queues<'n>(
         &self,
         view: View<'n>,
-    ) -> impl Iterator<Item = Attempt<&'n Sleepers>> + use<'n> {
-        let spanning = view.follow(&self.waits).transpose().map(|set| Ok(&set?.spanning));
-        let own = self
-            .all_waits(view)
-            .flat_map(|waits| [waits.map(|it| &it.takers), waits.map(|it| &it.others)]);
-        spanning.into_iter().chain(own)
+    ) -> impl Iterator<Item = Attempt<&'n WaitQueue>> + use<'n> {
+        let set = view.follow(&self.activity).ok().flatten();
+        let shared =
+            set.into_iter().flat_map(|set| [Ok(&set.pending_alter), Ok(&set.pending_const)]);
+        let own = |it: Attempt<&'n Activity>| {
+            [it.map(|it| &it.pending_alter), it.map(|it| &it.pending_const)]
+        };
+        shared.chain(self.activities(view).flat_map(own))
     }
 }
 
@@ -149,11 +160,11 @@ impl Set {
         }
         tx.initialise(&body.count, count);
         tx.initialise(&body.operated, 0);
+        tx.initialise(&body.duties, 0);
         for semaphore in &body.inline {
             tx.initialise(&semaphore.value, 0);
             tx.initialise(&semaphore.pid, Pid::default());
-            tx.initialise(&semaphore.adjustments, None);
-            tx.initialise(&semaphore.waits, None);
+            tx.initialise(&semaphore.activity, None);
         }
         Ok(())
     }
@@ -169,6 +180,43 @@ impl<'a> LockedSet<'a> {
     #[inline(always)]
     pub fn semaphore(&self, number: impl Into<u32>) -> Attempt<&'a Semaphore> {
         self.semaphores.get(number.into() as usize).ok_or(Damaged)
+    }
+
+    pub fn value_of(&self, activity: &Activity) -> Attempt<i32> {
+        Ok(self.semaphore(activity.number.get())?.value.get())
+    }
+
+    /// The activities of those of the semaphores `numbers` that have one.
+    pub fn activities_of<'n, I: Iterator<Item = u32>>(
+        &self,
+        view: View<'n>,
+        numbers: I,
+    ) -> impl Iterator<Item = Attempt<&'n Activity>> + use<'_, 'a, 'n, I> {
+        numbers.filter_map(move |number| {
+            self.semaphore(number).and_then(|it| view.follow(&it.activity)).transpose()
+        })
+    }
+
+    /// The semaphore's activity, which is added if need be.
+    pub fn provide_activity<'n>(&self, call: &mut Call<'n>, number: u32) -> Attempt<&'n Activity> {
+        let link = &self.semaphore(number)?.activity;
+        if let Some(activity) = call.view.follow(link)? {
+            return Ok(activity);
+        }
+        let set: &SetActivity = provide(call, &self.body.activity)?;
+        let mut tx = call.begin(self.held());
+        let activity: &Activity = tx.allocate()?;
+        tx.initialise(&activity.number, number);
+        tx.push(&set.all, Activity::next, activity)?;
+        tx.set(link, tx.view().link(activity))?;
+        tx.commit();
+        Ok(activity)
+    }
+
+    /// Sets the bits `added` of the duties and clears the bits `removed`.
+    pub fn change_duties(&self, call: &mut Call, added: u32, removed: u32) -> Attempt<()> {
+        let change = self.body.duties.change(|duties| duties & !removed | added);
+        call.begin(self.held()).publish([change]).map(drop)
     }
 }
 
@@ -186,15 +234,18 @@ impl Object for Set {
 
     fn dismantle(&self, call: &mut Call, held: Held) -> Attempt<()> {
         let body = self.body.unlocked();
-        for list in body.lists(call.view) {
-            list?.dismantle(call, held)?;
+        if let Some(set) = call.view.follow(&body.activity)? {
+            body.queues(call.view).try_for_each(|queue| queue?.dismantle(call, held))?;
+            for activity in body.activities(call.view) {
+                let (activity, mut tx) = (activity?, call.begin(held));
+                tx.set(&set.all, activity.next.get())?;
+                tx.free(activity.adjustments.array.get())?;
+                tx.free(tx.view().link(activity))?;
+                tx.commit();
+            }
         }
-        if let Some(waits) = call.view.follow(&body.waits)? {
-            call.free_list(held, &waits.first, Waits::next)?;
-        }
-        call.free_list(held, &body.adjustments, Adjustment::next_in_set)?;
         let mut tx = call.begin(held);
-        tx.free_link(&body.waits)?;
+        tx.free_link(&body.activity)?;
         tx.free_link(&body.array)?;
         tx.commit();
         Ok(())

@@ -1,234 +1,154 @@
-//! `SEM_UNDO`.
+//! Catching up: applying the adjustments of the dead, and finishing for a waker that was killed.
 //!
-//! Every call first looks at the adjustments that could affect it, and applies those whose owner is
-//! dead. While the owners live, that costs a few loads each. An adjustment that is back at zero is
-//! *idle*, and free for any process to reuse.
+//! While the owners of a semaphore's adjustments live, that costs a few loads for each.
 
-use super::set::{LockedSet, SEMVMX, Semaphore, Set};
-use crate::caller::{Call, Caller};
-use crate::journal::{Field, Link, Next};
-use crate::process::{Attention, Liveness, ProcessId, Scope, Tick};
-use crate::memory::{View, shared};
+use super::operation::{Interval, SEMVMX};
+use super::set::{Activity, LockedSet, Set, UNDO, WAKE_UPS};
+use crate::caller::Call;
+use crate::process::{ProcessId, Scope, Tick};
 use crate::registry::Object;
-use crate::sys::process::Pid;
 use crate::sys::time::timestamp;
-use crate::transaction::Transaction;
-use crate::{Attempt, Failure::Damaged};
-
-/// A walk that passes more idle adjustments than this frees them all.
-const MOST_IDLE: usize = 16;
-
-shared! {
-    pub struct Adjustment {
-        next: Link<Adjustment>,
-        next_in_set: Link<Adjustment>,
-        pub number: Field<u32>,
-        /// What is added to the semaphore when the owner dies.
-        pub amount: Field<i32>,
-        pub owner: Field<ProcessId>,
-        pub pid: Field<Pid>,
-    }
-}
-
-impl Adjustment {
-    #[inline(always)]
-    pub fn next(&self) -> &Link<Self> {
-        &self.next
-    }
-
-    #[inline(always)]
-    pub fn next_in_set(&self) -> &Link<Self> {
-        &self.next_in_set
-    }
-}
-
-impl Semaphore {
-    /// The adjustment of the process of `member`.
-    #[inline]
-    pub fn adjustment_of<'n>(
-        &self,
-        view: View<'n>,
-        owner: ProcessId,
-    ) -> Attempt<Option<&'n Adjustment>> {
-        for adjustment in view.walk(&self.adjustments, Adjustment::next) {
-            if adjustment?.owner.get() == owner {
-                return adjustment.map(Some);
-            }
-        }
-        Ok(None)
-    }
-}
-
-enum Survey<'n> {
-    AllAlive { idle: usize },
-    Dead(&'n Adjustment),
-}
-
-/// Looks through a list of adjustments for one whose owner is dead.
-#[inline(always)]
-fn survey<'n>(
-    caller: &Caller<'n>,
-    first: &Link<Adjustment>,
-    next: Next<Adjustment>,
-) -> Attempt<Survey<'n>> {
-    let (view, now, mut idle) = (caller.view, Tick::now(), 0);
-    for adjustment in view.walk(first, next) {
-        let Adjustment { amount, owner, .. } = adjustment?;
-        if amount.get() == 0 {
-            idle += 1;
-        } else if owner.get() != caller.process() && caller.observer.liveness(owner.get(), Scope::Process, now)? == Liveness::Dead
-        {
-            return adjustment.map(Survey::Dead);
-        }
-    }
-    Ok(Survey::AllAlive { idle })
-}
+use crate::{Attempt, Done, Errno, Failure};
 
 impl LockedSet<'_> {
-    /// Gives the process of `thread` an adjustment, of zero, on a semaphore where it has none.
+    /// Brings up to date all that a call on the semaphores `numbers` can observe.
     #[inline(never)]
-    pub fn add_adjustment(&self, call: &mut Call, (owner, pid): (ProcessId, Pid), number: u16) -> Attempt<()> {
-        let (semaphore, mut tx) = (self.semaphore(number)?, call.begin(self.held()));
-        let mut existing = tx.view().walk(&semaphore.adjustments, Adjustment::next);
-        let idle = existing.find(|adjustment| !adjustment.is_ok_and(|it| it.amount.get() != 0));
-        let adjustment = idle.unwrap_or_else(|| {
-            let fresh: &Adjustment = tx.allocate()?;
-            tx.initialise(&fresh.number, number.into());
-            tx.push(&semaphore.adjustments, Adjustment::next, fresh)?;
-            tx.push(&self.body.adjustments, Adjustment::next_in_set, fresh)?;
-            Ok(fresh)
-        })?;
-        tx.set(&adjustment.owner, owner)?;
-        tx.set(&adjustment.pid, pid)?;
-        tx.commit();
-        Ok(())
-    }
-
-    /// The adjustments of one semaphore, or of all.
-    fn adjustments<'s>(
-        &'s self,
-        of: Option<&'s Semaphore>,
-    ) -> (&'s Link<Adjustment>, Next<Adjustment>) {
-        of.map_or((&self.body.adjustments, Adjustment::next_in_set), |it| {
-            (&it.adjustments, Adjustment::next)
-        })
-    }
-
-    /// Undoes for every dead process that has an adjustment on the semaphore, or on any.
-    #[inline(never)]
-    pub fn undo_for_the_dead(&self, call: &mut Call, on: Option<&Semaphore>) -> Attempt<()> {
-        let idle = loop {
-            // Each list gets a loop of its own, since this is all that a crowd of holders costs.
-            let survey = match on {
-                Some(semaphore) => survey(call, &semaphore.adjustments, Adjustment::next),
-                None => survey(call, &self.body.adjustments, Adjustment::next_in_set),
-            };
-            match survey? {
-                Survey::AllAlive { idle } => break idle,
-                // A sleeper that this serves may come to own an adjustment that we have passed.
-                Survey::Dead(adjustment) => self.undo(call, adjustment)?,
+    pub fn catch_up(&self, call: &mut Call, numbers: impl Iterator<Item = u32>) -> Attempt<()> {
+        if self.body.duties.get() != 0 {
+            return self.catch_up_on_all(call);
+        }
+        let (view, mut has_seen_merged) = (call.view, false);
+        for activity in self.activities_of(view, numbers) {
+            // A death that affects one merged semaphore can reach the others through a sleeper.
+            if !activity?.is_merged.get() {
+                self.undo_for_the_dead(call, activity?)?;
+            } else if !core::mem::replace(&mut has_seen_merged, true) {
+                let mut members = self.line_of(view, activity?)?.members(view);
+                members.try_for_each(|member| self.undo_for_the_dead(call, member?))?;
             }
-        };
-        // The dead process whose undo was interrupted may have had nothing left.
-        if on.is_none() && call.view.follow(&self.body.waits)?.is_some_and(|it| it.is_undoing.get())
-        {
-            self.mark_undoing(call, false)?;
-            self.serve_all(call)?;
-        }
-        if idle > MOST_IDLE {
-            let _ = call.briefly(|call| self.free_idle(call));
         }
         Ok(())
     }
 
-    /// Applies all the adjustments on the set whose dead owner is `found`'s, each in a transaction.
+    #[inline(never)]
+    pub fn catch_up_on_all(&self, call: &mut Call) -> Attempt<()> {
+        let view = call.view;
+        if self.body.duties.get() & UNDO != 0 {
+            self.body.activities(view).try_for_each(|it| self.undo_for_the_dead(call, it?))?;
+            self.change_duties(call, 0, UNDO)?;
+        }
+        if self.body.duties.get() & WAKE_UPS != 0 {
+            // The waker may have been killed halfway through replacing the intervals.
+            self.body
+                .activities(view)
+                .try_for_each(|it| it.map(|it| it.quiet.store(Interval::NONE)))?;
+            self.update_all(call)?;
+        }
+        self.body.activities(view).try_for_each(|it| self.undo_for_the_dead(call, it?))
+    }
+
+    /// Undoes for every dead process that has an adjustment on the semaphore.
+    #[inline(always)]
+    fn undo_for_the_dead(&self, call: &mut Call, activity: &Activity) -> Attempt<()> {
+        let (view, own) = (call.view, call.known_owner());
+        if !activity.adjustments.has_other_than(view, own)? {
+            return Ok(());
+        }
+        // A removal moves the last adjustment, so the search goes backwards.
+        let (now, mut unseen) = (Tick::now(), usize::MAX);
+        'search: loop {
+            let all = activity.adjustments.all(view)?;
+            for (place, adjustment) in all[..unseen.min(all.len())].iter().enumerate().rev() {
+                let owner = adjustment.share.get().owner;
+                if owner != own && !call.observer.is_alive(owner, Scope::Process, now)? {
+                    self.undo(call, owner)?;
+                    unseen = place;
+                    continue 'search;
+                }
+            }
+            return Ok(());
+        }
+    }
+
+    /// Applies all of one process's adjustments on the set, and then serves the sleepers.
     #[cold]
-    fn undo(&self, call: &mut Call, found: &Adjustment) -> Attempt<()> {
-        let dead = found.owner.get();
-        self.mark_undoing(call, true)?;
-        for adjustment in call.view.walk(&self.body.adjustments, Adjustment::next_in_set) {
-            let adjustment = adjustment?;
-            if adjustment.amount.get() != 0 && adjustment.owner.get() == dead {
-                let semaphore = self.semaphore(adjustment.number.get())?;
-                self.alert(call, semaphore, Attention::Regular)?;
-                let value = semaphore.value.get().saturating_add(adjustment.amount.get());
+    #[inline(never)]
+    fn undo(&self, call: &mut Call, owner: ProcessId) -> Attempt<()> {
+        let is_resumed = self.body.duties.get() & UNDO != 0;
+        self.change_duties(call, UNDO | WAKE_UPS, 0)?;
+        for activity in self.body.activities(call.view) {
+            let (activity, view) = (activity?, call.view);
+            let semaphore = self.semaphore(activity.number.get())?;
+            // Processes that were dead when their namespace was migrated all have one name.
+            while let all = activity.adjustments.all(view)?
+                && let Some(found) = all.iter().rfind(|it| it.share.get().owner == owner)
+            {
+                let value = semaphore.value.get().saturating_add(found.share.get().amount.into());
                 let tx = call.begin(self.held());
                 tx.set(&semaphore.value, value.clamp(0, SEMVMX))?;
-                tx.set(&semaphore.pid, adjustment.pid.get())?;
-                tx.set(&adjustment.amount, 0)?;
+                tx.set(&semaphore.pid, found.pid.get())?;
                 tx.set(&self.body.operated, timestamp())?;
+                activity.adjustments.remove(&tx, all, found)?;
                 tx.commit();
             }
         }
-        // One that only its semaphore lists would be found again, for ever.
-        if found.amount.get() != 0 {
-            return Err(Damaged);
+        if is_resumed {
+            return Ok(());
         }
-        self.mark_undoing(call, false)?;
-        self.serve_all(call)
+        self.change_duties(call, 0, UNDO)?;
+        self.update_all(call)
     }
 
-    fn mark_undoing(&self, call: &mut Call, is_undoing: bool) -> Attempt<()> {
-        let Some(waits) = call.view.follow(&self.body.waits)? else { return Ok(()) };
-        call.begin(self.held()).publish([waits.is_undoing.change(|_| is_undoing)]).map(drop)
-    }
-
-    #[cold]
-    fn free_idle(&self, call: &mut Call) -> Attempt<()> {
-        let mut link = &self.body.adjustments;
-        for adjustment in call.view.walk(link, Adjustment::next_in_set) {
-            let adjustment = adjustment?;
-            if adjustment.amount.get() != 0 {
-                link = adjustment.next_in_set();
-                continue;
+    fn has_adjustment_of(&self, call: &Call, owner: ProcessId) -> Attempt<bool> {
+        for activity in self.body.activities(call.view) {
+            if activity?.adjustments.all(call.view)?.iter().any(|it| it.share.get().owner == owner)
+            {
+                return Ok(true);
             }
-            let mut tx = call.begin(self.held());
-            tx.set(link, adjustment.next_in_set.get())?;
-            tx.unlink(
-                &self.semaphore(adjustment.number.get())?.adjustments,
-                Adjustment::next,
-                adjustment,
-            )?;
-            tx.free(tx.view().link(adjustment))?;
-            tx.commit();
         }
-        Ok(())
+        Ok(false)
     }
 
-    /// Begins a transaction that forgets the adjustments of one semaphore, or of all, and that has
-    /// room for `others` more changes.
-    pub fn clear_adjustments<'t, 'n>(
-        &'t self,
-        call: &'t mut Call<'n>,
-        of: Option<&Semaphore>,
-        others: usize,
-    ) -> Attempt<Transaction<'t, 'n>> {
-        let (view, (first, next)) = (call.view, self.adjustments(of));
-        call.reserve(view.walk(first, next).count() + others)?;
-        let tx = call.begin(self.held());
-        view.walk(first, next).try_for_each(|adjustment| tx.set(&adjustment?.amount, 0))?;
-        Ok(tx)
+    /// Whether a call on the semaphore `activity` belongs to has anything to catch up on.
+    #[inline(always)]
+    pub fn is_behind(&self, call: &Call, activity: Option<&Activity>) -> Attempt<bool> {
+        let has_others = |it: &Activity| {
+            Ok(it.is_merged.get()
+                || it.adjustments.has_other_than(call.view, call.known_owner())?)
+        };
+        Ok(self.body.duties.get() != 0 || activity.map_or(Ok::<_, Failure>(false), has_others)?)
     }
 }
 
 /// Whether the calling process has an adjustment. A set that cannot be locked may hold one.
 pub fn may_have_adjustments(call: &mut Call) -> Attempt<bool> {
-    let view = call.view;
-    for found in Set::registry(view).iter(view) {
+    let owner = call.owner()?;
+    for found in Set::registry(call.view).iter(call.view) {
         let (set, id) = found?;
-        let has_one = |call: &mut Call| {
-            let set = set.lock(call, id)?;
-            for adjustment in view.walk(&set.body.adjustments, Adjustment::next_in_set) {
-                let Adjustment { amount, owner, .. } = adjustment?;
-                if amount.get() != 0 && owner.get() == call.owner()? {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
-        };
-        if set.body.unlocked().adjustments.get().is_some() && call.briefly(has_one) != Ok(false) {
+        let has_one = |call: &mut Call| set.lock(call, id)?.has_adjustment_of(call, owner);
+        if set.body.unlocked().activity.get().is_some() && call.briefly(has_one) != Ok(false) {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+/// Applies the adjustments of the calling process, as Linux does when it leaves its IPC namespace.
+pub fn exit_sem(call: &mut Call) -> Attempt<Done<()>> {
+    let owner = call.owner()?;
+    for found in Set::registry(call.view).iter(call.view) {
+        let (set, id) = found?;
+        if set.body.unlocked().activity.get().is_none() {
+            continue;
+        }
+        match set.lock(call, id) {
+            Ok(set) if set.has_adjustment_of(call, owner)? => {
+                set.catch_up_on_all(call)?;
+                set.undo(call, owner)?;
+            }
+            Ok(_) | Err(Failure::Refused(Errno::IDRM)) => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(Done::with(()))
 }

@@ -1,256 +1,157 @@
 //! A `semop` that has to wait.
-//!
-//! It spins first, and joins the sleepers before it gives up the CPU. But a semaphore that is
-//! handed from sleeper to sleeper forms a convoy, at a context switch for each operation. So for
-//! its first moments a waiter that is still yielding is not *due*: wakers pass it over and it
-//! retries by itself, which to others is a call made a little later. From then on it is served in
-//! order.
 
-use super::operate::{Obstacle, Try, shortcut};
-use super::operation::{Operations, Width};
-use super::set::{LockedSet, Semaphore, Set, SetWaits, Waits};
-use super::undo::Adjustment;
-use crate::caller::{Call, Linger};
-use crate::process::{Attention, Outcome, Scope};
-use crate::memory::Word;
-use crate::registry::Id;
-use crate::sys::time::{self, MICROSECOND, Nanoseconds, timestamp};
+use super::operate::{Request as Semop, Try};
+use super::operation::Operations;
+use super::set::LockedSet;
+use super::set::{Activity, Semaphore, Set, SetActivity, UNDO, WAKE_UPS, ZERO_ARRAYS};
+use crate::caller::Call;
+use crate::memory::View;
+use crate::policy::SHORT_STRIDE;
+use crate::process::{Liveness, Outcome, ProcessId, Scope, Tick};
 use crate::transaction::provide;
-use crate::waiting::{Holders, Sleepers};
-use crate::{Attempt, Done, Failure};
+use crate::wait::{Holders, Request, WaitQueue};
+use crate::{Attempt, Done, Failure::Damaged};
+use core::sync::atomic::Ordering::Relaxed;
 
-const STRIDE: u32 = 2;
-/// A waiter is due this long after it first joins the sleepers, at the latest.
-const GRACE: Nanoseconds = 900 * MICROSECOND;
-
-/// What a waiter that has joined the sleepers does next.
-#[derive(Clone, Copy, PartialEq)]
-enum Queued {
-    /// It withdraws and tries again.
-    TurnIsNear,
-    MustSleep(Option<Attention>),
+pub struct BlockedSemop<'a> {
+    pub set: &'a Set,
+    pub semop: Semop<'a>,
+    /// The semaphore that it was last found blocked on, and the value that this had.
+    pub blocked: (&'a Semaphore, i32),
+    /// The process of the sleeper ahead of it.
+    pub ahead: ProcessId,
 }
 
-impl Set {
-    pub(super) fn perform_when_possible(
-        &self,
-        call: &mut Call,
-        id: Id,
-        operations: impl Operations,
-    ) -> Attempt<Done<()>> {
-        // It has been lingering, so its last reading of the clock is a recent one.
-        let try_shortcut = |call: &mut Call, linger: &Linger| {
-            let only = operations.clone().next().filter(|_| operations.len() == 1)?;
-            shortcut(call, id, only, timestamp(), || linger.now())
-        };
-        let (mut linger, mut due) = (Linger::default(), None);
-        let mut watched = self.glance(call, id, operations.clone());
-        loop {
-            // Spinning comes before the lock, which whoever is about to help us will need.
-            let spinning_paid = watched.map(|(semaphore, value)| {
-                linger.resume(call).is_ok()
-                    && linger.spin(call, STRIDE, || semaphore.value.get() != value)
-            });
-            if spinning_paid == Some(true)
-                && let Some(done) = try_shortcut(call, &linger)
-            {
-                return Ok(done);
-            }
-            let (set, obstacle) = match self.try_to_perform(call, id, operations.clone())? {
-                (_, Try::Performed(done)) => return Ok(done),
-                (set, Try::Blocked(obstacle)) => (set, obstacle),
-            };
-            if spinning_paid != Some(false) {
-                watched = Some((set.semaphore(obstacle.number)?, obstacle.value));
-                continue;
-            }
-            call.time_left(linger.now())?;
-            // A call leaves a convoy once at most, and only before it first joins the sleepers.
-            if due.is_none()
-                && let Some(length) = set.convoy(call, operations.clone(), linger.now())?
-            {
-                drop(set);
-                self.stay_away(call, id, operations.clone(), length)?;
-                due = Some(time::now() + GRACE);
-                watched = self.glance(call, id, operations.clone());
-                continue;
-            }
-            let due = *due.get_or_insert(linger.now() + GRACE);
-            let queued = set.queue(call, operations.clone(), obstacle, &mut linger, due)?;
-            let outcome = match queued {
-                Queued::TurnIsNear => call.end_wait(Failure::Restart).or_else(retry)?,
-                Queued::MustSleep(attention) => {
-                    self.sleep(call, id, operations.clone(), attention)?
-                }
-            };
-            if outcome == Outcome::Performed {
-                return Ok(Done::with(()));
-            }
-            if queued == Queued::TurnIsNear
-                && let Some(done) = try_shortcut(call, &linger)
-            {
-                return Ok(done);
-            }
-            watched = self.glance(call, id, operations.clone());
+impl<'a, 'n: 'a> Request<'n> for BlockedSemop<'a> {
+    type Answer = ();
+
+    const STRIDE: u32 = SHORT_STRIDE;
+
+    #[inline(always)]
+    fn has_changed(&self) -> bool {
+        self.blocked.0.value.get() != self.blocked.1
+    }
+
+    fn try_now(&mut self, call: &mut Call<'n>) -> Attempt<Option<Done<()>>> {
+        match self.set.try_semop(call, self.semop)? {
+            Try::Performed(done) => return Ok(Some(done)),
+            Try::Blocked(semaphore, value) => self.blocked = (semaphore, value),
         }
+        Ok(None)
     }
 
-    /// The first operation's semaphore and its value, if without the lock it seems to have to wait.
-    fn glance<'a, 'n: 'a>(
-        &'a self,
-        call: &Call<'n>,
-        id: Id,
-        mut operations: impl Operations,
-    ) -> Option<(&'a Semaphore, i32)> {
-        let first = operations.next().filter(|first| first.may_block())?;
-        let semaphores = self.body.unlocked().semaphores(call.view).ok()?;
-        self.header.confirm(id).ok()?;
-        let semaphore = semaphores.get(usize::from(first.num))?;
-        let value = semaphore.value.get();
-        first.applied_to(value).is_none().then_some((semaphore, value))
+    fn enqueue(&mut self, call: &mut Call<'n>, holders: &mut Holders<'n>) -> Attempt<bool> {
+        let (view, operations) = (call.view, self.semop.operations);
+        let set = self.set.lock(call, self.semop.id)?;
+        set.catch_up(call, operations.numbers())?;
+        set.add_up(call, operations)?;
+        let Some(position) = set.find_blocking(operations)? else { return Ok(false) };
+        let queue = set.choose_queue(call, operations)?;
+        if operations.alter() {
+            set.narrow(view, operations, position, |activity| &activity.quiet)?;
+        }
+        let ahead = queue.newest(view)?.map(|sleeper| sleeper.process(view)).transpose()?;
+        self.ahead = ahead.map_or(ProcessId::NOBODY, |process| process.owner());
+        self.watch(call, holders)?;
+        let entry = queue.add(call, set.held(), operations.iter().map(|it| it.0), 0)?;
+        entry.blocking.store(position);
+        call.begin_wait(entry);
+        Ok(true)
     }
 
-    fn sleep(
+    fn look(&mut self, call: &mut Call<'n>, holders: &mut Holders<'n>) -> Attempt<()> {
+        self.set.header.confirm(self.semop.id)?;
+        // What is read without the lock may be half changed, so any doubt is settled under it.
+        let (body, now, mut are_alive) = (&self.set.body, Tick::now(), true);
+        let checked = self.each_holder(call, |holder| {
+            are_alive &= call.observer.recheck(holder, Scope::Process, now)? == Liveness::Alive;
+            Ok(())
+        });
+        let is_sound = checked.and_then(|()| self.watch(call, holders)).is_ok()
+            && body.unlocked().duties.get() & (WAKE_UPS | UNDO) == 0
+            && !body.raw.is_taken();
+        if !(are_alive && is_sound) {
+            let set = self.set.lock(call, self.semop.id)?;
+            set.catch_up(call, self.semop.operations.numbers())?;
+            self.watch(call, holders)?;
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self, _: &mut Call<'n>, outcome: Outcome) -> Option<Done<()>> {
+        (outcome == Outcome::Performed).then(|| Done::with(()))
+    }
+}
+
+impl BlockedSemop<'_> {
+    /// Shows `visit` every other process that has an adjustment on one of the call's semaphores.
+    fn each_holder(
         &self,
-        call: &mut Call,
-        id: Id,
-        operations: impl Operations,
-        attention: Option<Attention>,
-    ) -> Attempt<Outcome> {
-        call.slot().wait.due.store(0);
-        call.sleep(attention, &mut |call, holders| {
-            self.lock(call, id)?.look(call, operations.clone(), holders)
+        call: &Call,
+        mut visit: impl FnMut(ProcessId) -> Attempt<()>,
+    ) -> Attempt<()> {
+        let (view, mut last) = (call.view, None);
+        let semaphores = self.set.body.unlocked().semaphores(view)?;
+        for number in self.semop.operations.numbers().filter(|&it| last.replace(it) != Some(it)) {
+            let semaphore = semaphores.get(number as usize).ok_or(Damaged)?;
+            let Some(activity) = view.follow(&semaphore.activity)? else { continue };
+            let owners = activity.adjustments.all(view)?.iter().map(|it| it.share.get().owner);
+            owners.filter(|&owner| owner != call.known_owner()).try_for_each(&mut visit)?;
+        }
+        Ok(())
+    }
+
+    fn watch<'n>(&self, call: &Call<'n>, holders: &mut Holders<'n>) -> Attempt<()> {
+        let view: View<'n> = call.view;
+        holders.clear();
+        if self.ahead != call.known_owner() && self.ahead != ProcessId::NOBODY {
+            holders.add_next(view, self.ahead);
+        }
+        self.each_holder(call, |holder| {
+            holders.add(view, holder);
+            Ok(())
         })
     }
-}
-
-/// A waiter that withdrew in time simply goes round again.
-fn retry(failure: Failure) -> Attempt<Outcome> {
-    if failure == Failure::Restart { Ok(Outcome::Retry) } else { Err(failure) }
 }
 
 impl LockedSet<'_> {
-    /// Joins the sleepers, lets go of the lock, and yields for as long as that seems to pay.
-    #[inline(always)]
-    fn queue(
-        self,
-        call: &mut Call,
-        operations: impl Operations,
-        obstacle: Obstacle,
-        linger: &mut Linger,
-        due: Nanoseconds,
-    ) -> Attempt<Queued> {
-        let semaphore = self.semaphore(obstacle.number)?;
-        let (now, user) = (linger.now(), semaphore.pid.get());
-        let is_yielding = now < due && linger.may_yield(call);
-        let due = if is_yielding { due } else { 0 };
-        let attention = self.join_sleepers(call, operations, obstacle, now, due)?;
-        drop(self);
-        if is_yielding {
-            let has_paid = call.linger_queued(linger, || semaphore.value.get() != obstacle.value);
-            // Where others are taking turns, ours may be near.
-            if linger.now() < due
-                && (has_paid || (semaphore.pid.get() != user && linger.renew(call)))
-            {
-                return Ok(Queued::TurnIsNear);
-            }
+    /// Records in each operation what the earlier ones add to its semaphore. A waker can then tell
+    /// whether the call can proceed without trying it.
+    fn add_up(&self, call: &mut Call, operations: Operations) -> Attempt<()> {
+        for number in operations.numbers() {
+            self.provide_activity(call, number)?.sum.store(0);
         }
-        linger.stop(call);
-        Ok(Queued::MustSleep(Some(attention).filter(|_| !is_yielding)))
-    }
-
-    /// Begins the caller's wait, and returns how soon it should first look at the set.
-    fn join_sleepers(
-        &self,
-        call: &mut Call,
-        operations: impl Operations,
-        obstacle: Obstacle,
-        now: Nanoseconds,
-        due: Nanoseconds,
-    ) -> Attempt<Attention> {
-        let all: &SetWaits = provide(call, &self.body.waits)?;
-        let (list, mut attention) =
-            (self.provide_sleepers(call, operations.clone())?, Attention::Regular);
-        let width = operations.width();
-        for operation in operations.clone() {
-            let waits = self.provide_waits(call, all, operation.num)?;
-            waits.due.store(waits.due.load().min(due));
-            waits.widest.store(waits.widest.load().max(width));
-            if self.semaphore(operation.num)?.adjustments.get().is_some() {
-                attention = Attention::Soon;
-            }
-        }
-        all.arrivals.store(all.arrivals.load().wrapping_add(1));
-        let entry =
-            list.add(call, self.held(), operations.map(Word::pack), 0, all.arrivals.load())?;
-        entry.obstacle.store(obstacle.position);
-        call.begin_wait(entry, attention, now, due);
-        Ok(attention)
-    }
-
-    /// The list in which a call with these operations sleeps.
-    pub(super) fn provide_sleepers<'n>(
-        &self,
-        call: &mut Call<'n>,
-        mut operations: impl Operations,
-    ) -> Attempt<&'n Sleepers> {
-        let all: &SetWaits = provide(call, &self.body.waits)?;
-        Ok(match (operations.width(), operations.next()) {
-            (Width::Spanning, _) | (_, None) => &all.spanning,
-            (Width::Lone, Some(only)) if only.alters() => {
-                &self.provide_waits(call, all, only.num)?.takers
-            }
-            (_, Some(first)) => &self.provide_waits(call, all, first.num)?.others,
-        })
-    }
-
-    fn provide_waits<'n>(
-        &self,
-        call: &mut Call<'n>,
-        all: &SetWaits,
-        number: u16,
-    ) -> Attempt<&'n Waits> {
-        let link = &self.semaphore(number)?.waits;
-        if let Some(waits) = call.view.follow(link)? {
-            return Ok(waits);
-        }
-        let mut tx = call.begin(self.held());
-        let waits: &Waits = tx.allocate()?;
-        waits.due.store(Waits::NEVER);
-        tx.initialise(&waits.number, number.into());
-        tx.push(&all.first, Waits::next, waits)?;
-        tx.set(link, tx.view().link(waits))?;
-        tx.commit();
-        Ok(waits)
-    }
-
-    /// A sleeper's own look: it catches up, and learns whose death could let it proceed.
-    fn look(
-        &self,
-        call: &mut Call,
-        operations: impl Operations,
-        holders: &mut Holders,
-    ) -> Attempt<()> {
-        let numbers = operations.map(|operation| operation.num);
-        for number in numbers.clone() {
-            if let Some(waits) = call.view.follow(&self.semaphore(number)?.waits)? {
-                waits.due.store(0);
-            }
-        }
-        self.catch_up(call, numbers.clone())?;
-        for number in numbers {
-            let semaphore = self.semaphore(number)?;
-            for adjustment in call.view.walk(&semaphore.adjustments, Adjustment::next) {
-                let adjustment = adjustment?;
-                let owner = adjustment.owner.get();
-                if adjustment.amount.get() != 0 && owner != call.process() {
-                    holders.add(call.view.witness(owner, Scope::Process)?.map(|_| owner));
-                }
-            }
-            if !holders.is_empty() {
-                self.alert(call, semaphore, Attention::Regular)?;
-            }
+        let activities = self.activities_of(call.view, operations.numbers());
+        for ((word, operation), activity) in
+            operations.0.iter().zip(operations.iter()).zip(activities)
+        {
+            let Activity { sum, .. } = activity?;
+            word.store(operation.after(sum.load()).0, Relaxed);
+            sum.store(sum.load().saturating_add(operation.change()));
         }
         Ok(())
+    }
+
+    /// The queue in which a call with these operations sleeps.
+    fn choose_queue<'n>(
+        &self,
+        call: &mut Call<'n>,
+        operations: Operations,
+    ) -> Attempt<&'n WaitQueue> {
+        let (view, set): (_, &SetActivity) = (call.view, provide(call, &self.body.activity)?);
+        let first = self.activities_of(view, operations.numbers()).next().ok_or(Damaged)??;
+        match operations.0.len() {
+            1 if !operations.alter() => return Ok(&first.pending_const),
+            _ if !operations.alter() => {
+                return self.change_duties(call, ZERO_ARRAYS, 0).map(|()| &set.pending_const);
+            }
+            _ => {}
+        }
+        if operations.numbers().any(|number| number != first.number.get()) {
+            for activity in self.activities_of(view, operations.numbers()) {
+                self.merge(call, set, activity?)?;
+            }
+        }
+        Ok(self.line_of(view, first)?.queue)
     }
 }

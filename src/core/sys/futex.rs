@@ -1,7 +1,7 @@
 //! Sleeping on words that other processes map too.
 
 use super::time::{self, Nanoseconds, SECOND};
-use super::trap::surviving_traps;
+use super::trap::{is_filtered, surviving_traps};
 use crate::{Errno, Result};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
@@ -20,15 +20,20 @@ pub fn wait(word: &AtomicU32, expected: u32, limit: Nanoseconds) -> Result<()> {
     }
 }
 
-/// Whether this thread may use `futex_waitv`. Linux before 5.16, qemu-user and gVisor lack it. Only
-/// a no is remembered, since the program may install a filter at any time.
+/// Whether this thread may use `futex_waitv`. Linux before 5.16, qemu-user and gVisor lack it. Under
+/// a filter only a no is remembered, since the program may add another filter at any time.
 pub fn can_wait_on_several() -> bool {
     static IS_MISSING: AtomicBool = AtomicBool::new(false);
-    let probe = || futex::waitv(&[], WaitvFlags::empty(), None, ClockId::Monotonic);
-    if !IS_MISSING.load(Relaxed) && surviving_traps(probe) != Err(Errno::INVAL) {
-        IS_MISSING.store(true, Relaxed);
+    static HAS_WORKED: AtomicBool = AtomicBool::new(false);
+    if IS_MISSING.load(Relaxed) {
+        return false;
+    } else if HAS_WORKED.load(Relaxed) && !is_filtered() {
+        return true;
     }
-    !IS_MISSING.load(Relaxed)
+    let probe = || futex::waitv(&[], WaitvFlags::empty(), None, ClockId::Monotonic);
+    let works = surviving_traps(probe) == Err(Errno::INVAL);
+    if works { &HAS_WORKED } else { &IS_MISSING }.store(true, Relaxed);
+    works
 }
 
 /// Like [`wait`], on the first `N` of `words`. `SA_RESTART` restarts it, so a handler that means to
@@ -38,18 +43,20 @@ pub fn wait_on_several<'a, const N: usize>(
     words: impl Iterator<Item = (&'a AtomicU32, u32)>,
     limit: Nanoseconds,
 ) -> Result<()> {
-    let (mut waits, mut count) = ([Wait::new(); N], 0);
+    let (mut waits, mut count, mut own) = ([Wait::new(); N], 0, None);
     for (wait, (word, expected)) in waits.iter_mut().zip(words) {
         wait.uaddr = WaitPtr::new(word.as_ptr().cast());
         (wait.val, wait.flags) = (expected.into(), WaitFlags::SIZE_U32);
         count += 1;
+        own = own.or(Some((word, expected)));
     }
     let deadline = timespec(time::now() + limit);
     match futex::waitv(&waits[..count], WaitvFlags::empty(), Some(&deadline), ClockId::Monotonic) {
         Ok(_) | Err(Errno::AGAIN | Errno::TIMEDOUT) => Ok(()),
         Err(Errno::INTR) => Err(Errno::INTR),
-        // The kernel is out of memory, or the program has since installed a filter.
-        Err(_) => wait(&AtomicU32::new(0), 0, limit.min(25 * time::MILLISECOND)),
+        // The kernel is out of memory, or the program has since installed a filter. Then the first
+        // word has to do.
+        Err(_) => own.map_or(Ok(()), |(word, expected)| wait(word, expected, limit)),
     }
 }
 

@@ -58,7 +58,8 @@ fn ask_namespace(link: &Text<32>, number: i32) -> Option<i32> {
 fn innermost_number(entry: i32) -> Option<i32> {
     const HEADING: &[u8] = b"\nNStgid:\t";
     let path = Text::<32>::format(format_args!("/proc/{entry}/status"));
-    let (status, mut buffer, mut at) = (file::open(path.as_c_str(), OFlags::RDONLY).ok()?, [0; 640], 0);
+    let (status, mut buffer, mut at) =
+        (file::open(path.as_c_str(), OFlags::RDONLY).ok()?, [0; 640], 0);
     // The list of groups comes first and can be long. The last read starts at the heading.
     loop {
         let length = rustix::io::pread(&status, &mut buffer, at).ok()?;

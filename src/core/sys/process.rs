@@ -124,7 +124,8 @@ impl Birth {
         let known = |a, b| (a != 0 && b != 0).then_some(a == b);
         // The number of a namespace has its highest bit set, which a bare tick never has.
         let clock = |tick: u64| if tick >> 63 == 0 { 0 } else { tick >> TICK_BITS };
-        let by_tick = known(self.tick, other.tick).filter(|_| clock(self.tick) == clock(other.tick));
+        let by_tick =
+            known(self.tick, other.tick).filter(|_| clock(self.tick) == clock(other.tick));
         known(self.inode, other.inode).or(by_tick)
     }
 }
@@ -156,7 +157,9 @@ pub fn is_alive(pid: i32, birth: Birth) -> Option<bool> {
     match Status::of(pid) {
         // Linux undoes a dying process's adjustments before it closes its files, so we must too.
         Some(status) if status.is_exiting && status.threads == 1 => Some(false),
-        Some(status) => Some(is_same(if inode.unwrap_or(0) == 0 { status.birth_tick() } else { 0 })),
+        Some(status) => {
+            Some(is_same(if inode.unwrap_or(0) == 0 { status.birth_tick() } else { 0 }))
+        }
         None if inode.is_some() => Some(is_same(0)),
         None => has_memory(pid),
     }
@@ -199,6 +202,11 @@ pub enum ThreadState {
     Stopped,
     /// It has been killed, and is exiting or dumping core.
     Dying,
+}
+
+/// Whether job control or a debugger has stopped this thread, if /proc says.
+pub fn is_stopped(thread: i32) -> Option<bool> {
+    thread_state(thread).map(|state| state == ThreadState::Stopped)
 }
 
 pub fn thread_state(thread: i32) -> Option<ThreadState> {

@@ -79,7 +79,7 @@ struct ListHead {
 
 impl RobustWord {
     #[inline(always)]
-    fn word(&self) -> &AtomicU32 {
+    pub fn futex(&self) -> &AtomicU32 {
         &self.mutex.0[self.index.load(Acquire) as usize % 2]
     }
 
@@ -87,20 +87,27 @@ impl RobustWord {
     /// on a robust list that the program has broken, or that is very long.
     #[inline(always)]
     pub fn is_flagged(&self) -> bool {
-        self.word().load(Acquire) & OWNER == 0
+        self.futex().load(Acquire) & OWNER == 0
     }
 
-    /// Has the kernel wake one waiter when it flags the word. Returns the word and the value to
-    /// wait on, unless it is flagged already.
-    pub fn watch(&self) -> Option<(&AtomicU32, u32)> {
-        let word = self.word();
-        let value = word.fetch_or(libc::FUTEX_WAITERS, SeqCst) | libc::FUTEX_WAITERS;
-        (value & OWNER != 0).then_some((word, value))
+    /// Has the kernel wake one waiter when it flags the word. Returns the value to wait on, unless the
+    /// word is flagged already.
+    pub fn watch(&self) -> Option<u32> {
+        let mut value = self.futex().load(Acquire);
+        if value & libc::FUTEX_WAITERS == 0 {
+            value = self.futex().fetch_or(libc::FUTEX_WAITERS, SeqCst) | libc::FUTEX_WAITERS;
+        }
+        (value & OWNER != 0).then_some(value)
+    }
+
+    /// Whether the word still has the `value` that [`RobustWord::watch`] returned.
+    pub fn is_still(&self, value: u32) -> bool {
+        self.futex().load(Acquire) == value
     }
 
     /// Wakes one more of those who [watch](RobustWord::watch).
     pub fn wake_one(&self) {
-        super::futex::wake_one(self.word());
+        super::futex::wake_one(self.futex());
     }
 
     /// Has the kernel flag this when the calling thread ends. Returns false if it will not. A
@@ -124,7 +131,8 @@ impl RobustWord {
     /// thread must have armed another word, which shows that no filter forbids it.
     pub unsafe fn arm_for_process(&self, thread: i32, leader: i32) -> bool {
         // SAFETY: passed on to the caller.
-        let index = unsafe { if thread == leader { self.mutex.lock(thread) } else { self.lend(leader) } };
+        let index =
+            unsafe { if thread == leader { self.mutex.lock(thread) } else { self.lend(leader) } };
         index.map(|index| self.index.store(index as u32, Release)).is_some()
     }
 

@@ -1,16 +1,21 @@
 //! The buffers of a thread's slot: the journal's spill, and scratch space for arguments.
 
-use super::Held;
+use super::{Held, Transaction};
 use crate::Attempt;
 use crate::caller::Call;
 use crate::journal::{Buffer, Entry, Journal};
-use crate::process::Slot;
+use crate::process::{Claim, Slot};
 use crate::sys::user::Bytes;
 
 /// A larger buffer is freed at the end of the call that needed it.
 const LARGEST_KEPT: u32 = 32 << 10;
 
 impl<'n> Call<'n> {
+    /// Begins a transaction on a slot that the caller has claimed, which needs no lock.
+    pub(crate) fn begin_on<'t>(&'t mut self, _: &'t Claim) -> Transaction<'t, 'n> {
+        self.begin(Held::OWN_SLOT)
+    }
+
     /// Makes room in the journal for a transaction of `changes` fields.
     #[inline(always)]
     pub(crate) fn reserve(&mut self, changes: usize) -> Attempt<()> {

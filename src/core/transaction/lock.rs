@@ -12,11 +12,12 @@
 //!
 //! The order is: a queue's tail, its head, or a set; then the settings; a registry; the heap.
 
-use crate::caller::{Call, next_nap};
-use crate::process::ThreadId;
+use crate::caller::Call;
 use crate::memory::{Atomic, shared};
+use crate::policy::{LOCK_GAP, LOCK_SPINS, SHORTEST_NAP, STARVATION, next_nap};
+use crate::process::ThreadId;
 use crate::sys::futex;
-use crate::sys::time::{self, MICROSECOND, Nanoseconds};
+use crate::sys::time;
 use crate::{Attempt, Failure::Damaged};
 use core::marker::PhantomData;
 use core::sync::atomic::AtomicU32;
@@ -25,9 +26,6 @@ use crossbeam::utils::Backoff;
 
 const FREE: ThreadId = ThreadId::NOBODY;
 const RESERVED: ThreadId = ThreadId::SOMEBODY;
-const STARVATION: Nanoseconds = 500 * MICROSECOND;
-/// How many pauses a holder stays away for, when a spinning waiter has asked it to.
-const GAP: u32 = 16;
 
 /// The values of [`RawLock::wanted`], besides zero.
 const SPINNING: u32 = 1;
@@ -55,6 +53,11 @@ impl RawLock {
         self.holder.load()
     }
 
+    /// Whether the lock seems to be taken, perhaps by a thread that has died.
+    pub fn is_taken(&self) -> bool {
+        !matches!(self.holder(), FREE | RESERVED)
+    }
+
     #[inline(always)]
     fn try_acquire(&self, call: &Call) -> bool {
         self.holder.replace(FREE, call.id())
@@ -69,7 +72,7 @@ impl RawLock {
     #[cold]
     fn cut_in(&self, call: &Call) -> Attempt<()> {
         self.wanted.fetch_max(SPINNING, Relaxed);
-        let is_taken = (0..2 * GAP).any(|_| {
+        let is_taken = (0..2 * LOCK_GAP).any(|_| {
             time::pause(1);
             self.holder() == FREE && self.try_acquire(call)
         });
@@ -78,45 +81,41 @@ impl RawLock {
 
     #[cold]
     fn contend(&self, call: &Call) -> Attempt<()> {
-        const SPINS: u32 = 8;
-        const YIELDS: u32 = 4;
         let backoff = Backoff::new();
-        for _ in 0..SPINS {
+        for _ in 0..LOCK_SPINS {
             backoff.spin();
             if self.holder() == FREE && self.try_acquire(call) {
                 return Ok(());
             }
         }
-        let start = time::now();
-        for round in 0.. {
+        let (start, mut has_slept) = (time::now(), false);
+        loop {
             let (holder, now) = (self.holder(), time::now());
             let is_starving = now - start >= STARVATION;
             let is_available = match holder {
                 FREE => true,
                 RESERVED => is_starving,
-                _ if holder == call.id() => break,
+                _ if holder == call.id() => return Err(Damaged),
                 _ => call.observer.recover(holder, call.id())?,
             };
             if is_available && self.holder.replace(holder, call.id()) {
                 // The release that woke us cleared the word, and others may still sleep on it.
-                if round > YIELDS {
+                if has_slept {
                     self.wanted.fetch_max(SLEEPING, Relaxed);
                 }
                 return Ok(());
             }
-            if round < YIELDS {
-                call.yield_cpu(now);
-            } else if !is_available {
+            if !is_available {
                 let longest = call.keep_waiting_for(holder, now - start)?;
                 let wish = if is_starving { STARVING } else { SLEEPING };
                 let wanted = self.wanted.fetch_max(wish, SeqCst).max(wish);
                 if self.holder() == holder {
-                    let nap = next_nap(50 * MICROSECOND, now - start);
+                    let nap = next_nap(SHORTEST_NAP, now - start);
                     let _ = futex::wait(&self.wanted, wanted, nap.min(longest));
+                    has_slept = true;
                 }
             }
         }
-        Err(Damaged)
     }
 
     #[inline(always)]
@@ -131,7 +130,7 @@ impl RawLock {
     #[inline(never)]
     fn wake(&self) {
         match self.wanted.swap(0, Relaxed) {
-            SPINNING => return time::pause(GAP),
+            SPINNING => return time::pause(LOCK_GAP),
             STARVING => _ = self.holder.replace(FREE, RESERVED),
             _ => {}
         }
@@ -175,8 +174,8 @@ pub struct Guard<'a, T>(&'a Lock<T>);
 pub struct Held<'a>(PhantomData<&'a ()>);
 
 impl Held<'_> {
-    /// A thread's own slot needs no lock, and the heap takes its own.
-    pub const OWN_SLOT: Self = Self(PhantomData);
+    /// A thread's own slot needs no lock, and the heap takes its own. Only this layer may say so.
+    pub(super) const OWN_SLOT: Self = Self(PhantomData);
 }
 
 impl<T> Guard<'_, T> {

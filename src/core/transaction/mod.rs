@@ -14,8 +14,8 @@ pub use paged::{Paged, provide};
 
 use crate::caller::{Call, Caller};
 use crate::journal::{Change, Field, Link, Log, Next};
-use crate::process::{Outcome, Slot, ThreadId};
 use crate::memory::{Shared, View, Word};
+use crate::process::{Outcome, Slot, ThreadId};
 use crate::{Attempt, Done, Failure::Damaged};
 use core::mem::ManuallyDrop;
 
@@ -116,7 +116,7 @@ impl<'n> Transaction<'_, 'n> {
         let (own, to) = (self.caller(), (thread.number(), &slot.wait));
         own.slot().wait.offer(own.id().number(), to, number, outcome, || self.log().commit()).then(
             || {
-                self.call.wake_later(&slot.wait);
+                self.call.wake_later(thread.number());
                 self.finish(())
             },
         )

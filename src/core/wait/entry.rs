@@ -1,12 +1,13 @@
-//! One wait, as its object's list records it.
+//! One wait, as its queue records it.
 
 use crate::Attempt;
 use crate::caller::Call;
 use crate::journal::{Field, Link};
-use crate::process::{Slot, ThreadId};
 use crate::memory::{Atomic, View, shared};
+use crate::process::{Claim, Slot, ThreadId};
+use crate::sys::time::Nanoseconds;
 use crate::sys::user::Bytes;
-use crate::transaction::{Held, Transaction};
+use crate::transaction::Transaction;
 
 /// This much of an entry has storage from the start.
 const BACKED: usize = 256;
@@ -16,7 +17,8 @@ const LARGEST_KEPT: u32 = 32 << 10;
 shared! {
     /// The words that say what it waits for follow, and after them any room for a message.
     ///
-    /// The sleeper provides the entry, and so has it mapped before it is served.
+    /// The sleeper provides the entry, and so has it mapped before it is served. The lock of the
+    /// queue's object guards all of it, until a message hands it over to the sleeper's slot.
     pub struct Entry {
         pub(super) next: Link<Entry>,
         pub(super) number: Field<u32>,
@@ -25,10 +27,10 @@ shared! {
         /// How many bytes follow, and how many of those have storage.
         pub(super) room: Field<u32>,
         backed: Atomic<u32>,
-        /// Which of the words could not be satisfied at the last attempt.
-        pub obstacle: Atomic<u32>,
-        /// Orders the sleepers of an object that has several lists.
-        pub arrival: Field<u64>,
+        /// The operation of a `semop` that could not proceed when it was last tried.
+        pub blocking: Atomic<u32>,
+        /// The time of day at which the wait began.
+        pub since: Field<Nanoseconds>,
     }
 }
 
@@ -96,11 +98,17 @@ impl Entry {
 }
 
 impl Call<'_> {
+    /// Lets wakers serve the caller's new entry. From here until the wait ends, nothing may fail.
+    pub(crate) fn begin_wait(&self, entry: &Entry) {
+        self.slot().wait.begin(entry.number.get());
+    }
+
     /// Frees the entry that a slot has kept. The slot is the caller's, or one that it has claimed.
-    pub(crate) fn free_kept_entry(&mut self, thread: ThreadId, slot: &Slot) -> Attempt<()> {
+    pub(crate) fn free_kept_entry(&mut self, claim: &Claim) -> Attempt<()> {
+        let slot = claim.slot;
         let Some(entry) = Entry::kept_by(self.view, slot)? else { return Ok(()) };
-        slot.wait.leave_receipt(self.view, thread.number())?;
-        let mut tx = self.begin(Held::OWN_SLOT);
+        slot.wait.leave_receipt(self.view, claim.id.number())?;
+        let mut tx = self.begin_on(claim);
         entry.free(&mut tx)?;
         tx.publish([slot.wait.forgetting()]).map(drop)
     }
@@ -109,7 +117,7 @@ impl Call<'_> {
     pub(crate) fn free_if_large(&mut self, entry: &Entry) -> Attempt<()> {
         match entry.room.get() {
             ..=LARGEST_KEPT => Ok(()),
-            _ => self.briefly(|call| call.free_kept_entry(call.id(), call.slot())),
+            _ => self.briefly(|call| call.free_kept_entry(&call.caller().claim)),
         }
     }
 }

@@ -1,34 +1,26 @@
-//! A list of the threads that sleep on one object, oldest first.
+//! The threads that wait for one object, oldest first.
 //!
-//! The list belongs to the object and is guarded by its lock. A sleeper that leaves or dies does
-//! not unlink itself: its entry goes stale, and whoever walks the list next drops it. Such entries
-//! are kept for reuse until the object is removed.
+//! A sleeper that leaves or dies does not unlink itself, since that would need the lock. Its entry
+//! goes stale, and whoever walks the queue next drops it. Such entries are kept for reuse until the
+//! object is removed.
 
 use super::{Entry, Waiter};
 use crate::caller::Call;
 use crate::journal::Link;
-use crate::process::{Attention, Observer, Outcome, ThreadId, Tick};
 use crate::memory::{Atomic, Offset, View, shared};
-use crate::sys::process::{Pid, PidSpace};
+use crate::process::{Outcome, ThreadId};
+use crate::sys::time;
 use crate::transaction::{Held, Transaction};
 use crate::{Attempt, Done, Failure};
 
-/// How many sleepers keep watch for a list. One is enough unless it is stopped or killed, and a
-/// thousand would keep a CPU busy.
-const SENTRIES: usize = 4;
-/// How many of them may be one process's. They die together, perhaps with the waker, and do not
-/// watch for their own death.
-const SENTRIES_OF_A_PROCESS: usize = 2;
-const SHORTEST_SWEEP: u64 = 16;
-const SEVERAL_PROCESSES: Pid = Pid { number: 0, space: PidSpace::UNKNOWN };
-
 shared! {
-    pub struct Sleepers {
+    /// The lock of the queue's object guards all of it.
+    pub struct WaitQueue {
         first: Link<Entry>,
         last: Link<Entry>,
         spare: Link<Entry>,
-        /// The process of every sleeper since the list was last empty, if that is one.
-        process: Atomic<Pid>,
+        /// The queue may gain this many more entries before it is swept for stale ones.
+        until_sweep: Atomic<u32>,
     }
 }
 
@@ -38,18 +30,15 @@ pub enum Step<T> {
     Stop(T),
 }
 
-impl Sleepers {
-    /// False promises nothing: the entries may all be stale.
+impl WaitQueue {
+    /// A false answer promises nothing, because the entries may all be stale.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.first.get().is_none()
     }
 
     /// The entries, stale ones too.
-    pub fn entries<'n>(
-        &self,
-        view: View<'n>,
-    ) -> impl Iterator<Item = Attempt<&'n Entry>> + use<'n> {
+    fn entries<'n>(&self, view: View<'n>) -> impl Iterator<Item = Attempt<&'n Entry>> + use<'n> {
         view.walk(&self.first, Entry::next)
     }
 
@@ -61,7 +50,6 @@ impl Sleepers {
         held: Held,
         words: impl ExactSizeIterator<Item = u64>,
         text: usize,
-        arrival: u64,
     ) -> Attempt<&'n Entry> {
         let (view, own, count) = (call.view, call.slot(), words.len());
         own.wait.leave_receipt(view, call.id().number())?;
@@ -70,7 +58,7 @@ impl Sleepers {
             Some(last) => last,
             None => self.append(call, held, needed, text)?,
         };
-        call.free_kept_entry(call.id(), own)?;
+        call.free_kept_entry(&call.caller().claim)?;
         // The entry stays stale until the wait begins, so nothing here needs taking back.
         let tx = call.begin(held);
         tx.initialise(&entry.word_count, count as u32);
@@ -78,10 +66,7 @@ impl Sleepers {
         entry.words(view)?.iter().zip(words).for_each(|(to, word)| tx.initialise(to, word));
         tx.initialise(&entry.thread, tx.caller().id());
         tx.initialise(&entry.number, own.wait.next_number());
-        tx.initialise(&entry.arrival, arrival);
-        let pid = tx.caller().identity.pid;
-        let is_alone = self.first.get() == self.last.get() || self.process.load() == pid;
-        self.process.store(if is_alone { pid } else { SEVERAL_PROCESSES });
+        tx.initialise(&entry.since, time::coarse());
         tx.commit();
         Ok(entry)
     }
@@ -90,7 +75,7 @@ impl Sleepers {
     fn stale_last<'n>(&self, call: &Call<'n>, room: usize) -> Attempt<Option<&'n Entry>> {
         match call.view.follow(&self.last)? {
             Some(last) if last.has_room(call.view, room)? => {
-                Ok(Waiter::of(last, call.observer)?.is_none().then_some(last))
+                Ok(Waiter::of(last, call.view)?.is_none().then_some(last))
             }
             _ => Ok(None),
         }
@@ -104,10 +89,8 @@ impl Sleepers {
         needed: usize,
         text: usize,
     ) -> Attempt<&'n Entry> {
-        // A receiver brings the entry in which its last message came. Sweeping all the same would
-        // nearly double the cost of a message among a thousand receivers.
-        if self.spare.get().is_none() && call.slot().wait.delivery().is_none() {
-            self.sweep(call, held)?;
+        if self.spare.get().is_none() {
+            self.sweep_if_due(call, held)?;
         }
         let entry = match self.provide_spare(call, held, needed + text, needed) {
             Err(Failure::NoRoom) if text > 0 => self.provide_spare(call, held, needed, needed),
@@ -123,17 +106,18 @@ impl Sleepers {
         Ok(entry)
     }
 
-    /// Retires stale entries, as far as a random number of sleepers. Half as many sweeps go twice as
-    /// far, so a long list costs little more than a short one and is still swept to its end.
-    fn sweep(&self, call: &mut Call, held: Held) -> Attempt<()> {
-        const GOLDEN_RATIO: u32 = 0x9e37_79b9;
-        let seed = call.slot().wait.last_number().wrapping_add(call.id().number().into());
-        let mut left = SHORTEST_SWEEP << seed.wrapping_mul(GOLDEN_RATIO).leading_zeros();
-        let visited = self.visit(call, held, |_, _| {
-            left -= 1;
-            Ok(if left == 0 { Step::Stop(()) } else { Step::Continue })
-        });
-        visited.map(drop)
+    /// Comes before the queue gains an entry. It retires the stale ones whenever the queue has doubled,
+    /// so they take little memory, and each wait pays a constant share of the walk.
+    fn sweep_if_due(&self, call: &mut Call, held: Held) -> Attempt<()> {
+        let mut left = self.until_sweep.load();
+        if left == 0 {
+            self.visit(call, held, |_, _| {
+                left += 1;
+                Ok(Step::<()>::Continue)
+            })?;
+        }
+        self.until_sweep.store(left.saturating_sub(1));
+        Ok(())
     }
 
     /// Makes the first spare entry one with `room`, all of it mapped.
@@ -189,7 +173,7 @@ impl Sleepers {
         let mut previous = None;
         for entry in self.entries(call.view) {
             let entry = entry?;
-            let waiter = Waiter::of(entry, call.observer)?;
+            let waiter = Waiter::of(entry, call.view)?;
             let step = waiter.map_or(Ok(Step::Continue), |waiter| f(call, waiter))?;
             let is_listed = self.link_after(previous).get() == call.view.link(entry);
             // What `f` did stands, so an entry that cannot be retired just stays.
@@ -229,49 +213,24 @@ impl Sleepers {
             previous = Some(entry?);
         }
         self.unlink(&tx, previous, to.entry)?;
+        self.until_sweep.store(self.until_sweep.load().saturating_add(1));
         Ok(to.serve(tx, Outcome::Delivered(offset.cast())))
     }
 
-    /// Makes the oldest few sleepers that are not stopped look at the object, as soon as
-    /// `attention` says. That comes before any change which they should hear of.
-    #[inline]
-    pub fn alert(&self, call: &Call, attention: Attention) -> Attempt<()> {
-        if self.is_empty() { Ok(()) } else { self.alert_among(call, attention, |_| true) }
-    }
-
-    /// The same among the sleepers that the change `concerns`.
-    #[cold]
-    #[inline(never)]
-    pub fn alert_among(
-        &self,
-        call: &Call,
-        attention: Attention,
-        concerns: impl Fn(&Waiter) -> bool,
-    ) -> Attempt<()> {
-        let is_mixed = self.process.load() == SEVERAL_PROCESSES;
-        let wanted = if is_mixed { SENTRIES } else { SENTRIES_OF_A_PROCESS };
-        let (now, mut pids, mut count) = (Tick::now(), [SEVERAL_PROCESSES; SENTRIES], 0);
-        for waiter in self.waiters(call.observer) {
-            let waiter = waiter?;
-            let pid = waiter.pid(call.view)?;
-            let fellows = pids.iter().filter(|&&it| it == pid).count();
-            if fellows < SENTRIES_OF_A_PROCESS && concerns(&waiter) && waiter.alert(attention, now)
-            {
-                pids[count] = pid;
-                count += 1;
-            }
-            if count == wanted {
-                break;
-            }
+    /// Moves all the entries of `other` to the end of this queue.
+    pub fn splice(&self, tx: &Transaction, other: &Self) -> Attempt<()> {
+        if !other.is_empty() {
+            tx.set(self.link_after(tx.view().follow(&self.last)?), other.first.get())?;
+            tx.set(&self.last, other.last.get())?;
+            tx.set(&other.first, None)?;
+            tx.set(&other.last, None)?;
         }
         Ok(())
     }
 
-    /// The same for a change that ends every wait.
-    pub fn alert_all(&self, call: &Call) -> Attempt<()> {
-        let now = Tick::now();
-        self.waiters(call.observer)
-            .try_for_each(|it| it.map(|it| _ = it.alert(Attention::Regular, now)))
+    /// The sleeper that came last, if it is still waiting.
+    pub fn newest<'n>(&self, view: View<'n>) -> Attempt<Option<Waiter<'n>>> {
+        view.follow(&self.last)?.map_or(Ok(None), |entry| Waiter::of(entry, view))
     }
 
     pub fn dismiss_all(&self, call: &mut Call, held: Held, outcome: Outcome) -> Attempt<()> {
@@ -291,12 +250,10 @@ impl Sleepers {
     /// The waiting sleepers, without changing anything.
     pub fn waiters<'n>(
         &self,
-        observer: Observer<'n>,
+        view: View<'n>,
     ) -> impl Iterator<Item = Attempt<Waiter<'n>>> + use<'n> {
-        let entries = self.entries(observer.view);
-        entries.filter_map(move |entry| {
-            entry.and_then(|entry| Waiter::of(entry, observer)).transpose()
-        })
+        let entries = self.entries(view);
+        entries.filter_map(move |entry| entry.and_then(|entry| Waiter::of(entry, view)).transpose())
     }
 
     /// Reports the start and size of every entry. Returns whether the list's end is recorded right.
