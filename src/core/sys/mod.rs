@@ -13,6 +13,7 @@ pub mod identity;
 pub mod pid_translation;
 pub mod process;
 pub mod program;
+pub mod random;
 pub mod robust;
 pub mod text;
 pub mod time;

@@ -10,7 +10,6 @@ pub use sysvshim_core::sys::arch::{thread_block, thread_block as existing_thread
 pub const LIBC_MARK: &str = "__ctype_b_loc";
 
 /// Whether stdio calls `write` through the symbol that we export.
-#[allow(dead_code)]
 pub const STREAMS_PASS_HOOKS: bool = false;
 
 /// Where a `FILE` keeps its descriptor.

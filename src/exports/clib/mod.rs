@@ -34,9 +34,9 @@ mod glibc;
 mod musl;
 mod redirect;
 
-#[allow(unused_imports)]
-pub use build::STREAMS_PASS_HOOKS;
-pub use build::{Sigaction, existing_thread_block, is_own_fork, is_spare, thread_block};
+pub use build::{
+    STREAMS_PASS_HOOKS, Sigaction, existing_thread_block, is_own_fork, is_spare, thread_block,
+};
 pub use glibc::{after_destructors, is_single_threaded};
 #[cfg(target_env = "musl")]
 pub(crate) use musl::hook;

@@ -1,7 +1,7 @@
 //! stdio streams on the /proc files.
 
 use super::descriptors::open_file;
-use crate::clib::{descriptor_of, set_errno};
+use crate::clib::{STREAMS_PASS_HOOKS, descriptor_of, set_errno};
 use core::ptr::null_mut;
 use libc::{FILE, c_char, c_int, c_void, off_t, size_t, ssize_t};
 use sysvshim_core::proc::ProcFile;
@@ -42,7 +42,7 @@ impl Cookie {
     }
 }
 
-/// stdio writes to a file without passing our hook, so a stream for writing is made of callbacks.
+/// Where stdio writes to a file without passing our hook, a stream for writing is made of callbacks.
 ///
 /// # Safety
 /// `mode` must be the `fopen` mode that `flags` came from.
@@ -62,6 +62,7 @@ pub unsafe fn open_stream(file: ProcFile, flags: c_int, mode: *const c_char) -> 
     unsafe {
         let stream = match flags & libc::O_ACCMODE {
             libc::O_RDONLY => libc::fdopen(descriptor, mode),
+            _ if STREAMS_PASS_HOOKS => libc::fdopen(descriptor, mode),
             _ => fopencookie(descriptor as usize, mode, functions),
         };
         if stream.is_null() {
