@@ -210,3 +210,11 @@ ROLE(start_as_on_android) {
 }
 
 ROLE(use_everything) { use_every_mechanism(); }
+
+/* Starts the build of unshare.c that $CHILD names, which must find the set that is made here. */
+ROLE(unshare_and_start_a_child) {
+    char *child = getenv("CHILD");
+    OK(unshare(CLONE_NEWIPC));
+    OK(get_set(KEY, CREATE));
+    IN_CHILD(execl(child, child, "expect_set", NULL); _exit(127));
+}

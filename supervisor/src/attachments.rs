@@ -11,13 +11,14 @@ use std::sync::Arc;
 use async_lock::{Mutex, MutexGuardArc};
 use nix::Result;
 use nix::errno::Errno;
+use sysvshim_core::address_space::{Change, Rearrangement};
 
 use crate::environment::Environment;
 use crate::held::{Ending, Held};
-use crate::mapping::{self, Change};
+use crate::mapping;
 use crate::process::Process;
 use crate::proxy::Proxy;
-use crate::proxy::protocol::{Action, Rearrangement, Reply, Request};
+use crate::proxy::protocol::{Action, Reply, Request};
 use crate::status::{self, Identity};
 
 #[derive(Default)]
@@ -31,7 +32,7 @@ struct Keeper {
     environment: Rc<Environment>,
     proxy: Proxy,
     /// Covers every attachment, so that calls about other memory need not ask the proxy.
-    ranges: RefCell<Vec<Range<u64>>>,
+    ranges: RefCell<Vec<Range<usize>>>,
 }
 
 /// The sole right to change or copy an address space's attachments.
@@ -64,13 +65,13 @@ impl Attachments {
     /// the keeper's death does the rest.
     pub async fn release(self, client: Client<'_>) {
         for keeper in self.keepers_of(|_| true) {
-            let everything = Rearrangement { vacated: 0..u64::MAX, copied: None };
+            let everything = Rearrangement { vacated: 0..usize::MAX, copied: None };
             keeper.proxy.unless_asleep(keeper.record(client, everything)).await;
         }
     }
 
     /// The keepers of the attachments whose ranges pass a test.
-    fn keepers_of(&self, test: impl Fn(&Range<u64>) -> bool) -> Vec<Rc<Keeper>> {
+    fn keepers_of(&self, test: impl Fn(&Range<usize>) -> bool) -> Vec<Rc<Keeper>> {
         let keepers = self.keepers.borrow();
         keepers.iter().filter(|keeper| keeper.ranges.borrow().iter().any(&test)).cloned().collect()
     }
@@ -115,7 +116,7 @@ impl Keeper {
         self.ask(client, Action::Record(effect)).await.map(drop)
     }
 
-    fn forget(&self, gone: &Range<u64>) {
+    fn forget(&self, gone: &Range<usize>) {
         self.ranges.borrow_mut().retain(|it| it.start < gone.start || gone.end < it.end);
     }
 }
@@ -144,11 +145,11 @@ impl Turn {
         let start = mapping::map(held, &mapping).await?;
         if let Ok(start) = start {
             // `SHM_REMAP` may have replaced a segment of another namespace.
-            let range = start..start + mapping.length;
-            let replaced = Change::Vacate(range.clone());
+            let range = start as usize..(start + mapping.length) as usize;
+            let replaced = Change::unmap(range.start, range.len());
             let others = self.attachments.keepers_of(|it| replaced.concerns(it));
             for other in others.iter().filter(|other| !Rc::ptr_eq(other, &keeper)) {
-                other.record(client, replaced.effect(0)).await?;
+                other.record(client, replaced.clone().effect(0)).await?;
             }
             keeper.forget(&range);
             keeper.ranges.borrow_mut().push(range);
@@ -165,7 +166,7 @@ impl Turn {
         client: Client<'_>,
         address: u64,
     ) -> Result<Ending> {
-        let mut keepers = self.attachments.keepers_of(|range| range.contains(&address));
+        let mut keepers = self.attachments.keepers_of(|range| range.contains(&(address as usize)));
         if keepers.is_empty() {
             // The present namespace has the call in its trace, even if it fails.
             let _ = self.attachments.keeper_for(client.process, &client.process.environment);
@@ -189,7 +190,7 @@ impl Turn {
     /// Tells the keepers that a call has succeeded with this result.
     pub async fn record(&self, client: Client<'_>, change: &Change, result: u64) -> Result<()> {
         for keeper in self.attachments.keepers_of(|range| change.concerns(range)) {
-            keeper.record(client, change.effect(result)).await?;
+            keeper.record(client, change.clone().effect(result as usize)).await?;
         }
         Ok(())
     }
@@ -210,7 +211,7 @@ impl Turn {
             let turn = copy.take_turn().await;
             let gaps = mapped.windows(2).map(|pair| pair[0].end..pair[1].start);
             for gap in gaps.filter(|gap| !gap.is_empty()) {
-                turn.record(child, &Change::Vacate(gap), 0).await?;
+                turn.record(child, &Change::unmap(gap.start, gap.len()), 0).await?;
             }
         }
         Ok(copy)

@@ -94,16 +94,22 @@ pub enum Syscall {
     /// `socketcall()`, whose first argument chooses the call.
     SocketMultiplexer,
 
+    // These matter, like `Write`, while one of those files in `/proc` is open.
+    Pwrite,
+    Pread,
+    Lseek,
+    /// `_llseek`, which takes its offset in two halves.
+    Llseek,
+
     /// Android traps it. A C library makes it unasked, and can do without it.
     Dispensable,
 
     // These are only made on a thread's behalf.
     Close,
-    Fcntl,
+    Dup3,
     Flock,
     Getppid,
     Getsockopt,
-    Lseek,
     MemfdCreate,
     Ppoll,
     Readlinkat,

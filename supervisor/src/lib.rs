@@ -60,13 +60,13 @@ use anyhow::{Context, Error, Result, ensure};
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, fork};
 use rustix::process::{PTracer, set_ptracer};
+use serde::de::DeserializeOwned;
 use sysvshim_core::sys::arch::system_call;
 
 use environment::Variables;
-use filter::Mechanisms;
+use filter::{Interception, Mechanisms};
 use proxy::protocol;
 use status::Status;
-use tracer::{Greeting, Offer};
 
 /// A process asks whether it is supervised by unmapping nothing at this address. The kernel refuses
 /// that, and a tracer answers with the mechanisms that it intercepts.
@@ -74,14 +74,19 @@ const QUESTION: usize = 0x5756_5756;
 
 /// A tracer that has shown that it works here, and waits for its program. Unused, it ends. It holds
 /// nothing if this process is supervised already, since that tracer will serve the program too.
-pub struct Supervisor(Option<(UnixStream, Offer)>);
+pub struct Supervisor(Option<Offer>);
+
+struct Offer {
+    socket: UnixStream,
+    tracer: i32,
+    interception: Interception,
+}
 
 /// How System V calls would be intercepted here, or why they cannot be.
 pub fn probe() -> Result<impl Display> {
     let Supervisor(tracer) = Supervisor::start(&Command::new(""))?;
-    Ok(tracer.map_or("this process is supervised already".into(), |it| {
-        it.1.interception.way.to_string()
-    }))
+    Ok(tracer
+        .map_or("this process is supervised already".into(), |it| it.interception.way.to_string()))
 }
 
 /// The tool's hidden subcommand, which nothing starts any more.
@@ -107,30 +112,41 @@ impl Supervisor {
         let ForkResult::Parent { child } = unsafe { fork() }.context("cannot start the tracer")?
         else {
             drop(socket);
-            detached::exit(tracer::run(far_end, variables).is_ok())
+            detached::exit(tracer::run(far_end, variables, status.is_unfiltered()).is_ok())
         };
         drop(far_end);
         waitpid(child, None)?;
-        let greeting: Greeting = protocol::receive(&socket).context("the tracer was killed")?;
-        Ok(Self(Some((socket, greeting.map_err(Error::msg)?))))
+        let tracer = receive_report(&socket)?;
+        admit(&socket, tracer)?;
+        Ok(Self(Some(Offer { interception: receive_report(&socket)?, socket, tracer })))
     }
 
     /// Has the command's process traced from just before its exec.
     #[allow(unsafe_code)]
     pub fn attach(self, command: &mut Command) {
-        let Self(Some((socket, offer))) = self else { return };
+        let Self(Some(Offer { socket, tracer, interception })) = self else { return };
         let submit = move || {
-            // Yama admits only an ancestor, or a tracer that is named. Without Yama this fails.
-            let tracer = rustix::process::Pid::from_raw(offer.tracer);
-            let _ = set_ptracer(tracer.map_or(PTracer::None, PTracer::ProcessID));
-            protocol::send(&socket, &Pid::this().as_raw())?;
+            admit(&socket, tracer)?;
             let seized: Result<(), i32> = protocol::receive(&socket)?;
             seized.map_err(io::Error::from_raw_os_error)?;
-            offer.interception.install_filter()
+            interception.install_filter()
         };
         // SAFETY: the launcher has one thread, so its child may allocate.
         unsafe { command.pre_exec(submit) };
     }
+}
+
+/// Lets the tracer trace this process, and tells it which process that is.
+fn admit(socket: &UnixStream, tracer: i32) -> io::Result<()> {
+    // Yama admits only an ancestor, or a tracer that is named. Without Yama this fails.
+    let tracer = rustix::process::Pid::from_raw(tracer);
+    let _ = set_ptracer(tracer.map_or(PTracer::None, PTracer::ProcessID));
+    protocol::send(socket, &Pid::this().as_raw())
+}
+
+fn receive_report<T: DeserializeOwned>(socket: &UnixStream) -> Result<T> {
+    let report: Result<T, String> = protocol::receive(socket).context("the tracer has ended")?;
+    report.map_err(Error::msg)
 }
 
 /// The variables that the command's program will be given.

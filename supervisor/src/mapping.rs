@@ -5,11 +5,12 @@ use std::ops::Range;
 use libc::{O_CLOEXEC, O_RDONLY, O_RDWR, PROT_WRITE};
 use nix::Result;
 use nix::errno::Errno;
+use sysvshim_core::address_space::Change;
 
 use crate::call::Syscall;
 use crate::held::{Held, Known};
 use crate::memory::Memory;
-use crate::proxy::protocol::{Mapping, Rearrangement};
+use crate::proxy::protocol::Mapping;
 
 /// Has the thread open a segment's file and map it. The inner error is `shmat`'s.
 pub async fn map(held: &mut Held<'_>, mapping: &Mapping) -> Result<Result<u64>> {
@@ -32,69 +33,23 @@ pub async fn map(held: &mut Held<'_>, mapping: &Mapping) -> Result<Result<u64>> 
     Ok(start.map_err(|errno| if errno == Errno::EEXIST { Errno::EINVAL } else { errno }))
 }
 
-pub async fn unmap(held: &mut Held<'_>, range: Range<u64>) -> Result<()> {
-    held.inject(Syscall::Munmap, &[range.start, range.end - range.start]).await.map(drop)
+pub async fn unmap(held: &mut Held<'_>, range: Range<usize>) -> Result<()> {
+    held.inject(Syscall::Munmap, &[range.start as u64, range.len() as u64]).await.map(drop)
 }
 
-/// A thread's own call that may unmap or move part of an attachment.
-#[derive(Clone)]
-pub enum Change {
-    Vacate(Range<u64>),
-    Remap { old: Range<u64>, new_length: u64, flags: i32, target: u64 },
-}
-
-impl Change {
-    pub fn made_by(known: &Known, memory: &Memory) -> Option<Self> {
-        let [start, length, third, fourth, fifth, _] = match known.syscall {
-            Syscall::IndirectMmap => memory.read_words(known.arguments[0], 6, 4).try_into().ok()?,
-            _ => known.arguments,
-        };
-        let old = pages(start, length);
-        match known.syscall {
-            Syscall::Munmap => Some(Self::Vacate(old)),
-            Syscall::Mmap | Syscall::IndirectMmap => {
-                (fourth as i32 & libc::MAP_FIXED != 0).then_some(Self::Vacate(old))
-            }
-            Syscall::Mremap => {
-                Some(Self::Remap { old, new_length: third, flags: fourth as i32, target: fifth })
-            }
-            _ => None,
+/// The call as one that may unmap or move part of an attachment, if it is one.
+pub fn change_made_by(known: &Known, memory: &Memory) -> Option<Change> {
+    let arguments = match known.syscall {
+        Syscall::IndirectMmap => memory.read_words(known.arguments[0], 6, 4).try_into().ok()?,
+        _ => known.arguments,
+    };
+    let [start, length, third, fourth, fifth, _] = arguments.map(|it| it as usize);
+    match known.syscall {
+        Syscall::Munmap => Some(Change::unmap(start, length)),
+        Syscall::Mmap | Syscall::IndirectMmap => {
+            (fourth as i32 & libc::MAP_FIXED != 0).then(|| Change::unmap(start, length))
         }
+        Syscall::Mremap => Some(Change::remap(start, length, third, fourth as i32, fifth)),
+        _ => None,
     }
-
-    pub fn concerns(&self, range: &Range<u64>) -> bool {
-        let overlaps = |other: &Range<u64>| other.start < range.end && range.start < other.end;
-        match *self {
-            Self::Vacate(ref vacated) => overlaps(vacated),
-            Self::Remap { ref old, new_length, flags, target } => {
-                let replaces = flags & libc::MREMAP_FIXED != 0;
-                range.contains(&old.start)
-                    || overlaps(old)
-                    || (replaces && overlaps(&pages(target, new_length)))
-            }
-        }
-    }
-
-    /// What it did, given that it succeeded with this result.
-    pub fn effect(&self, result: u64) -> Rearrangement {
-        match self.clone() {
-            Self::Vacate(vacated) => Rearrangement { vacated, copied: None },
-            Self::Remap { old, new_length, flags, .. } => {
-                let new = pages(result, new_length);
-                let vacated = if flags & libc::MREMAP_DONTUNMAP != 0 {
-                    0..0
-                } else if result == old.start {
-                    new.end..old.end
-                } else {
-                    old.clone()
-                };
-                Rearrangement { vacated, copied: Some((old.start, new)) }
-            }
-        }
-    }
-}
-
-fn pages(start: u64, length: u64) -> Range<u64> {
-    let page = rustix::param::page_size() as u64;
-    start..start.saturating_add(length).checked_next_multiple_of(page).unwrap_or(u64::MAX)
 }

@@ -49,8 +49,7 @@ impl Memory {
     /// Whether the tracer is locked out, and has not yet asked the thread to let it in.
     pub fn is_locked(&self) -> bool {
         if !self.space.is_settled.get() {
-            let is_open = !is_refusal(&self.read_directly(0, &mut [0])) || self.keep_open();
-            self.space.is_settled.set(is_open);
+            self.space.is_settled.set(is_reachable(self.thread) || self.keep_open());
         }
         !self.space.is_settled.get()
     }
@@ -114,17 +113,12 @@ impl Memory {
 
     fn read_with(&self, address: u64, length: usize, extent: impl Fn(&Files) -> usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
-        let mut count = self.read_directly(address, &mut bytes);
+        let mut count = read_directly(self.thread, address, &mut bytes);
         if let Some(files) = self.space.files.get().filter(|_| is_refusal(&count)) {
             count = files.memory.read_at(&mut bytes[..extent(files)], address).or(count);
         }
         bytes.truncate(count.unwrap_or(0));
         bytes
-    }
-
-    fn read_directly(&self, address: u64, bytes: &mut [u8]) -> Result<usize> {
-        let from = RemoteIoVec { base: address as usize, len: bytes.len() };
-        process_vm_readv(self.thread, &mut [IoSliceMut::new(bytes)], &[from])
     }
 }
 
@@ -142,6 +136,16 @@ impl Files {
             });
         length.min((end - address) as usize)
     }
+}
+
+/// Whether the quick way in is open. The kernel allows it to just those who may trace the thread.
+pub fn is_reachable(thread: Pid) -> bool {
+    !is_refusal(&read_directly(thread, 0, &mut [0]))
+}
+
+fn read_directly(thread: Pid, address: u64, bytes: &mut [u8]) -> Result<usize> {
+    let from = RemoteIoVec { base: address as usize, len: bytes.len() };
+    process_vm_readv(thread, &mut [IoSliceMut::new(bytes)], &[from])
 }
 
 /// The unsigned number that up to eight bytes of a thread's memory hold.

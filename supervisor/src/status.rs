@@ -65,6 +65,11 @@ impl Status {
         self.0.tracerpid != 0
     }
 
+    /// Whether the kernel has seccomp, and no filter binds the thread.
+    pub fn is_unfiltered(&self) -> bool {
+        self.0.seccomp == Some(0)
+    }
+
     pub fn is_running(&self) -> bool {
         self.0.state.starts_with(['R', 'D'])
     }
@@ -126,9 +131,9 @@ fn translator(thread: Pid, map: &str) -> impl Fn(u32) -> u32 + use<> {
 }
 
 /// The ranges of addresses that a thread has mapped.
-pub fn mappings(thread: Pid) -> Result<Vec<Range<u64>>> {
+pub fn mappings(thread: Pid) -> Result<Vec<Range<usize>>> {
     let maps: MemoryMaps = parse(&read(thread, "maps")?)?;
-    Ok(maps.iter().map(|map| map.address.0..map.address.1).collect())
+    Ok(maps.iter().map(|map| map.address.0 as usize..map.address.1 as usize).collect())
 }
 
 /// A thread's `RLIMIT_MEMLOCK`. Unlike `prlimit`, the file answers for any user's thread.

@@ -145,11 +145,11 @@ impl Tracee {
         })
     }
 
-    /// Lets the thread go on from a stop as it would untraced.
-    pub fn resume(&self, stop: Stop) -> Result<()> {
-        let how = match (stop, self.way) {
-            (Stop::Group, _) => kernel::PTRACE_LISTEN,
-            (_, Way::EveryCall) => kernel::PTRACE_SYSCALL,
+    /// Lets the thread go on from a stop as it would untraced, perhaps only up to its next call.
+    pub fn resume(&self, stop: Stop, stops_at_every_call: bool) -> Result<()> {
+        let how = match stop {
+            Stop::Group => kernel::PTRACE_LISTEN,
+            _ if stops_at_every_call || self.way == Way::EveryCall => kernel::PTRACE_SYSCALL,
             _ => kernel::PTRACE_CONT,
         };
         self.restart(how, stop.signal())

@@ -10,7 +10,7 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, daemon};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use sysvshim_core::store::Absence;
 
 use crate::environment::{Environment, TRACE, Variables};
@@ -21,27 +21,19 @@ use crate::proxy::{Messages, OpenNamespace, Shortcut, protocol};
 use crate::thread::Thread;
 use crate::{detached, tracee, trial};
 
-/// The first thing that the tracer tells the launcher, or else why it cannot work here.
-pub type Greeting = Result<Offer, String>;
-
-#[derive(Serialize, Deserialize)]
-pub struct Offer {
-    pub tracer: i32,
-    pub interception: Interception,
-}
-
 /// Runs the tracer in a child that the launcher has just forked.
-pub fn run(launcher: UnixStream, variables: Variables) -> Result<()> {
-    let prepared = prepare(&launcher, &variables);
-    let greeting: Greeting = match &prepared {
-        Ok((_, interception)) => {
-            Ok(Offer { tracer: Pid::this().as_raw(), interception: *interception })
-        }
-        Err(error) => Err(format!("{error:#}")),
-    };
-    protocol::send(&launcher, &greeting)?;
-    let ((events, interception), program) =
-        (prepared?, Pid::from_raw(protocol::receive(&launcher)?));
+///
+/// The two then take turns on the socket. The tracer sends its pid, or why it cannot start. The
+/// launcher names it as its tracer, and sends its own pid. The tracer sends its [`Interception`], or
+/// why it cannot work here. The program's process sends its pid, and the tracer says whether it
+/// has seized that.
+pub fn run(launcher: UnixStream, variables: Variables, is_unfiltered: bool) -> Result<()> {
+    report(&launcher, prepare(&launcher).map(|()| Pid::this().as_raw()))?;
+    let events = Events::new()?;
+    let receive_pid = || protocol::receive(&launcher).map(Pid::from_raw);
+    let chosen = trial::choose(events, variables.mechanisms(), receive_pid()?, is_unfiltered);
+    let interception = report(&launcher, chosen)?;
+    let program = receive_pid()?;
     let tracer = take_over(program, events, interception, variables);
     protocol::send(&launcher, &tracer.map(drop).map_err(|errno| errno as i32))?;
     drop(launcher);
@@ -52,6 +44,11 @@ pub fn run(launcher: UnixStream, variables: Variables) -> Result<()> {
         ptrace::setoptions(last, Options::empty())?;
     }
     Ok(())
+}
+
+fn report<T: Serialize>(launcher: &UnixStream, outcome: Result<T>) -> Result<T> {
+    protocol::send(launcher, &outcome.as_ref().map_err(|error| format!("{error:#}")))?;
+    outcome
 }
 
 /// The namespace is opened now, because the launcher removes a private one that nobody has open
@@ -75,10 +72,7 @@ fn take_over(
 }
 
 /// Leaves the program's family and job, so that neither its `wait` nor its terminal meets us.
-fn prepare(
-    launcher: &UnixStream,
-    variables: &Variables,
-) -> Result<(&'static Events, Interception)> {
+fn prepare(launcher: &UnixStream) -> Result<()> {
     // Whoever asks everything to terminate must find the program still served as it does so.
     SigSet::all().thread_block()?;
     daemon(false, true).context("cannot fork")?;
@@ -93,8 +87,5 @@ fn prepare(
     detached::close_all_but(launcher)?;
     // Each proxy takes a descriptor.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-
-    let events = Events::new()?;
-    Ok((events, trial::choose(events, variables.mechanisms())?))
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
 }

@@ -11,6 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::sys::{prctl, ptrace};
 use nix::unistd::{ForkResult, Pid, fork};
+use procfs_core::sys::kernel::Version;
 use sysvshim_core::sys::arch::system_call;
 
 use crate::arch::ABIS;
@@ -19,13 +20,24 @@ use crate::detached;
 use crate::events::Events;
 use crate::filter::{Interception, Mechanisms, Way};
 use crate::held::{Ending, Held, Known};
-use crate::memory::{AddressSpace, Memory};
+use crate::memory::{AddressSpace, Memory, is_reachable};
 use crate::tracee::{self, Tracee};
 
 /// What the trial's calls return. None would from the kernel.
 const ANSWER: i64 = 0x7a11;
 
-pub fn choose(events: &'static Events, mechanisms: Mechanisms) -> Result<Interception> {
+/// `launcher` has named us as its tracer. If no filter binds it, a trial would only cost time.
+pub fn choose(
+    events: &'static Events,
+    mechanisms: Mechanisms,
+    launcher: Pid,
+    is_unfiltered: bool,
+) -> Result<Interception> {
+    let release = rustix::system::uname().release().to_string_lossy().parse();
+    let is_recent = release.is_ok_and(|release: Version| release >= Version::new(5, 3, 0));
+    if is_unfiltered && is_recent && is_reachable(launcher) {
+        return Ok(Interception { way: Way::Trace, mechanisms });
+    }
     for way in [Way::Trace, Way::Trap, Way::EveryCall] {
         let interception = Interception { way, mechanisms };
         if works(events, interception)? {
@@ -99,6 +111,6 @@ async fn answer(tracee: &Tracee, count: &Cell<usize>) -> nix::Result<Infallible>
             stop = Held::new(tracee, stop, known)?.end(Ending::Result(ANSWER)).await?;
             count.set(count.get() + 1);
         }
-        tracee.resume(stop)?;
+        tracee.resume(stop, false)?;
     }
 }

@@ -6,10 +6,8 @@ use shim_tests::{
     CProgram, Namespace, Supervise, compile_by, effort, needs, project_path, skip_unless,
 };
 
-use crate::support::{Sandbox, TRACED, static_build};
+use crate::support::{Sandbox, TRACED, UNNOTICED, static_build};
 
-/// They use the sysctls or the listings, which stay the kernel's for a supervised program.
-const FOR_PROC: &str = include_str!("cases-for-proc.txt");
 /// They make thousands of calls, or of processes.
 const FOR_SOAK: &str = include_str!("cases-for-soak.txt");
 /// Eight million traced calls take about as long as a case is given. It runs preloaded instead.
@@ -17,7 +15,7 @@ const TOO_LONG: &str = "an_id_returns_after_a_full_wrap_of_the_sequence";
 
 fn assert_matches_linux(program: &CProgram, sandbox: Sandbox) {
     let mut cases = program.cases();
-    let left_out = [FOR_PROC, effort(FOR_SOAK, ""), TOO_LONG].concat();
+    let left_out = [effort(FOR_SOAK, ""), TOO_LONG].concat();
     cases.retain(|case| !left_out.lines().any(|line| line == case));
     assert!(!cases.is_empty());
     program.assert_match_linux(&cases, |namespace, program| {
@@ -49,12 +47,16 @@ programs! {
     attachments_follow_the_mappings: "shm-lifetime", Errno;
     signals_interrupt_calls_as_on_linux: "signals", Errno;
     bad_pointers_give_efault: "faults", Kill;
+    listings_are_linuxs: "listings", Errno;
+    sysctls_are_linuxs: "sysctls", Errno;
+    new_ipc_namespaces_isolate: "unshare", Errno;
 }
 
 #[test]
 fn tracing_goes_unnoticed_by_each_way_in() {
     for sandbox in Sandbox::ALL {
         assert_matches_linux(&CProgram::at(static_build(TRACED)), sandbox);
+        assert_matches_linux(&CProgram::at(static_build(UNNOTICED)), sandbox);
     }
 }
 
@@ -78,6 +80,7 @@ fn i386_programs_get_their_own_structures() {
     for sandbox in [Sandbox::NoRoom, Sandbox::Errno, Sandbox::Kill] {
         assert_matches_linux(&build("supervised/i386"), sandbox);
     }
+    assert_matches_linux(&build(UNNOTICED), Sandbox::NoRoom);
     assert_matches_linux(&build("msg-blocking"), Sandbox::Kill);
     assert_matches_linux(&build("shm-lifetime"), Sandbox::Errno);
 }

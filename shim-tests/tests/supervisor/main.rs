@@ -2,5 +2,7 @@
 
 mod calls;
 mod launching;
+mod namespaces;
 mod support;
 mod survival;
+mod unnoticed;

@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use shim_tests::{Confine, Namespace, Running, Supervise, compile_with, effort, wait_until};
 
-use crate::support::{Sandbox, TRACED, static_build};
+use crate::support::{Sandbox, TRACED, helpers_of, static_build};
 
 struct Scene {
     namespace: Namespace,
@@ -25,11 +24,8 @@ impl Scene {
             sandbox.run(&namespace, &[], static_build(TRACED)).arg("hold_and_wait").start();
         wait_until("it has started", || !program.stdout().is_empty() || program.has_ended());
         wait_until("it waits", || holdings(&namespace) == [1; 3] || program.has_ended());
-        let status = fs::read_to_string(format!("/proc/{}/status", program.child.id())).unwrap();
-        let tracer = status.lines().find_map(|line| line.strip_prefix("TracerPid:\t")).unwrap();
-        let proxies = Command::new("pgrep").args(["-P", tracer]).finish().success();
-        let proxies = proxies.lines().map(|pid| pid.parse().unwrap()).collect();
-        Self { namespace, program, tracer: tracer.parse().unwrap(), proxies }
+        let (tracer, proxies) = helpers_of(&program);
+        Self { namespace, program, tracer, proxies }
     }
 
     fn assert_all_ends_after_killing(self, victim: i32) {

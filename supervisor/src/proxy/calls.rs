@@ -4,23 +4,20 @@
 use std::cell::Cell;
 use std::fs;
 use std::io::Read;
-use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, Instant};
 
 use libc::{O_RDONLY, O_RDWR};
-use sysvshim_core::proc::{Listing, Setting, open_draft};
-use sysvshim_core::shm::{self, ForeignSpace};
+use sysvshim_core::address_space::{ForeignSpace, Rearrangement};
+use sysvshim_core::proc::{ProcFile, open_draft};
 use sysvshim_core::sys::file::File;
 use sysvshim_core::sys::user::User;
-use sysvshim_core::{Attempt, Call, Done, Errno, Gate, Id, Key, Result, msg, refuse, sem};
+use sysvshim_core::{Attempt, Call, Done, Errno, Gate, Id, Key, Result, msg, refuse, sem, shm};
 
 use super::log;
 use super::namespace::{Member, OpenNamespace, refusal};
-use super::protocol::{
-    Action, Mapping, NativeCall, ProcFile, Rearrangement, Reply, Request, Timeout,
-};
+use super::protocol::{Action, Mapping, NativeCall, Reply, Request, Timeout};
 use super::window::Window;
 use crate::call::Kind;
 use crate::layout::array;
@@ -59,14 +56,14 @@ impl StandIn {
             Action::Detach(address) => {
                 log::begin(identity, Kind::Shmdt, [address, 0, 0, 0, 0]);
                 let mut pieces = Vec::new();
-                let mut note =
-                    |piece: Range<usize>| pieces.push(piece.start as u64..piece.end as u64);
+                let mut note = |piece| pieces.push(piece);
                 let result =
                     member.run(identity, |call| space.detach(call, address as usize, &mut note));
                 result.map(|()| Reply::Unmap(pieces))
             }
-            Action::Record(ref change) => {
-                member.run(identity, |call| space.record(call, convert(change))).map(recorded)
+            Action::Record(Rearrangement { ref vacated, ref copied }) => {
+                let change = || Rearrangement { vacated: vacated.clone(), copied: copied.clone() };
+                member.run(identity, |call| space.record(call, change())).map(recorded)
             }
             Action::PrepareFork => {
                 member.run(identity, |call| space.prepare_fork(call)).map(Reply::ForChild)
@@ -74,7 +71,14 @@ impl StandIn {
             Action::Inherit(ref inherited) => {
                 member.run(identity, |call| space.inherit(call, inherited)).map(recorded)
             }
-            Action::Open(ref file, flags) => self.open(identity, file, flags & libc::O_ACCMODE),
+            Action::Open(number, access) => self.open(identity, number, access),
+            Action::Set(number, ref text) => {
+                let unread = member.run(identity, |call| match ProcFile::all().nth(number) {
+                    Some(ProcFile::Setting(setting)) => setting.write(call, text),
+                    _ => refuse(Errno::BADF),
+                });
+                unread.map(|unread| Reply::Done(unread as i64, Vec::new()))
+            }
             Action::CloseDraft => {
                 self.draft = None;
                 Ok(Reply::Recorded)
@@ -103,19 +107,16 @@ impl StandIn {
         }))
     }
 
-    fn open(&mut self, identity: &Identity, file: &ProcFile, access: i32) -> Result<Reply> {
-        let setting = |name: &str| Setting::named(name.as_bytes()).ok_or(Errno::NOENT);
-        let listing = |name| Listing::ALL.into_iter().find(|it| it.name() == name);
+    fn open(&mut self, identity: &Identity, number: usize, access: i32) -> Result<Reply> {
+        let file = ProcFile::all().nth(number).ok_or(Errno::NOENT)?;
         let opened = self.member.run(identity, |call| {
-            match (file, access) {
-                (ProcFile::Listing(name), O_RDONLY) => {
-                    listing(name).ok_or(Errno::NOENT)?.open(call)
-                }
+            let opened = match (file, access) {
+                (ProcFile::Listing(listing), O_RDONLY) => listing.open(call),
                 (ProcFile::Listing(_), _) => refuse(Errno::ACCESS),
-                (ProcFile::Setting(name), O_RDONLY) => setting(name)?.open(call),
-                (ProcFile::Setting(name), _) => open_draft(call, setting(name)?, access == O_RDWR),
-            }
-            .map(Done::with)
+                (ProcFile::Setting(setting), O_RDONLY) => setting.open(call),
+                (ProcFile::Setting(setting), _) => open_draft(call, setting, access == O_RDWR),
+            };
+            opened.map(Done::with)
         })?;
         if access != O_RDONLY {
             return Ok(Reply::Draft(path_of(self.draft.insert(opened))));
@@ -206,10 +207,4 @@ fn dispatch(
         Kind::Shmctl => shm::control(call, id, second, buffer)?.map(i64::from),
         Kind::Shmat | Kind::Shmdt => unreachable!("they have actions of their own"),
     })
-}
-
-fn convert(change: &Rearrangement) -> shm::Rearrangement {
-    let narrow = |range: &Range<u64>| range.start as usize..range.end as usize;
-    let copied = change.copied.as_ref().map(|(from, to)| (*from as usize, narrow(to)));
-    shm::Rearrangement { vacated: narrow(&change.vacated), copied }
 }

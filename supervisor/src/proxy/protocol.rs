@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sysvshim_core::shm::Inherited;
+use sysvshim_core::address_space::{Inherited, Rearrangement};
 
 use crate::call::Kind;
 use crate::status::Identity;
@@ -26,22 +26,17 @@ pub enum Action {
     FinishAttach(Result<u64, i32>),
     /// The argument of `shmdt`. The reply is [`Reply::Unmap`].
     Detach(u64),
-    Record(Rearrangement),
+    Record(#[serde(with = "RearrangementFields")] Rearrangement),
     /// Asks a parent's keeper what a child gets. The reply is [`Reply::ForChild`].
     PrepareFork,
     Inherit(Vec<Inherited>),
-    /// Opens a file of `/proc` with these flags. The reply is [`Reply::Contents`] for a reader, and
-    /// [`Reply::Draft`] for a writer.
-    Open(ProcFile, i32),
+    /// Opens the file of `/proc` that has this number, with this access mode. The reply is
+    /// [`Reply::Contents`] for a reader, and [`Reply::Draft`] for a writer.
+    Open(usize, i32),
+    /// Writes to the setting that has this number. The result is how much was left unread.
+    Set(usize, Vec<u8>),
     /// The thread has locked the draft, or has failed to, so the proxy can close it.
     CloseDraft,
-}
-
-/// A file that the namespace stands in for, by its name.
-#[derive(Clone, Serialize, Deserialize)]
-pub enum ProcFile {
-    Listing(String),
-    Setting(String),
 }
 
 /// What a proxy sends. Any number of messages may come before a reply.
@@ -87,13 +82,11 @@ pub enum Output {
     Values,
 }
 
-/// What a call like `munmap` or `mremap` did.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Rearrangement {
-    /// Addresses that no longer show what they did.
-    pub vacated: Range<u64>,
-    /// The address whose contents now also start this range, replacing what was there.
-    pub copied: Option<(u64, Range<u64>)>,
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Rearrangement")]
+struct RearrangementFields {
+    vacated: Range<usize>,
+    copied: Option<(usize, Range<usize>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -106,7 +99,7 @@ pub enum Reply {
     /// It did nothing, since it ran past the end of a buffer that was cut short.
     FetchMore,
     Map(Mapping),
-    Unmap(Vec<Range<u64>>),
+    Unmap(Vec<Range<usize>>),
     ForChild(Vec<Inherited>),
     Contents(#[serde(with = "serde_bytes")] Vec<u8>),
     /// The path of the file that collects what is written to a setting.

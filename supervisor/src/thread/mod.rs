@@ -1,28 +1,32 @@
 //! The life of one traced thread, from its first stop to its last.
 
-use std::convert::Infallible;
-use std::os::unix::fs::MetadataExt;
-use std::rc::Rc;
-use std::{fs, mem};
+mod births;
+mod namespaces;
 
-use libc::{CLONE_NEWIPC, CLONE_THREAD, CLONE_VM, PR_GET_DUMPABLE, PR_SET_DUMPABLE, c_int};
+use std::convert::Infallible;
+use std::mem;
+use std::rc::Rc;
+
+use libc::{CLONE_NEWIPC, CLONE_VM, PR_GET_DUMPABLE, PR_SET_DUMPABLE, c_int};
 use nix::Result;
 use nix::errno::Errno;
 use nix::unistd::Pid;
+use sysvshim_core::address_space::Change;
 
+use crate::QUESTION;
 use crate::arch::Registers;
 use crate::attachments::{Attachments, Client, Turn};
 use crate::call::{Call, Kind, Syscall};
-use crate::environment::{Environment, NAMESPACE, Variables};
+use crate::environment::Variables;
+use crate::filter::Way;
 use crate::held::{Ending, Held, Known, outcome};
 use crate::interruptions::{self, Begun, Interrupted};
-use crate::mapping::Change;
+use crate::mapping::change_made_by;
 use crate::memory::AddressSpace;
-use crate::proc_files::Opening;
+use crate::proc_files::{Opening, StandIns};
 use crate::process::{Process, Tracer};
-use crate::status::{self, Identity, Status};
+use crate::status::{Identity, Status};
 use crate::tracee::{Stop, Tracee};
-use crate::{QUESTION, new_program};
 
 pub struct Thread {
     process: Rc<Process>,
@@ -34,6 +38,7 @@ pub struct Thread {
     /// Read when a call needs it, and forgotten when it may have changed.
     identity: Option<Identity>,
     begun: Option<Begun>,
+    stand_ins: StandIns,
 }
 
 impl Thread {
@@ -46,6 +51,7 @@ impl Thread {
             has_unread_variables: false,
             identity: None,
             begun: None,
+            stand_ins: StandIns::default(),
         };
         thread.start(id, AddressSpace::new(id), None);
     }
@@ -68,13 +74,26 @@ impl Thread {
         loop {
             let stop = tracee.next_stop().await?;
             let stop = self.attend(tracee, stop).await?;
-            tracee.resume(stop)?;
+            tracee.resume(stop, !self.stand_ins.is_empty())?;
         }
     }
 
     /// Does what a stop calls for, and returns the stop that the thread is in afterwards.
     async fn attend(&mut self, tracee: &Tracee, stop: Stop) -> Result<Stop> {
-        if let Some(known) = Known::at(tracee, stop)? {
+        let known = Known::at(tracee, stop)?;
+        if let Stop::Entry(_) = stop {
+            self.stand_ins.check(tracee.id());
+            if let Some(known) = known
+                && let Some(stand_in) = self.stand_ins.concerned_by(tracee.id(), &known)
+            {
+                return stand_in.attend(tracee, self.client(tracee)?, stop, known).await;
+            }
+            // The filter will stop any other call that matters.
+            if tracee.way != Way::EveryCall {
+                return Ok(stop);
+            }
+        }
+        if let Some(known) = known {
             return self.attend_call(tracee, stop, known).await;
         }
         match stop {
@@ -172,7 +191,7 @@ impl Thread {
                 };
                 if moves { self.change_namespace(tracee, known).await } else { Ok(stop) }
             }
-            _ => match (Opening::suspect(&known, &memory), Change::made_by(&known, &memory)) {
+            _ => match (Opening::suspect(&known, &memory), change_made_by(&known, &memory)) {
                 (Some(opening), _) => self.open(tracee, known, &opening).await,
                 (_, Some(change)) if self.attachments.are_concerned_by(&change) => {
                     self.rearrange(tracee, &change).await
@@ -185,11 +204,14 @@ impl Thread {
     async fn open(&mut self, tracee: &Tracee, known: Known, opening: &Opening) -> Result<Stop> {
         let stop = let_call_run(tracee).await?;
         let Stop::Return(result) = stop else { return Ok(stop) };
-        if !opening.may_be_ours(&tracee.memory(), outcome(result)) {
+        if !opening.may_be_ours(tracee.id(), outcome(result)) {
             return Ok(stop);
         }
         let mut held = Held::new(tracee, stop, known)?;
-        let ending = opening.finish(&mut held, self.client(tracee)?, outcome(result)).await?;
+        let mut stand_ins = mem::take(&mut self.stand_ins);
+        let client = self.client(tracee)?;
+        let ending = opening.finish(&mut held, client, &mut stand_ins, outcome(result)).await?;
+        self.stand_ins = stand_ins;
         held.end(ending).await
     }
 
@@ -202,99 +224,6 @@ impl Thread {
             turn.record(self.client(tracee)?, change, result).await?;
         }
         Ok(stop)
-    }
-
-    /// Follows an `unshare` or a `setns` that may move the thread to another IPC namespace.
-    async fn change_namespace(&mut self, tracee: &Tracee, known: Known) -> Result<Stop> {
-        let (before, namespaces) = (ipc_namespace(tracee.id()), &self.process.tracer.namespaces);
-        let stop = let_call_run(tracee).await?;
-        let after = ipc_namespace(tracee.id());
-        if matches!(stop, Stop::Return(0)) && (known.syscall == Syscall::Unshare || after != before)
-        {
-            namespaces.note(before, &self.process.environment);
-            let entered = namespaces.find(after).filter(|_| known.syscall == Syscall::Setns);
-            let environment = entered.map_or_else(|| self.unshared(after), Ok)?;
-            self.process = Rc::new(self.process.moved_to(environment));
-        }
-        Ok(stop)
-    }
-
-    /// A fresh namespace, which stands in for the kernel's with this inode.
-    fn unshared(&self, inode: u64) -> Result<Rc<Environment>> {
-        let tracer = self.process.tracer;
-        let environment = self.process.environment.unshared(&tracer.environment, inode);
-        let environment = Rc::new(environment.or(Err(Errno::ENOMEM))?);
-        tracer.namespaces.note(inode, &environment);
-        Ok(environment)
-    }
-
-    /// Lets the thread make another thread or a process.
-    async fn create(&self, tracee: &Tracee, flags: c_int) -> Result<Stop> {
-        let is_fork = flags & CLONE_VM == 0;
-        let turn = if is_fork { Some(self.attachments.take_turn().await) } else { None };
-        let attempt = async {
-            let stop = let_call_run(tracee).await?;
-            if let Stop::Birth(_) = stop {
-                self.give_birth(tracee, flags, turn)?;
-            }
-            Ok(stop)
-        };
-        let stop = self.process.tracer.events.expecting_birth(attempt).await?;
-        // The child has the turn until its attachments are counted, as they must be on return.
-        if is_fork {
-            self.attachments.take_turn().await;
-        }
-        Ok(stop)
-    }
-
-    fn give_birth(&self, tracee: &Tracee, flags: c_int, turn: Option<Turn>) -> Result<()> {
-        let (id, tracer, has) = (tracee.child()?, self.process.tracer, |flag| flags & flag != 0);
-        let mut environment = self.process.environment.clone();
-        if has(CLONE_NEWIPC) {
-            tracer.namespaces.note(ipc_namespace(tracee.id()), &environment);
-            environment = self.unshared(ipc_namespace(id))?;
-        }
-        let process = match (has(CLONE_THREAD), has(CLONE_NEWIPC)) {
-            (true, false) => self.process.clone(),
-            (true, true) => Rc::new(self.process.moved_to(environment)),
-            (false, _) => Rc::new(Process::new(tracer, id, environment)),
-        };
-        let (attachments, space) = if has(CLONE_VM) {
-            (self.attachments.clone(), tracee.memory().space)
-        } else {
-            (Rc::default(), AddressSpace::new(id))
-        };
-        let given = self.given.clone();
-        Self { process, attachments, given, identity: None, begun: None, ..*self }
-            .start(id, space, turn);
-        Ok(())
-    }
-
-    async fn exec(&mut self, tracee: &Tracee) -> Result<()> {
-        (self.identity, self.begun) = (None, None);
-        self.leave_address_space(tracee).await;
-        tracee.space.replace(AddressSpace::new(tracee.id()));
-        self.read_variables(tracee)?;
-        let variables = &self.process.environment.variables;
-        let is_stale =
-            self.given.get(NAMESPACE).is_some_and(|it| Some(it) != variables.get(NAMESPACE));
-        if is_stale && !self.has_unread_variables && !tracee.memory().is_locked() {
-            new_program::rename_namespace(tracee, variables)?;
-            self.given = Rc::new(variables.clone());
-        }
-        Ok(())
-    }
-
-    fn read_variables(&mut self, tracee: &Tracee) -> Result<()> {
-        let given = new_program::variables(tracee);
-        self.has_unread_variables = given.is_none();
-        let Some(given) = given else { return Ok(()) };
-        if let Some(variables) = self.process.environment.changed_by_exec(&self.given, &given) {
-            let environment = Environment::new(variables, Some(Status::of(tracee.id())?.user()));
-            self.process = Rc::new(self.process.after_exec(Rc::new(environment)));
-        }
-        self.given = Rc::new(given);
-        Ok(())
     }
 
     /// Gets into an address space that has been undumpable since it was made. No way in can be
@@ -342,9 +271,4 @@ impl Thread {
 async fn let_call_run(tracee: &Tracee) -> Result<Stop> {
     tracee.step(0)?;
     tracee.next_stop().await
-}
-
-/// The inode of the kernel's IPC namespace that a thread is in, or zero if that is hidden.
-fn ipc_namespace(thread: Pid) -> u64 {
-    status::inspect(thread, "ns/ipc", fs::metadata).map_or(0, |it| it.ino())
 }
