@@ -48,3 +48,55 @@ ROLE(verify) {
     SAME_TEXT(attach(OK(shmget(KEY + 1, 0, 0))) + 10000, "");
     EQUAL(new_segment(1), 98309);
 }
+
+/* ---- Segments' files, in a store of 8 MiB ---- */
+
+enum { REUSED = KEY, OVERFLOWED, SHARED_WITH_CHILD };
+
+static int written_segment(key_t key, size_t size, const char *contents) {
+    int segment = OK(shmget(key, size, ANYONE));
+    char *memory = attach(segment);
+    strcpy(memory + size - 100, contents);
+    OK(shmdt(memory));
+    return segment;
+}
+
+ROLE(fill_files) {
+    /* The second segment gets the first one's file, and the third one's is kept for a later one. */
+    OK(shmctl(written_segment(IPC_PRIVATE, 4096, "gone"), IPC_RMID, NULL));
+    written_segment(REUSED, 4096, "reused");
+    OK(shmctl(written_segment(IPC_PRIVATE, 8192, "gone"), IPC_RMID, NULL));
+    written_segment(OVERFLOWED, 16 * MIB, "overflowed");
+    int shared = written_segment(SHARED_WITH_CHILD, MIB, "shared");
+    int doomed = written_segment(IPC_PRIVATE, 16 * MIB, "gone");
+    int left_over = written_segment(IPC_PRIVATE, MIB, "gone");
+    pid_t *child = shared_page();
+    pid_t user = LINGER(attach(shared); attach(doomed); *child = LINGER());
+    OK(shmctl(doomed, IPC_RMID, NULL));
+    /* The last user of this one cannot reach its file, and leaves that for another to delete. */
+    IN_CHILD(OK(chroot("/var/tmp")); OK(shmctl(left_over, IPC_RMID, NULL)));
+    kill(*child, SIGKILL);
+    KILL(user);
+    /* A call, or the library's part of an exit, would clear up what is to be stored. */
+    by_instruction(SYS_exit_group, tally->failures != 0, 0, 0);
+}
+
+static void verify_segment(key_t key, size_t size, const char *contents) {
+    int segment = OK(shmget(key, 0, 0));
+    EQUAL(attachments(segment), 0);
+    char *memory = attach(segment);
+    SAME_TEXT(memory + size - 100, contents);
+    OK(shmdt(memory));
+}
+
+ROLE(verify_files) {
+    struct shm_info info;
+    OK(shmctl(0, SHM_INFO, (void *)&info));
+    EQUAL(info.used_ids, 3);
+    verify_segment(REUSED, 4096, "reused");
+    verify_segment(OVERFLOWED, 16 * MIB, "overflowed");
+    verify_segment(SHARED_WITH_CHILD, MIB, "shared");
+    /* No new segment gets the file or the bytes of an old one. */
+    REPEAT(i, 10) SAME_TEXT(attach(new_segment(4096 << i % 2)) + (4096 << i % 2) - 100, "");
+    verify_segment(OVERFLOWED, 16 * MIB, "overflowed");
+}

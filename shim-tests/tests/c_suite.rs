@@ -27,6 +27,7 @@ programs! {
     permissions_are_linuxs: "permissions", preloaded;
     message_queues_are_linuxs: "msg", preloaded;
     senders_and_receivers_wait_as_on_linux: "msg-blocking", preloaded;
+    large_backlogs_are_linuxs: "msg-backlog", preloaded;
     semaphores_are_linuxs: "sem", preloaded;
     undo_follows_the_process: "sem-undo", preloaded;
     shared_memory_is_linuxs: "shm", preloaded;

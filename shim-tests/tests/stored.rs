@@ -11,7 +11,7 @@ use std::process::Command;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use rustix::fs::{FlockOperation, flock};
-use shim_tests::{CProgram, Fixture, Namespace, Supervise, effort};
+use shim_tests::{CProgram, Fixture, Namespace, Supervise, effort, project_path};
 use sysvshim_core::admin::{self, Options};
 
 const NEWEST_FIXTURES: u64 = 2;
@@ -69,6 +69,34 @@ fn every_detail_reads_as_under_the_release_that_stored_it_even_after_kills() {
         );
         namespace.check().finish().success();
     }
+}
+
+/// The fixture has segments in reused files, in an overflow directory, and attached by a killed
+/// parent and child. It also has two files of destroyed segments and a spare one, which must go.
+#[test]
+fn segments_keep_their_files_wherever_those_are_and_unused_files_go() {
+    // Clearing the identity in the label makes the file count as the one that was last used.
+    const SCRIPT: &str = r#"
+        unset LD_PRELOAD SYSVSHIM_NAMESPACE
+        mount -t tmpfs none /dev/shm
+        mount -t tmpfs none /var/tmp
+        mkdir -m 700 /dev/shm/stored
+        tar --no-same-owner -C /dev/shm/stored -xpzf "$3"
+        mv /dev/shm/stored/var-tmp/* /var/tmp
+        state=$(echo /dev/shm/stored/store/*/state)
+        dd if=/dev/zero of="$state" bs=8 seek=4 count=1 conv=notrunc status=none
+        "$1" check /dev/shm/stored >&2
+        find /dev/shm /var/tmp -name 'segment.*' | sed 's/.*segment.//' | sort | xargs
+        "$1" run --namespace /dev/shm/stored -- "$2" verify_files >&2
+        "$1" check /dev/shm/stored >&2
+        "$1" remove /dev/shm/stored >&2
+        ls /var/tmp"#;
+    let namespace = Namespace::new();
+    let mut command = namespace.preload("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-ec", SCRIPT, "sh"]).arg(namespace.tool());
+    command.arg(CProgram::new("stored").path());
+    command.arg(project_path("shim-tests/stored/format-2-files.tar.gz"));
+    assert_eq!(command.finish().success(), "1 4 5\n");
 }
 
 #[test]

@@ -8,13 +8,15 @@ use crate::memory::View;
 use crate::namespace::{FORMAT, Label, Namespace, find};
 use crate::proc::Drafts;
 use crate::process::{Liveness, Observer, Scope, Tick};
-use crate::registry::{self, Id, Object as _};
+use crate::registry::{self, Id, Limit, Object as _};
 use crate::store::{Absence, Cause};
 use crate::sys::process::{Pid, ThreadState};
+use crate::sys::time;
 use crate::transaction::{Heap, RawLock};
 use crate::wait::{WaitQueue, Waiter};
 use crate::{Attempt, LAYOUT, migration, msg, sem, shm};
 use std::path::Path;
+use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -22,6 +24,8 @@ pub struct Snapshot {
     pub extended: bool,
     /// The storage that the state file takes. Segments come on top.
     pub bytes: u64,
+    /// Each limit under Linux's name for it.
+    pub limits: Vec<(&'static str, i128)>,
     pub queues: Vec<Queue>,
     pub sets: Vec<Set>,
     pub segments: Vec<Segment>,
@@ -50,6 +54,8 @@ pub struct Queue {
     pub messages: u64,
     pub bytes: u64,
     pub limit: u64,
+    /// How many messages have been sent and received so far. Both counts wrap.
+    pub traffic: [u32; 2],
     pub sleepers: Vec<Sleeper>,
 }
 
@@ -57,6 +63,10 @@ pub struct Queue {
 pub struct Set {
     pub object: Object,
     pub values: Vec<u16>,
+    /// The process that last changed each semaphore, as `GETPID` gives it.
+    pub changers: Vec<Pid>,
+    /// The time of the set's last operation or change, in seconds since 1970.
+    pub last_used: i64,
     pub sleepers: Vec<Sleeper>,
     pub adjustments: Vec<Adjustment>,
 }
@@ -82,6 +92,7 @@ pub struct Segment {
 pub struct Sleeper {
     pub pid: Pid,
     pub wish: Wish,
+    pub waited: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -116,6 +127,7 @@ pub fn snapshot(directory: &Path, options: &Options) -> Result<Snapshot> {
                 format,
                 extended: Label::of(view).is_extended.load(),
                 bytes: found.status.st_blocks as u64 * 512,
+                limits: limits(view),
                 queues: reader.all(|it, object| reader.queue(it, object))?,
                 sets: reader.all(|it, object| reader.set(it, object))?,
                 segments: reader.all(|it, object| reader.segment(it, object))?,
@@ -124,6 +136,24 @@ pub fn snapshot(directory: &Path, options: &Options) -> Result<Snapshot> {
         };
         take().map_err(cause)
     })
+}
+
+fn limits(view: View) -> Vec<(&'static str, i128)> {
+    let signed = |name, limit: Limit| (name, limit.get(view).into());
+    let unsigned = |name, limit: Limit| (name, (limit.get(view) as u64).into());
+    vec![
+        signed("msgmax", Limit::MsgMax),
+        signed("msgmnb", Limit::MsgMnb),
+        signed("msgmni", Limit::MsgMni),
+        signed("semmsl", Limit::SemMsl),
+        signed("semmns", Limit::SemMns),
+        signed("semopm", Limit::SemOpm),
+        signed("semmni", Limit::SemMni),
+        unsigned("shmmax", Limit::ShmMax),
+        unsigned("shmall", Limit::ShmAll),
+        signed("shmmni", Limit::ShmMni),
+        signed("shm_rmid_forced", Limit::ShmRmidForced),
+    ]
 }
 
 struct Reader<'n> {
@@ -154,7 +184,9 @@ impl<'n> Reader<'n> {
             waiters.into_iter().filter(|sleeper| sleeper.is_alive(self.observer) == Ok(true));
         living
             .filter_map(|it| {
-                Some(Sleeper { pid: it.process(self.view).ok()?.pid(), wish: wish(&it)? })
+                let waited =
+                    Duration::from_nanos(time::coarse().saturating_sub(it.entry.since.get()));
+                Some(Sleeper { pid: it.process(self.view).ok()?.pid(), wish: wish(&it)?, waited })
             })
             .collect()
     }
@@ -173,6 +205,7 @@ impl<'n> Reader<'n> {
             messages: contents.messages.into(),
             bytes: contents.bytes.into(),
             limit,
+            traffic: queue.traffic(),
             sleepers,
         }
     }
@@ -182,6 +215,7 @@ impl<'n> Reader<'n> {
         let (view, body) = (self.view, set.body.unlocked());
         let semaphores = body.semaphores(view).unwrap_or_default();
         let mut values: Vec<_> = semaphores.iter().map(|it| it.value.get() as u16).collect();
+        let mut changers: Vec<_> = semaphores.iter().map(|it| it.pid.get()).collect();
         let mut adjustments = Vec::new();
         for activity in body.activities(view).map_while(Attempt::ok) {
             let semaphore = activity.number.get() as u16;
@@ -193,6 +227,7 @@ impl<'n> Reader<'n> {
                     adjustments.push(Adjustment { pid, semaphore, amount: share.amount });
                 } else if let Some(value) = values.get_mut(usize::from(semaphore)) {
                     *value = (*value as i16).saturating_add(share.amount).max(0) as u16;
+                    changers[usize::from(semaphore)] = pid;
                 }
             }
         }
@@ -205,7 +240,15 @@ impl<'n> Reader<'n> {
             .flat_map(|list| list.waiters(view).map_while(Attempt::ok))
             .collect();
         waiters.sort_by_key(|sleeper| sleeper.entry.since.get());
-        Set { object, values, sleepers: self.describe(waiters, wish), adjustments }
+        let last_used = body.operated.get().max(set.header.changed.get());
+        Set {
+            object,
+            values,
+            changers,
+            last_used,
+            sleepers: self.describe(waiters, wish),
+            adjustments,
+        }
     }
 
     fn segment(&self, segment: &shm::Segment, object: Object) -> Segment {

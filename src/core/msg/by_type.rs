@@ -2,12 +2,12 @@
 //!
 //! Receivers build it, under the head's lock, once a search has had to pass many messages. Senders
 //! never pay for it. Every receive takes the oldest message of some type, so one chain per type is
-//! enough. The index is dropped when the queue empties, its ring is rebuilt or memory runs out.
+//! enough. The index is dropped when the queue empties, its rings are compacted or memory runs out.
 
-use super::ring::{Message, Position, Ring};
+use super::ring::{Item, Position, items, messages};
 use crate::caller::Call;
 use crate::journal::{Field, Link};
-use crate::memory::{View, shared};
+use crate::memory::{Atomic, View, shared};
 use crate::registry::Audit;
 use crate::sys::user::zero_bytes;
 use crate::transaction::{Held, Transaction};
@@ -27,10 +27,13 @@ shared! {
 }
 
 shared! {
+    /// The lock of the queue's head guards all of it.
     pub struct TypeIndex {
-        is_active: Field<bool>,
         /// Messages before this position are in the chains.
         indexed_to: Field<Position>,
+        is_active: Field<bool>,
+        /// Numbers the messages as they are indexed, since positions say nothing of their order.
+        next_number: Atomic<u32>,
         table: Link<Chain>,
         capacity: Field<u32>,
         occupied: Field<u32>,
@@ -65,7 +68,18 @@ impl TypeIndex {
         tx.set(&self.is_active, false)
     }
 
+    /// Drops the index if the queue's start, which is moving on, has come to where it ends.
+    #[inline(always)]
+    pub fn follow_start(&self, tx: &Transaction, start: Position) -> Attempt<()> {
+        if self.is_active() && start == self.indexed_to.get() {
+            self.deactivate(tx)
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn free(&self, tx: &mut Transaction) -> Attempt<()> {
+        self.deactivate(tx)?;
         tx.set(&self.capacity, 0)?;
         tx.free_link(&self.table)
     }
@@ -94,28 +108,33 @@ impl TypeIndex {
 
     /// Indexes the messages up to `end`.
     #[inline]
-    pub fn extend(&self, call: &mut Call, held: Held, ring: Ring, end: Position) -> Attempt<()> {
-        for message in ring.records(self.indexed_to.get(), end) {
+    pub fn extend(&self, call: &mut Call, held: Held, end: Position) -> Attempt<()> {
+        for message in items(call.view, self.indexed_to.get(), end) {
             let message = message?;
             if self.occupied.get() >= self.capacity.get() / 4 * 3 {
                 call.briefly(|call| self.resize(call.begin(held)))?;
             }
             let tx = call.begin(held);
-            if !message.is_taken() {
-                self.add(&tx, ring, message)?;
+            if message.is_message() {
+                self.add(&tx, message)?;
             }
-            tx.set(&self.indexed_to, message.end())?;
+            tx.set(&self.indexed_to, message.end)?;
             tx.commit();
         }
         Ok(())
     }
 
     #[inline]
-    fn add(&self, tx: &Transaction, ring: Ring, message: Message) -> Attempt<()> {
+    fn add(&self, tx: &Transaction, message: Item) -> Attempt<()> {
+        tx.initialise(&message.record.number, self.next_number.load());
+        self.next_number.store(self.next_number.load().wrapping_add(1));
         let chain = entry(self.table(tx.view())?, message.kind)?;
         if chain.has_messages() {
             // A chain's last link is never followed, so this needs no taking back.
-            tx.initialise(&ring.read(chain.last.get())?.record.next_of_kind, message.at);
+            tx.initialise(
+                &Item::read(tx.view(), chain.last.get())?.record.next_of_kind,
+                message.at,
+            );
         } else {
             tx.set(&self.occupied, self.occupied.get() + u32::from(chain.kind.get() == 0))?;
             tx.set(&chain.kind, message.kind)?;
@@ -154,37 +173,46 @@ impl TypeIndex {
         Ok(chain.filter(|chain| chain.has_messages()).map(|chain| chain.first.get()))
     }
 
-    /// Of each accepted type's oldest message, the one whose type and position rank lowest.
-    pub fn best(
+    /// The oldest message of each type that is accepted, with that type.
+    fn firsts(
         &self,
         view: View,
         accepts: impl Fn(i64) -> bool,
-        rank: impl Fn(i64, Position) -> i64,
-    ) -> Attempt<Option<Position>> {
+    ) -> Attempt<impl Iterator<Item = (i64, Position)>> {
         let chains = self.table(view)?.iter().filter(|chain| chain.has_messages());
-        let oldest = chains.map(|chain| (chain.kind.get(), chain.first.get()));
-        let accepted = oldest.filter(|&(kind, _)| accepts(kind));
-        Ok(accepted.min_by_key(|&(kind, at)| rank(kind, at)).map(|(_, at)| at))
+        Ok(chains.map(|it| (it.kind.get(), it.first.get())).filter(move |&(kind, _)| accepts(kind)))
+    }
+
+    /// The oldest message of the lowest type that is accepted.
+    pub fn lowest(&self, view: View, accepts: impl Fn(i64) -> bool) -> Attempt<Option<Position>> {
+        Ok(self.firsts(view, accepts)?.min().map(|(_, at)| at))
+    }
+
+    /// The oldest message of any type that is accepted.
+    pub fn oldest(&self, view: View, accepts: impl Fn(i64) -> bool) -> Attempt<Option<Position>> {
+        let (next, mut oldest) = (self.next_number.load(), None);
+        for (_, at) in self.firsts(view, accepts)? {
+            let age = next.wrapping_sub(Item::read(view, at)?.record.number.get());
+            oldest = oldest.max(Some((age, at)));
+        }
+        Ok(oldest.map(|(_, at)| at))
     }
 
     /// Forgets `message`, which is the oldest of its type.
     #[inline]
-    pub fn remove(&self, tx: &Transaction, message: Message) -> Attempt<()> {
+    pub fn remove(&self, tx: &Transaction, message: Item) -> Attempt<()> {
         let chain = entry(self.table(tx.view())?, message.kind)?;
         let is_last = chain.last.get() == message.at;
         tx.set(&chain.first, if is_last { NOWHERE } else { message.record.next_of_kind.get() })?;
         Ok(())
     }
 
-    /// Whether the chains hold exactly the messages from `start` that they should, in order.
-    pub fn audit(
-        &self,
-        view: View,
-        audit: &mut Audit,
-        ring: Ring,
-        start: Position,
-    ) -> Attempt<bool> {
+    pub fn account(&self, audit: &mut Audit) {
         audit.owns_array(&self.table, self.capacity.get());
+    }
+
+    /// Whether the chains hold exactly the messages from `start` that they should, in order.
+    pub fn is_sound(&self, view: View, start: Position) -> Attempt<bool> {
         if !self.is_active() {
             return Ok(true);
         }
@@ -192,7 +220,7 @@ impl TypeIndex {
         let chains = table.iter().filter(|chain| chain.has_messages());
         let mut expected: std::collections::BTreeMap<_, _> =
             chains.map(|chain| (chain.kind.get(), chain.first.get())).collect();
-        for message in ring.messages(start, self.indexed_to.get()) {
+        for message in messages(view, start, self.indexed_to.get()) {
             let message = message?;
             if expected.remove(&message.kind) != Some(message.at) {
                 return Ok(false);

@@ -17,8 +17,7 @@ pub fn get(call: &mut Call, key: Key, flags: i32) -> Attempt<Done<Id>> {
         |_| true,
         |call, queues| {
             queues.create(call, key, flags, Limit::MsgMni.get(call.view), |tx, queue| {
-                queue.initialise(tx, Limit::MsgMnb.get(tx.view()) as u64);
-                Ok(())
+                queue.initialise(tx, Limit::MsgMnb.get(tx.view()) as u64)
             })
         },
     )

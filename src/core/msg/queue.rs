@@ -1,21 +1,19 @@
-//! A queue's shared state, and the changes that need both of its locks.
+//! A queue's shared state.
 
 use super::by_type::TypeIndex;
-use super::ring::{Position, Ring, footprint};
+use super::chain::InlineRing;
+use super::ring::{Position, RingHeader, footprint};
 use crate::Attempt;
-use crate::Failure::NoRoom;
 use crate::caller::Call;
-use crate::journal::{Change, Field, Link};
-use crate::memory::{Area, Atomic, Line, Offset, View, Word, shared, word};
+use crate::journal::{Field, Link};
+use crate::memory::{Area, Atomic, Line, Word, shared, word};
 use crate::process::Outcome;
 use crate::registry::{Access, Header, Id, Object};
 use crate::sys::process::Pid;
-use crate::sys::user::copy_bytes;
 use crate::transaction::{Guard, Held, Lock, Transaction};
 use crate::wait::{Step, WaitQueue};
-use core::sync::atomic::AtomicU8;
 
-/// Messages and their bytes. Running totals wrap, which is harmless as a ring is under 4 GiB.
+/// Messages and their bytes. Running totals wrap, which is harmless as a backlog stays under 4 GiB.
 #[derive(Clone, Copy, PartialEq, Eq, Default, Debug)]
 pub struct Tally {
     pub messages: u32,
@@ -45,6 +43,11 @@ impl Tally {
         }
     }
 
+    /// The most that these messages can take in a ring.
+    pub fn footprint(self) -> usize {
+        self.bytes as usize + self.messages as usize * footprint(1)
+    }
+
     /// `msg_qbytes` caps the number of messages as well as their bytes.
     #[inline(always)]
     pub fn has_room(self, size: usize, limit: u64) -> bool {
@@ -53,12 +56,10 @@ impl Tally {
 }
 
 shared! {
-    /// Changed under both locks, and so readable under either.
+    /// These fields change under both locks, and so can be read under either.
     pub struct Common {
         pub header: Header,
         pub limit: Field<u64>,
-        pub ring: Link<AtomicU8>,
-        pub ring_size: Field<u32>,
     }
 }
 
@@ -84,25 +85,38 @@ impl Stamp {
 }
 
 shared! {
+    /// The lock of the tail guards all of this, and [`Queue::end`].
     pub struct Tail {
         pub sent: Field<Tally>,
-        /// Old copies of [`Progress`], which spare senders the receivers' cache line.
+        /// An old copy of [`Progress::received`], which spares senders the receivers' cache line.
         pub known_received: Atomic<Tally>,
-        pub known_start: Atomic<Position>,
+        /// Messages may be written up to here without a look at the receivers' progress.
+        pub limit: Field<Position>,
+        /// The last ring of the chain.
+        pub ring: Link<RingHeader>,
+        /// How many messages went straight to a sleeper. It wraps, and only `status` reads it.
+        pub handed_over: Atomic<u32>,
         pub receivers: WaitQueue,
         pub stamp: Stamp,
     }
 }
 
 shared! {
+    /// The lock of the head guards all of this, [`Progress`], and every record before the end.
     pub struct Head {
-        /// Where the oldest message is.
+        /// Where the oldest record is.
         pub start: Field<Position>,
         /// An old copy of [`Queue::end`], which spares receivers the senders' cache line.
         pub known_end: Atomic<Position>,
         pub senders: WaitQueue,
         pub stamp: Stamp,
         pub by_type: TypeIndex,
+        /// The bytes that gaps take between the start and the end.
+        pub gaps: Field<u64>,
+        /// The first ring of the chain.
+        pub first: Link<RingHeader>,
+        /// The place that the queue last had among the idle ones. It is a hint, and needs no lock.
+        pub place: Atomic<u32>,
     }
 }
 
@@ -123,6 +137,7 @@ shared! {
         pub end: Line<Field<Position>>,
         pub head: Line<Lock<Head>>,
         pub progress: Line<Progress>,
+        pub inline: InlineRing,
     }
 }
 
@@ -134,11 +149,6 @@ pub struct LockedQueue<'a> {
 }
 
 impl Queue {
-    #[inline(always)]
-    pub fn ring<'n>(&self, view: View<'n>) -> Attempt<Ring<'n>> {
-        view.array(&self.common.ring, self.common.ring_size.get()).map(Ring)
-    }
-
     /// Takes one of the queue's locks, provided that it still is `id` and grants `access`.
     #[inline(always)]
     pub fn enter<'a, T>(
@@ -163,6 +173,13 @@ impl Queue {
     pub fn contents(&self) -> Tally {
         let received = self.progress.received.get();
         self.tail.unlocked().sent.get().minus(received)
+    }
+
+    /// How many messages have been sent and received so far. Both counts wrap.
+    pub fn traffic(&self) -> [u32; 2] {
+        let tail = self.tail.unlocked();
+        let tallies = [tail.sent.get(), self.progress.received.get()];
+        tallies.map(|it| it.messages.wrapping_add(tail.handed_over.load()))
     }
 
     /// Tells as many sleeping senders to retry as there is room for. A stopped one is told too, but
@@ -190,82 +207,24 @@ impl Queue {
         visited.map(drop)
     }
 
-    pub(super) fn initialise(&self, tx: &Transaction, limit: u64) {
+    pub(super) fn initialise(&self, tx: &Transaction, limit: u64) -> Attempt<()> {
         let (tail, head) = (self.tail.unlocked(), self.head.unlocked());
         tx.initialise(&self.common.limit, limit);
         tx.initialise(&tail.sent, Tally::default());
         tx.initialise(&self.progress.received, Tally::default());
         tail.known_received.store(Tally::default());
+        tail.handed_over.store(0);
         for stamp in [&tail.stamp, &head.stamp] {
             tx.initialise(&stamp.pid, Pid::default());
             tx.initialise(&stamp.time, 0);
         }
-    }
-
-    /// Frees the ring, and starts again with one that holds messages up to `end`.
-    fn replace_ring(
-        &self,
-        mut tx: Transaction,
-        ring: Option<Offset<AtomicU8>>,
-        size: usize,
-        end: Position,
-    ) -> Attempt<()> {
-        let (tail, head) = (self.tail.unlocked(), self.head.unlocked());
-        tx.free(self.common.ring.get())?;
-        tx.set(&self.common.ring, ring)?;
-        tx.set(&self.common.ring_size, size as u32)?;
-        tx.set(&head.start, 0)?;
-        tx.set(&self.end, end)?;
-        for (copy, value) in
-            [(&self.progress.start, 0), (&tail.known_start, 0), (&head.known_end, end)]
-        {
-            tx.make(Change::of(copy, |_| value))?;
-        }
-        head.by_type.deactivate(&tx)?;
-        if ring.is_none() {
-            head.by_type.free(&mut tx)?;
-        }
-        tx.commit();
-        Ok(())
+        self.initialise_chain(tx)
     }
 }
 
 impl LockedQueue<'_> {
     pub fn held(&self) -> Held<'_> {
         self.head.held()
-    }
-
-    /// Copies the messages into a new ring that has room for one more of `size` bytes.
-    pub fn rebuild_ring(&self, call: &mut Call, size: usize) -> Attempt<()> {
-        let old = self.queue.ring(call.view)?;
-        let messages = || old.messages(self.head.start.get(), self.queue.end.get());
-        let held: Attempt<usize> =
-            messages().map(|message| Ok(footprint(message?.text.len()))).sum();
-        let tight = held? + footprint(size) + Ring::OVERHEAD;
-        let mut rebuild = |length: usize| {
-            let mut tx = call.begin(self.held());
-            let block =
-                tx.allocate_array::<AtomicU8>(u32::try_from(length).or(Err(NoRoom))? as usize)?;
-            let (new, mut end) = (Ring(tx.view().slice_at(block.bytes(), length)?), 0);
-            for message in messages() {
-                let message = message?;
-                let copy = new.begin(&tx, end, end, message.kind, message.text.len())?;
-                copy_bytes(copy.text, message.text);
-                end = copy.end();
-            }
-            self.queue.replace_ring(tx, Some(block), length, end)
-        };
-        match rebuild(Ring::roomy_length(tight, size, old.0.len())) {
-            Err(NoRoom) => rebuild(tight),
-            result => result,
-        }
-    }
-
-    pub fn release_ring_if_empty(&self, call: &mut Call) -> Attempt<()> {
-        match self.queue.contents().messages {
-            0 => self.queue.replace_ring(call.begin(self.held()), None, 0, 0),
-            _ => Ok(()),
-        }
     }
 }
 
@@ -280,6 +239,6 @@ impl Object for Queue {
     fn dismantle(&self, call: &mut Call, held: Held) -> Attempt<()> {
         self.tail.unlocked().receivers.dismantle(call, held)?;
         self.head.unlocked().senders.dismantle(call, held)?;
-        self.replace_ring(call.begin(held), None, 0, 0)
+        self.free_chain(call, held)
     }
 }

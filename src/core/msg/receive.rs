@@ -1,7 +1,8 @@
 //! `msgrcv`.
 
+use super::chain::LARGEST_RING;
 use super::queue::{Head, Queue};
-use super::ring::{Message, Position, Ring};
+use super::ring::{Item, Position, messages};
 use super::select::ReceiveRequest;
 use crate::caller::{Call, WaitLimit};
 use crate::journal::Field;
@@ -80,7 +81,7 @@ fn copy(call: &Call, id: Id, incoming: Incoming, request: ReceiveRequest) -> Att
     incoming.buffer.probe(room)?;
     let queue = Queue::registry(call.view).find(call, id)?;
     let head = queue.enter(call, &queue.head, id, Access::READ)?;
-    let mut messages = queue.ring(call.view)?.messages(head.start.get(), queue.end.get());
+    let mut messages = messages(call.view, head.start.get(), queue.end.get());
     let message =
         messages.nth(request.kind.try_into().or(Err(Errno::NOMSG))?).ok_or(Errno::NOMSG)??;
     match message.text.len() {
@@ -102,8 +103,7 @@ impl Queue {
         let head = self.head.unlocked();
         call.pace.receiving.pause_if(|| head.start.get() == head.known_end.load());
         let head = self.enter(call, &self.head, id, Access::READ)?;
-        let ring = self.ring(call.view)?;
-        let Some(message) = self.select(call, &head, ring, request)? else {
+        let Some(message) = self.select(call, &head, request)? else {
             return Ok(Try::Nothing(head.known_end.load()));
         };
         if message.text.len() > request.longest {
@@ -111,35 +111,25 @@ impl Queue {
         }
         // As on Linux, a message is gone even if the buffer turns out to be bad.
         let answer = incoming.fill(message.kind, message.text);
-        let mut done = self.take(call, &head, ring, message)?.and(answer);
+        let mut done = self.take(call, &head, message)?.and(answer);
         done = done.then(|| self.wake_senders(call, &head));
+        if head.gaps.get() != 0 || message.text.len() > LARGEST_RING / 2 {
+            done = done.then(|| self.tidy(call, &head));
+        }
+        let is_drained = head.first.get().is_some() && head.start.get() == head.known_end.load();
         drop(head);
-        if ring.0.len() > Ring::LARGEST_KEPT && self.contents().messages == 0 {
-            done = done.then(|| self.release_ring(call, id));
+        if is_drained {
+            done = done.then(|| self.note_drained(call, id));
         }
         Ok(Try::Received(done))
     }
 
     /// Removes the message. Publishing the new tally commits.
     #[inline(always)]
-    fn take(
-        &self,
-        call: &mut Call,
-        head: &Guard<Head>,
-        ring: Ring,
-        message: Message,
-    ) -> Attempt<Done<()>> {
-        let (size, end) = (message.text.len(), head.known_end.load());
-        let mut start = message.end();
-        let is_oldest =
-            head.start.get() == message.at || ring.read(head.start.get())?.at == message.at;
-        let is_plain = is_oldest
-            && !head.by_type.is_active()
-            && (start == end || !ring.read(start)?.is_taken());
-        let tx = call.begin(head.held());
-        if !is_plain {
-            start = take_with_care(&tx, head, ring, message.at)?;
-        }
+    fn take(&self, call: &mut Call, head: &Guard<Head>, message: Item) -> Attempt<Done<()>> {
+        let (size, tx) = (message.text.len(), call.begin(head.held()));
+        let is_plain = head.start.get() == message.at && !head.by_type.is_active();
+        let start = if is_plain { message.end } else { take_with_care(&tx, head, message.at)? };
         head.stamp.set(&tx, tx.caller().identity.pid, timestamp())?;
         let [messages, bytes] =
             Totals { messages: -1, bytes: -(size as i64) }.additions(tx.caller());
@@ -147,11 +137,6 @@ impl Queue {
         let done = tx.publish([messages, bytes, head.start.change(|_| start), received])?;
         self.progress.start.store(start);
         Ok(done)
-    }
-
-    #[cold]
-    pub(super) fn release_ring(&self, call: &mut Call, id: Id) -> Attempt<()> {
-        call.briefly(|call| self.lock(call, id, Access::NONE)?.release_ring_if_empty(call))
     }
 
     #[cold]
@@ -202,7 +187,7 @@ impl<'n> Request<'n> for BlockedReceive<'n> {
     fn enqueue(&mut self, call: &mut Call<'n>, _: &mut Holders<'n>) -> Attempt<bool> {
         let (view, queue, request) = (call.view, self.queue, self.request);
         let locked = queue.lock(call, self.id, Access::READ)?;
-        if queue.select(call, &locked.head, queue.ring(view)?, request)?.is_some() {
+        if queue.select(call, &locked.head, request)?.is_some() {
             return Ok(false);
         }
         queue.wake_senders(call, &locked.head)?;
@@ -232,23 +217,17 @@ impl<'n> Request<'n> for BlockedReceive<'n> {
     }
 }
 
-/// Takes a message that is out of turn, indexed, or next to a gap. Returns the ring's new start.
+/// Takes a message that is out of turn or in the type index. Returns the queue's new start.
 #[inline(never)]
-fn take_with_care(tx: &Transaction, head: &Head, ring: Ring, at: Position) -> Attempt<Position> {
-    let (message, mut start, end) = (ring.read(at)?, head.start.get(), head.known_end.load());
-    message.mark_taken(tx)?;
-    for record in ring.records(start, end) {
-        let record = record?;
-        if !record.is_taken() {
-            break;
-        }
-        start = record.end();
-    }
+fn take_with_care(tx: &Transaction, head: &Head, at: Position) -> Attempt<Position> {
+    let message = Item::read(tx.view(), at)?;
     if head.by_type.is_active() {
         head.by_type.remove(tx, message)?;
-        if start == end {
-            head.by_type.deactivate(tx)?;
-        }
     }
-    Ok(start)
+    if head.start.get() == at {
+        return head.by_type.follow_start(tx, message.end).map(|()| message.end);
+    }
+    message.make_gap(tx)?;
+    tx.set(&head.gaps, head.gaps.get().wrapping_add(message.end - at))?;
+    Ok(head.start.get())
 }

@@ -1,196 +1,224 @@
-//! The ring of bytes that holds a queue's messages, oldest first.
+//! The rings that hold a queue's messages, and the records in them.
 //!
-//! A record never straddles the ring's end: a marker sends readers back to its start. A message
-//! taken out of turn stays in place, marked, until the oldest one passes it or the ring is rebuilt.
+//! A queue is a chain of rings, from the one with the oldest message to the one that senders fill.
+//! Records lie one after another, and none straddles the end of its ring. Instead a marker sends
+//! readers back to the start of the same ring, or on to the next ring. A message that is received
+//! out of turn stays in place as a gap, until the oldest message passes it or its ring is compacted.
 
-use crate::journal::Field;
-use crate::memory::{cast, shared};
+use crate::journal::{Field, Link};
+use crate::memory::{Offset, View, cast, shared};
 use crate::sys::arch::prefetch_for_writing;
 use crate::sys::user::Bytes;
-use crate::transaction::TAG;
 use crate::transaction::Transaction;
-use crate::{Attempt, Failure::Damaged};
+use crate::{Attempt, Failure::Damaged, damaged};
 
-/// Programs' types are positive, which leaves these two for us.
-const TAKEN: i64 = 0;
+/// Programs' types are positive, which leaves these for gaps and markers.
+const GAP: i64 = 0;
 const WRAP: i64 = -1;
+const NEXT_RING: i64 = -2;
 
-/// A byte offset in a ring.
-pub type Position = u32;
+/// A byte offset in the state file.
+pub type Position = u64;
 
 shared! {
     /// The text follows, padded to eight bytes.
     pub struct Record {
         kind: Field<i64>,
+        /// The length of the text. A marker has no text, and keeps a link to its own ring here.
         size: Field<u32>,
-        /// The type index's chain.
+        /// These two belong to the type index, and mean nothing until it has reached the record.
+        pub number: Field<u32>,
         pub next_of_kind: Field<Position>,
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Message<'n> {
-    pub record: &'n Record,
-    pub kind: i64,
-    pub text: &'n Bytes,
-    pub at: Position,
-}
-
-impl Message<'_> {
-    #[inline(always)]
-    pub fn end(&self) -> Position {
-        self.at + footprint(self.text.len()) as u32
-    }
-
-    #[inline(always)]
-    pub fn is_taken(&self) -> bool {
-        self.kind == TAKEN
-    }
-
-    pub fn mark_taken(&self, tx: &Transaction) -> Attempt<()> {
-        tx.set(&self.record.kind, TAKEN)
+shared! {
+    /// The records follow.
+    pub struct RingHeader {
+        /// It means nothing while senders still fill this ring.
+        pub next: Link<RingHeader>,
+        /// The bytes that records may take. The room for a last marker comes on top.
+        capacity: Field<u32>,
     }
 }
 
+/// The bytes that a message of `size` bytes takes in a ring.
 #[inline(always)]
 pub fn footprint(size: usize) -> usize {
     size_of::<Record>() + size.next_multiple_of(8)
 }
 
+/// A record as it was read: a message, a gap or a marker.
 #[derive(Clone, Copy)]
-pub struct Ring<'n>(pub &'n Bytes);
+pub struct Item<'n> {
+    pub record: &'n Record,
+    pub kind: i64,
+    pub text: &'n Bytes,
+    pub at: Position,
+    /// Where the next record lies.
+    pub end: Position,
+}
 
-impl<'n> Ring<'n> {
-    /// What a ring needs beyond its records: room for the marker.
-    pub const OVERHEAD: usize = size_of::<Record>();
-    const SMALLEST: usize = 1 << 10;
-    /// A larger ring is freed whenever its queue is empty, and is not rounded to a power of two.
-    pub const LARGEST_KEPT: usize = 256 << 10;
-
-    /// How long to make a ring that replaces one of length `old`, when `tight` would just hold
-    /// its messages and a new one of `size` bytes.
-    pub fn roomy_length(tight: usize, size: usize, old: usize) -> usize {
-        match tight * 3 / 2 + TAG {
-            large @ Self::LARGEST_KEPT.. => large.min(u32::MAX as usize).max(tight),
-            small => {
-                // Wrapping can waste a whole record, which must not call for yet another ring.
-                let wanted = small.max(tight + footprint(size) + TAG).max(old + TAG);
-                wanted.next_power_of_two().clamp(Self::SMALLEST, Self::LARGEST_KEPT) - TAG
-            }
+impl<'n> Item<'n> {
+    #[inline(always)]
+    pub fn read(view: View<'n>, at: Position) -> Attempt<Self> {
+        let record: &Record = view.at(at as usize)?;
+        let kind = record.kind.get();
+        if kind >= GAP {
+            return Self::with_text(view, at, record, kind);
         }
+        let ring = Ring::at(view, Offset::new(record.size.get()))?;
+        let end = if kind == WRAP { ring } else { ring.next(view)? }.start();
+        Ok(Self { record, kind, text: &[], at, end })
     }
 
-    /// Where a message of `size` bytes fits, given that `start..end` is occupied. The end never
-    /// catches up with the start, since equal positions mean an empty ring.
+    /// The record at `at`, if it is a message.
     #[inline(always)]
-    pub fn place(self, start: Position, end: Position, size: usize) -> Option<Position> {
-        let needed = footprint(size);
-        let (start, after) = (start as usize, end as usize + needed);
-        if (end as usize) < start {
-            (after < start).then_some(end)
-        } else if after + Self::OVERHEAD <= self.0.len() {
-            Some(end)
-        } else {
-            (needed < start).then_some(0)
-        }
+    pub fn message_at(view: View<'n>, at: Position) -> Attempt<Option<Self>> {
+        let record: &Record = view.at(at as usize)?;
+        let kind = record.kind.get();
+        if kind > GAP { Self::with_text(view, at, record, kind).map(Some) } else { Ok(None) }
     }
 
-    /// Writes a record at `at`, which [`Ring::place`] chose to follow `end`, but not its text.
     #[inline(always)]
-    pub fn begin(
-        self,
+    fn with_text(view: View<'n>, at: Position, record: &'n Record, kind: i64) -> Attempt<Self> {
+        let size = record.size.get() as usize;
+        let text = view.slice_at(at as usize + size_of::<Record>(), size)?;
+        Ok(Self { record, kind, text, at, end: at + footprint(size) as u64 })
+    }
+
+    /// Writes all of a message but its text into `room`, which lies at `at` and is out of the
+    /// receivers' reach.
+    #[inline(always)]
+    pub fn write(
         tx: &Transaction,
-        end: Position,
-        at: Position,
+        (at, room): (Position, &'n Bytes),
         kind: i64,
         size: usize,
-    ) -> Attempt<Message<'n>> {
-        if at != end {
-            tx.initialise(&cast::<Record>(self.0, end as usize)?.kind, WRAP);
-        }
-        let record: &Record = cast(self.0, at as usize)?;
+    ) -> Attempt<Self> {
+        let record: &Record = cast(room, 0)?;
+        let Some(text) = room[size_of::<Record>()..].get(..size) else { return damaged() };
         tx.initialise(&record.kind, kind);
         tx.initialise(&record.size, size as u32);
-        Ok(Message { record, kind, text: self.text(at, size)?, at })
-    }
-
-    /// Claims the cache lines that later sends will fill. A receiver read them last, and each send
-    /// would otherwise wait for them at its next lock.
-    #[inline(always)]
-    pub fn warm_after(self, end: Position) {
-        const AHEAD: usize = 384;
-        const LINE: usize = 64;
-        if let Some(lines) = self.0.get(end as usize + AHEAD..=end as usize + AHEAD + LINE) {
-            prefetch_for_writing(&lines[0]);
-            prefetch_for_writing(&lines[LINE]);
-        }
+        warm_after(room, footprint(size));
+        Ok(Self { record, kind, text, at, end: at + footprint(size) as u64 })
     }
 
     #[inline(always)]
-    fn text(self, at: Position, size: usize) -> Attempt<&'n Bytes> {
-        let start = at as usize + size_of::<Record>();
-        self.0.get(start..start + size).map_or_else(crate::damaged, Ok)
+    pub fn is_message(&self) -> bool {
+        self.kind > GAP
     }
 
-    /// The record at `at`, or after the marker there.
-    #[inline(always)]
-    pub fn read(self, mut at: Position) -> Attempt<Message<'n>> {
-        let mut record: &Record = cast(self.0, at as usize)?;
-        let mut kind = record.kind.get();
-        if kind == WRAP {
-            (at, record) = (0, cast(self.0, 0)?);
-            kind = record.kind.get();
-        }
-        Ok(Message { record, kind, text: self.text(at, record.size.get() as usize)?, at })
+    pub fn ends_its_ring(&self) -> bool {
+        self.kind == NEXT_RING
     }
 
-    /// The records in `start..end`, taken ones included.
-    #[inline(always)]
-    pub fn records(
-        self,
-        start: Position,
-        end: Position,
-    ) -> impl Iterator<Item = Attempt<Message<'n>>> {
-        let (mut at, mut may_wrap) = (start, true);
-        core::iter::from_fn(move || {
-            let from = (at != end).then_some(at)?;
-            let is_in_order =
-                |message: &Message| message.at == from || core::mem::take(&mut may_wrap);
-            let message = self
-                .read(from)
-                .and_then(|message| Some(message).filter(is_in_order).ok_or(Damaged));
-            at = message.as_ref().map_or(end, Message::end);
-            Some(message)
-        })
+    /// The bytes that it takes if it is a gap, or else zero.
+    pub fn gap(&self) -> u64 {
+        if self.kind == GAP { self.end - self.at } else { 0 }
     }
 
-    /// The messages in `start..end` that have not been taken.
-    #[inline(always)]
-    pub fn messages(
-        self,
-        start: Position,
-        end: Position,
-    ) -> impl Iterator<Item = Attempt<Message<'n>>> {
-        self.records(start, end).filter(|message| !message.as_ref().is_ok_and(Message::is_taken))
+    pub fn make_gap(&self, tx: &Transaction) -> Attempt<()> {
+        tx.set(&self.record.kind, GAP)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use core::sync::atomic::AtomicU8;
+/// Claims the cache lines that later sends will fill. A receiver read them last, and each send
+/// would otherwise wait for them at its next lock.
+#[inline(always)]
+fn warm_after(room: &Bytes, used: usize) {
+    const AHEAD: usize = 384;
+    const LINE: usize = 64;
+    if let Some(lines) = room.get(used + AHEAD..=used + AHEAD + LINE) {
+        prefetch_for_writing(&lines[0]);
+        prefetch_for_writing(&lines[LINE]);
+    }
+}
 
-    #[test]
-    fn messages_of_one_size_sent_one_at_a_time_never_outgrow_their_first_ring() {
-        let bytes: Vec<_> = (0..Ring::LARGEST_KEPT).map(|_| AtomicU8::new(0)).collect();
-        for size in 0..=65536 {
-            let ring =
-                Ring(&bytes[..Ring::roomy_length(footprint(size) + Ring::OVERHEAD, size, 0)]);
-            let mut end = 0;
-            for _ in 0..100 {
-                let at = ring.place(end, end, size).unwrap_or_else(|| panic!("{size} bytes"));
-                end = at + footprint(size) as Position;
-            }
-        }
+/// The records from `start` up to `end`. Only damage can lead the walk in a circle, and it ends
+/// with an error once it has covered more bytes than the file has.
+#[inline(always)]
+pub fn items(
+    view: View<'_>,
+    start: Position,
+    end: Position,
+) -> impl Iterator<Item = Attempt<Item<'_>>> {
+    let (mut at, mut covered) = (start, 0);
+    core::iter::from_fn(move || {
+        let item = Item::read(view, (at != end).then_some(at)?);
+        covered += item.map_or(0, |it| footprint(it.text.len()));
+        let item = if covered > view.extent() { Err(Damaged) } else { item };
+        at = item.map_or(end, |it| it.end);
+        Some(item)
+    })
+}
+
+/// The messages from `start` up to `end`.
+pub fn messages(
+    view: View<'_>,
+    start: Position,
+    end: Position,
+) -> impl Iterator<Item = Attempt<Item<'_>>> {
+    items(view, start, end).filter(|item| item.as_ref().map_or(true, Item::is_message))
+}
+
+#[derive(Clone, Copy)]
+pub struct Ring<'n> {
+    pub header: &'n RingHeader,
+    pub offset: Offset<RingHeader>,
+}
+
+impl<'n> Ring<'n> {
+    /// The room that is always kept after the newest message. It takes a marker, and it keeps the
+    /// end of a full ring from meeting the start, which would mean an empty one.
+    pub const MARKER: u64 = size_of::<Record>() as u64;
+    /// What a ring takes beyond its capacity.
+    pub const OVERHEAD: usize = size_of::<RingHeader>() + size_of::<Record>();
+
+    #[inline(always)]
+    pub fn at(view: View<'n>, offset: Option<Offset<RingHeader>>) -> Attempt<Self> {
+        let offset = offset.ok_or(Damaged)?;
+        Ok(Self { header: view.get(offset)?, offset })
+    }
+
+    pub fn allocate(tx: &mut Transaction<'_, 'n>, capacity: usize) -> Attempt<Self> {
+        let offset = tx.allocate_sparse(capacity + Self::OVERHEAD, usize::MAX)?;
+        Self::at(tx.view(), Some(offset)).inspect(|ring| ring.initialise(tx, capacity))
+    }
+
+    pub fn initialise(self, tx: &Transaction, capacity: usize) {
+        tx.initialise(&self.header.capacity, capacity as u32);
+    }
+
+    pub fn capacity(self) -> usize {
+        self.header.capacity.get() as usize
+    }
+
+    /// Where its first record lies.
+    #[inline(always)]
+    pub fn start(self) -> Position {
+        (self.offset.bytes() + size_of::<RingHeader>()) as Position
+    }
+
+    /// Where its last message must end.
+    pub fn limit(self) -> Position {
+        self.start() + self.capacity() as u64
+    }
+
+    pub fn contains(self, position: Position) -> bool {
+        (self.start()..=self.limit()).contains(&position)
+    }
+
+    pub fn next(self, view: View<'n>) -> Attempt<Self> {
+        Self::at(view, self.header.next.get())
+    }
+
+    /// Writes the marker at `end` that leads to the start of `to`, which may be this ring.
+    pub fn lead_to(self, tx: &Transaction, end: Position, to: Ring) -> Attempt<()> {
+        let marker: &Record = tx.view().at(end as usize)?;
+        tx.initialise(&marker.size, self.offset.granules());
+        tx.initialise(&marker.kind, if to.offset == self.offset { WRAP } else { NEXT_RING });
+        tx.initialise(&self.header.next, Some(to.offset));
+        Ok(())
     }
 }

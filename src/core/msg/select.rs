@@ -1,11 +1,12 @@
 //! Choosing the message that a receiver asks for.
 
 use super::queue::{Head, Queue};
-use super::ring::{Message, Position, Ring};
+use super::ring::{Item, Position, items};
 use crate::Attempt;
 use crate::Failure;
 use crate::caller::Call;
 use crate::journal::Field;
+use crate::memory::View;
 use crate::transaction::Guard;
 
 /// How many records a search passes before it builds the type index.
@@ -74,26 +75,31 @@ impl Queue {
     #[inline(always)]
     pub fn select<'n>(
         &self,
-        call: &mut Call,
+        call: &mut Call<'n>,
         head: &Guard<Head>,
-        ring: Ring<'n>,
         request: ReceiveRequest,
-    ) -> Attempt<Option<Message<'n>>> {
-        let start = head.start.get();
-        if start == head.known_end.load() {
-            let end = self.end.get();
-            call.pace.receiving.found(end.wrapping_sub(start).into());
-            if start == end {
-                return Ok(None);
+    ) -> Attempt<Option<Item<'n>>> {
+        let oldest = loop {
+            let start = head.start.get();
+            if start == head.known_end.load() {
+                let end = self.end.get();
+                call.pace.receiving.found(end.wrapping_sub(start));
+                if start == end {
+                    return Ok(None);
+                }
+                head.known_end.store(end);
             }
-            head.known_end.store(end);
-        }
-        let oldest = ring.read(start)?;
+            match Item::message_at(call.view, start)? {
+                Some(message) => break message,
+                None => self.advance(call, head)?,
+            }
+        };
         let is_wanted = request.kind == 0 || (request.kind == oldest.kind && request.except == 0);
         if is_wanted && !head.by_type.is_active() {
             return Ok(Some(oldest));
         }
-        self.search(call, head, ring, request.selector())?.map(|at| ring.read(at)).transpose()
+        let found = self.search(call, head, request.selector())?;
+        found.map(|at| Item::message_at(call.view, at)?.ok_or(Failure::Damaged)).transpose()
     }
 
     #[inline(never)]
@@ -101,13 +107,13 @@ impl Queue {
         &self,
         call: &mut Call,
         head: &Guard<Head>,
-        ring: Ring,
         selector: Selector,
     ) -> Attempt<Option<Position>> {
-        let (start, end, index) = (head.start.get(), self.end.get(), &head.by_type);
+        let (view, start, end, index) =
+            (call.view, head.start.get(), self.end.get(), &head.by_type);
         head.known_end.store(end);
         if !index.is_active()
-            && let Some(answer) = scan(ring, head, selector, SHORT_SEARCH)?
+            && let Some(answer) = scan(view, head, selector, SHORT_SEARCH)?
         {
             return Ok(answer);
         }
@@ -117,7 +123,7 @@ impl Queue {
             if !index.is_active() || (reads_every_type && index.is_too_large_for(messages)) {
                 call.briefly(|call| index.restart(call.begin(head.held()), start, messages()))?;
             }
-            index.extend(call, head.held(), ring, end)
+            index.extend(call, head.held(), end)
         };
         match bring_up_to_date() {
             Ok(()) => {}
@@ -125,37 +131,34 @@ impl Queue {
                 let tx = call.begin(head.held());
                 index.deactivate(&tx)?;
                 tx.commit();
-                return scan(ring, head, selector, usize::MAX).map(Option::flatten);
+                return scan(view, head, selector, usize::MAX).map(Option::flatten);
             }
             Err(failure) => return Err(failure),
         }
         let accepts = |kind| selector.accepts(kind);
         match selector {
-            Selector::Kind(kind) => index.oldest_of(call.view, kind),
-            Selector::Lowest(_) => index.best(call.view, accepts, |kind, _| kind),
-            Selector::Oldest | Selector::Except(_) => scan(ring, head, selector, SHORT_SEARCH)?
-                .map_or_else(
-                    || index.best(call.view, accepts, |_, at| at.wrapping_sub(start).into()),
-                    Ok,
-                ),
+            Selector::Kind(kind) => index.oldest_of(view, kind),
+            Selector::Lowest(_) => index.lowest(view, accepts),
+            Selector::Oldest | Selector::Except(_) => scan(view, head, selector, SHORT_SEARCH)?
+                .map_or_else(|| index.oldest(view, accepts), Ok),
         }
     }
 }
 
 /// The answer of a plain search, or `None` if it would pass more than `limit` records.
 fn scan(
-    ring: Ring,
+    view: View,
     head: &Head,
     mut selector: Selector,
     limit: usize,
 ) -> Attempt<Option<Option<Position>>> {
     let mut best = None;
-    for (passed, message) in ring.records(head.start.get(), head.known_end.load()).enumerate() {
+    for (passed, message) in items(view, head.start.get(), head.known_end.load()).enumerate() {
         let message = message?;
         if passed == limit {
             return Ok(None);
         }
-        if !message.is_taken() && selector.accepts(message.kind) {
+        if message.is_message() && selector.accepts(message.kind) {
             best = Some(message.at);
             match selector {
                 Selector::Lowest(_) if message.kind > 1 => {

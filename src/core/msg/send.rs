@@ -1,6 +1,7 @@
 //! `msgsnd`.
 
 use super::queue::{LockedQueue, Queue, Tail, Tally};
+use super::ring::Item;
 use super::select::ReceiveRequest;
 use crate::caller::{Call, WaitLimit};
 use crate::policy::LONG_STRIDE;
@@ -8,7 +9,7 @@ use crate::process::Outcome;
 use crate::registry::{Access, Id, Limit, Object, Totals};
 use crate::sys::time::timestamp;
 use crate::sys::user::{Bytes, User, copy_bytes};
-use crate::transaction::Guard;
+use crate::transaction::{Guard, Transaction};
 use crate::wait::{self, Holders, Request, Step, Waiter};
 use crate::{Attempt, Done, Errno, Failure, Result, refuse};
 
@@ -89,38 +90,29 @@ impl Queue {
                 return Ok(Try::Full(received));
             }
         }
-        if tail.receivers.is_empty()
-            && let Some(done) = self.append(call, &tail, message)?
-        {
-            return Ok(Try::Sent(done));
+        if tail.receivers.is_empty() {
+            return self.append(call, &tail, message).map(Try::Sent);
         }
         self.send_with_both_locks(call, tail, message).map(Try::Sent)
     }
 
-    /// Adds the message to the ring, unless that is full. Publishing the new end commits.
     #[inline(always)]
-    fn append(
-        &self,
-        call: &mut Call,
-        tail: &Guard<Tail>,
-        message: Outgoing,
-    ) -> Attempt<Option<Done<()>>> {
-        let (ring, end) = (self.ring(call.view)?, self.end.get());
-        let place = || ring.place(tail.known_start.load(), end, message.size);
-        let look_again = || {
-            tail.known_start.store(self.progress.start.load());
-            place()
-        };
-        let Some(at) = place().or_else(look_again) else { return Ok(None) };
+    fn append(&self, call: &mut Call, tail: &Guard<Tail>, message: Outgoing) -> Attempt<Done<()>> {
+        let room = self.room_for(call, tail, message.size)?;
         let tx = call.begin(tail.held());
-        let stored = ring.begin(&tx, end, at, message.kind, message.size)?;
+        let stored = Item::write(&tx, room, message.kind, message.size)?;
         message.copy_to(stored.text)?;
-        ring.warm_after(stored.end());
         tail.stamp.set(&tx, tx.caller().identity.pid, timestamp())?;
-        let [messages, bytes] =
-            Totals { messages: 1, bytes: message.size as i64 }.additions(tx.caller());
-        let sent = tail.sent.change(|sent| sent.with(message.size));
-        tx.publish([messages, bytes, sent, self.end.change(|_| stored.end())]).map(Some)
+        self.publish(tx, stored)
+    }
+
+    /// Counts a message that has been written at the end, and commits by publishing the new end.
+    #[inline(always)]
+    pub(super) fn publish(&self, tx: Transaction, message: Item) -> Attempt<Done<()>> {
+        let size = message.text.len();
+        let [messages, bytes] = Totals { messages: 1, bytes: size as i64 }.additions(tx.caller());
+        let sent = self.tail.unlocked().sent.change(|sent| sent.with(size));
+        tx.publish([messages, bytes, sent, self.end.change(|_| message.end)])
     }
 
     #[cold]
@@ -134,15 +126,11 @@ impl Queue {
         message.probe()?;
         let locked = LockedQueue { queue: self, head: self.head.lock_urgently(call)?, tail };
         if let Some(done) = locked.hand_off(call, message)? {
+            locked.tail.handed_over.store(locked.tail.handed_over.load().wrapping_add(1));
             // The room that this sender may have been woken for is still there.
             return Ok(done.then(|| self.wake_senders(call, &locked.head)));
         }
-        self.progress.start.store(locked.head.start.get());
-        if let Some(done) = self.append(call, &locked.tail, message)? {
-            return Ok(done);
-        }
-        locked.rebuild_ring(call, message.size)?;
-        self.append(call, &locked.tail, message)?.ok_or(Failure::Damaged)
+        self.append(call, &locked.tail, message)
     }
 
     #[cold]

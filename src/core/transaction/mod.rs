@@ -8,7 +8,7 @@ mod heap;
 mod lock;
 mod paged;
 
-pub use heap::{Heap, TAG, Tag};
+pub use heap::{Heap, Tag};
 pub use lock::{Guard, Held, Lock, RawLock};
 pub use paged::{Paged, provide};
 

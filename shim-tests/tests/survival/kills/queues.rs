@@ -23,14 +23,48 @@ fn a_send() {
 }
 
 #[test]
-fn a_send_that_grows_the_ring() {
+fn a_send_that_adds_a_ring() {
     whole_or_not_at_all(&[QUEUE, Given("repeat 3 msgsnd 0 # 20"), Call("msgsnd 0 4 2000")]);
 }
 
+/// The ring in the queue's slot holds four of these messages.
+const FOUR: Step = Given("repeat 4 msgsnd 0 # 64");
+const TWO_GONE: Step = Given("repeat 2 msgrcv 0 0 100");
+
 #[test]
-fn a_send_that_compacts_the_ring() {
-    let holes = [Given("repeat 3 msgsnd 0 # 280"), Given("msgrcv 0 2 300")];
-    whole_or_not_at_all(&[QUEUE, holes[0], holes[1], Call("msgsnd 0 4 100")]);
+fn a_send_that_wraps() {
+    whole_or_not_at_all(&[QUEUE, FOUR, TWO_GONE, Call("msgsnd 0 5 64")]);
+}
+
+#[test]
+fn a_receive_that_wraps() {
+    let wrapped = Given("msgsnd 0 5 64");
+    whole_or_not_at_all(&[QUEUE, FOUR, TWO_GONE, wrapped, TWO_GONE, Call("msgrcv 0 0 100")]);
+}
+
+#[test]
+fn a_receive_that_frees_the_ring_behind_it() {
+    let (three, two) = (Given("repeat 3 msgsnd 0 # 1000"), Given("repeat 2 msgrcv 0 0 1000"));
+    whole_or_not_at_all(&[QUEUE, three, two, Call("msgrcv 0 0 8 MSG_NOERROR")]);
+}
+
+/// The fifth gap makes the gaps outweigh the short message and twice the last ring, of 2 KiB.
+#[test]
+fn a_receive_that_compacts_the_rings() {
+    let pass = [Given("msgsnd 0 2 1000"), Given("msgrcv 0 2 1000")];
+    let last = [pass[0], Call("msgrcv 0 2 8 MSG_NOERROR")];
+    whole_or_not_at_all(&[&[QUEUE, Given("msgsnd 0 1 8")], &pass.repeat(4)[..], &last].concat());
+}
+
+/// 128 empty queues may keep their rings, so the next one takes the place of the first.
+#[test]
+fn a_receive_that_frees_the_ring_of_another_empty_queue() {
+    whole_or_not_at_all(&[
+        Given("repeat 130 msgget # IPC_CREAT"),
+        Given("repeat 129 msgsnd # 1 400"),
+        Given("repeat 128 msgrcv # 0 400"),
+        Call("msgrcv 129 0 8 MSG_NOERROR"),
+    ]);
 }
 
 #[test]
