@@ -2,24 +2,29 @@
 #![allow(unsafe_code)]
 
 use crate::clib::environment::{first_environment, strings, value_of, variable};
+use crate::clib::{loaded_paths, own_path};
 use crate::room::Room;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::AcqRel, Ordering::Relaxed};
 use core::{mem, slice};
 use once_cell::race::OnceRef;
-use sysvshim_core::store::Cause;
-use sysvshim_core::store::Request;
+use sysvshim_core::store::location::machine::INSTALLATION;
+use sysvshim_core::store::{Cause, Request};
+use sysvshim_core::sys::program::SUPERVISION;
 
 pub const NAMESPACE: &str = "SYSVSHIM_NAMESPACE";
 pub const TICKET: &str = "SYSVSHIM_TICKET";
 pub const STORE: &str = "SYSVSHIM_STORE";
 pub const GROUP: &str = "SYSVSHIM_GROUP";
+pub const PRELOAD: &str = "LD_PRELOAD";
+const EXTEND: &str = "SYSVSHIM_IPCMNI_EXTEND";
 const ONLY: &str = "SYSVSHIM_ONLY";
 const TRACE: &str = "SYSVSHIM_TRACE";
 const TRACE_TIMES: &str = "SYSVSHIM_TRACE_TIMES";
 
 /// The variables that children get back if they are started without them.
-pub const INHERITED: [&str; 7] = [NAMESPACE, TICKET, STORE, TRACE, ONLY, TRACE_TIMES, GROUP];
+pub const INHERITED: [&str; 9] =
+    [NAMESPACE, TICKET, STORE, TRACE, ONLY, TRACE_TIMES, GROUP, EXTEND, SUPERVISION];
 
 const MECHANISMS: [&[u8]; 3] = [b"msg", b"sem", b"shm"];
 
@@ -31,6 +36,12 @@ pub struct Config {
     pub request: Request,
     /// What was wrong with the variables. It is reported at the first call.
     pub fault: Option<Cause>,
+    /// Whether this copy of the library leaves everything alone. /etc/ld.so.preload also loads it
+    /// into a process that has left the shim, or that `LD_PRELOAD` has given another copy.
+    pub is_dormant: bool,
+    /// Whether `LD_PRELOAD` named the library, so that the process and its children were put on the
+    /// shim together. One that got it by linking or from /etc/ld.so.preload may be `su` or `sshd`.
+    pub is_preloaded: bool,
     /// For each of [`MECHANISMS`], whether it stays the kernel's.
     is_left_out: [bool; 3],
     /// Copies of the entries of [`INHERITED`].
@@ -123,8 +134,32 @@ unsafe fn read() -> &'static Config {
     // SAFETY: as above, and the values are copied before we return.
     let request = config.request.read(|name| unsafe { variable(list, name) });
     config.fault = request.and(config.read_mechanisms()).err();
+    config.request.is_enabled = loaded_paths().any(is_enabled_copy);
+    // SAFETY: as above.
+    let has_left =
+        [PRELOAD, TICKET].iter().all(|name| unsafe { variable(list, name) } == Some(b""));
+    // SAFETY: as above.
+    let preloads = unsafe { variable(list, PRELOAD) }.unwrap_or_default();
+    let is_own = |path| is_library(path) || path == own_path().to_bytes();
+    config.is_preloaded = preloads.split(|byte| b": ".contains(byte)).any(is_own);
+    let first_copy = loaded_paths().find(|path| is_library(path.to_bytes()));
+    config.is_dormant = has_left
+        || (is_library(own_path().to_bytes()) && first_copy.is_some_and(|it| it != own_path()));
+    if config.is_dormant {
+        config.is_left_out = [true; 3];
+    }
     IS_PLAIN.store(config.trace().is_empty() && config.is_left_out == [false; 3], Relaxed);
     config
+}
+
+/// Whether the path is that of a copy of this library.
+pub fn is_library(path: &[u8]) -> bool {
+    path.ends_with(b"libsysvshim.so")
+}
+
+/// Whether the path is that of the copy that `sysvshim enable` installed.
+pub fn is_enabled_copy(path: &CStr) -> bool {
+    path.to_bytes().starts_with(INSTALLATION.as_bytes())
 }
 
 /// Copies `entry` to the start of `room`, which is zeroed, and leaves the rest in `room`.

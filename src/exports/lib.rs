@@ -29,12 +29,14 @@ mod trace;
 
 /// A program that uses no IPC pays only for this. It opens a namespace only to take over an undo.
 extern "C" fn start() {
-    config::get();
+    let config = config::get();
     if clib::environment::is_privileged() {
         clib::environment::remove_all("SYSVSHIM_");
     }
-    hooks::fork::register();
-    hooks::exec::handover::arrive();
+    if !config.is_dormant {
+        hooks::fork::register();
+        hooks::exec::handover::arrive();
+    }
 }
 
 #[allow(unsafe_code)]

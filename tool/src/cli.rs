@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::namespace::{Choice, Sharing, Store};
-use crate::{compare, doctor, list, run, status};
+use crate::{compare, doctor, enable, list, run, status};
 
 /// Run programs on System V IPC in user space
 ///
@@ -40,8 +40,8 @@ pub enum Command {
     ///
     /// Other preloads are kept, and signals and the exit status are the program's own. The status
     /// is 125 if sysvshim itself fails, 126 if the program cannot be started, and 127 if it is not
-    /// found. A static, Go or 32-bit program, which cannot be preloaded, is supervised instead. One
-    /// that neither way reaches, such as a setuid program, is run after a warning.
+    /// found. A static, Go or 32-bit program, which cannot be preloaded, is supervised instead.
+    /// Where neither way serves a program's System V calls, they or its start fail with a message.
     #[command(after_help = "\
 Examples:
   sysvshim run -- ipcs
@@ -49,6 +49,26 @@ Examples:
   sysvshim run --namespace big --set kernel.msgmax=65536 -- ./server
   sysvshim run --trace=calls.log -- ipcmk --queue")]
     Run(run::Arguments),
+
+    /// Serve every program of this machine or image, in one default namespace for all users
+    ///
+    /// Adds a copy of the library to /etc/ld.so.preload, so that it also reaches services, cron jobs,
+    /// sudo and setuid programs. All users, or all members of the group, are then trusted with all
+    /// objects in that namespace. It takes root and glibc. Run it again after an upgrade.
+    #[command(after_help = "\
+Examples:
+  sudo sysvshim enable
+  sudo sysvshim enable --group dba --set kernel.shmmni=8192
+  sudo sysvshim enable --root /srv/chroot")]
+    Enable(enable::Arguments),
+
+    /// Undo `enable`
+    ///
+    /// Programs that are running go on as they are, and the shared objects stay.
+    #[command(after_help = "\
+Examples:
+  sudo sysvshim disable")]
+    Disable(enable::Root),
 
     /// Show a namespace's objects, and who waits for or holds them
     ///
@@ -76,7 +96,7 @@ Examples:
   sysvshim remove big
   sysvshim remove --force /srv/app/ipc")]
     Remove {
-        /// The namespace: a name, or the absolute path of a directory
+        /// The namespace: a name, or the path of a directory
         name: OsString,
         /// Remove it even if it is in use
         #[arg(short, long)]
@@ -144,6 +164,13 @@ Examples:
   sysvshim man | man -l -")]
     Man,
 
+    /// Supervise a program in the place of an exec
+    #[command(hide = true, disable_help_flag = true)]
+    Launch {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<OsString>,
+    },
+
     /// Succeed only if this library is preloaded
     #[command(hide = true)]
     Probe { library: PathBuf },
@@ -151,10 +178,6 @@ Examples:
     /// Examine one of the doctor's topics
     #[command(hide = true)]
     Examine { topic: doctor::Topic },
-
-    /// Trace a supervised program
-    #[command(hide = true)]
-    Tracer,
 
     /// Be one side of a comparison
     #[command(hide = true, subcommand)]
@@ -165,7 +188,7 @@ impl Command {
     /// Whether it first clears up abandoned namespaces. Helpers leave that to the command that
     /// started them, and the doctor makes no call that a sandbox might kill it for.
     pub fn sweeps(&self) -> bool {
-        use Command::{Doctor, Examine, Play, Probe, Tracer};
-        !matches!(self, Doctor(_) | Examine { .. } | Play(_) | Probe { .. } | Tracer)
+        use Command::{Doctor, Examine, Launch, Play, Probe};
+        !matches!(self, Doctor(_) | Examine { .. } | Launch { .. } | Play(_) | Probe { .. })
     }
 }

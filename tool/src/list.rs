@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use sysvshim_core::admin::{self, Options};
+use sysvshim_core::store::location::machine;
 use sysvshim_core::store::{Absence, Cause, HOME_PREFIX};
 
 use crate::namespace::Namespace;
@@ -43,7 +44,8 @@ enum Contents {
 }
 
 pub fn list(&Arguments { all, json }: &Arguments) -> Result<()> {
-    let homes = if all { every_home()? } else { own_home()?.into_iter().collect() };
+    let homes =
+        if all { every_home()? } else { own_home()?.into_iter().chain(machines_home()).collect() };
     let mut entries = Vec::new();
     for home in homes {
         match fs::read_dir(&home) {
@@ -90,11 +92,18 @@ fn own_home() -> Result<Option<PathBuf>> {
     }
 }
 
+/// The directory above the machine's default namespace, if that is ours to use.
+fn machines_home() -> Option<PathBuf> {
+    let directory = admin::default_directory(Absence::Refuse).ok()?;
+    let is_machines = machine::is_at(directory.as_os_str().as_encoded_bytes());
+    directory.parent().filter(|home| is_machines && home.exists()).map(Into::into)
+}
+
 fn every_home() -> Result<BTreeSet<PathBuf>> {
     let is_home = |entry: &fs::DirEntry| {
         let name = entry.file_name();
         let uid = name.to_str().and_then(|name| name.strip_prefix(HOME_PREFIX));
-        uid.is_some_and(|uid| uid.parse::<u32>().is_ok())
+        uid.is_some_and(|uid| uid == "machine" || uid.parse::<u32>().is_ok())
             && entry.file_type().is_ok_and(|kind| kind.is_dir())
     };
     let entries = admin::stores()?.into_iter().flat_map(fs::read_dir).flatten().flatten();
@@ -138,7 +147,10 @@ impl Entry {
             *has_stalled |= error.is::<TooSlow>();
             Some((false, Contents::Unreadable { error: format!("{error:#}") }))
         })?;
-        let name = directory.file_name()?.to_string_lossy().into_owned();
+        // The name `default` would stand for the user's own.
+        let name =
+            if namespace.is_machines() { directory.as_os_str() } else { directory.file_name()? };
+        let name = name.to_string_lossy().into_owned();
         let directory = directory.to_string_lossy().into_owned();
         Some(Self { name, directory, uid, in_use, contents })
     }

@@ -7,6 +7,7 @@ mod check;
 mod cli;
 mod compare;
 mod doctor;
+mod enable;
 mod library;
 mod list;
 mod manual;
@@ -37,6 +38,7 @@ fn main() -> ExitCode {
     }
     let failure = match command {
         Command::Run(_) => ExitCode::from(run::LAUNCH_FAILED),
+        Command::Launch { .. } => ExitCode::from(run::CANNOT_START),
         _ => ExitCode::FAILURE,
     };
     match execute(command) {
@@ -52,9 +54,12 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(arguments) => return run::run(&arguments),
+        Command::Launch { words } => return run::launch(&words),
         Command::Check(choice) => return check::check(&choice),
         Command::Compare(arguments) => return compare::compare(&arguments),
         Command::Doctor(arguments) => return doctor::doctor(&arguments),
+        Command::Enable(arguments) => enable::enable(&arguments)?,
+        Command::Disable(root) => enable::disable(&root)?,
         Command::Status(arguments) => status::status(&arguments)?,
         Command::List(arguments) => list::list(&arguments)?,
         Command::Remove { name, force, sharing } => {
@@ -67,7 +72,6 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Man => output::print(manual::page()?)?,
         Command::Probe { library } => library::expect_loaded(&library)?,
         Command::Examine { topic } => doctor::examine(topic)?,
-        Command::Tracer => sysvshim_supervisor::run_tracer()?,
         Command::Play(role) => compare::play(&role)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, OsStr, OsString};
 use std::path::{self, Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 use std::{env, io};
 
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use sysvshim_core::admin::{self, Options};
+use sysvshim_core::store::location::machine;
 use sysvshim_core::store::{Absence, Binding};
 
 use crate::visit::{self, Finding, Visit};
@@ -19,7 +21,7 @@ const LONGEST_LOOK: Duration = Duration::from_secs(5);
 /// The options of a command that looks at one namespace.
 #[derive(Args)]
 pub struct Choice {
-    /// A name, or the absolute path of a directory [default: $SYSVSHIM_NAMESPACE, else "default"]
+    /// A name, or the path of a directory [default: $SYSVSHIM_NAMESPACE, else "default"]
     name: Option<OsString>,
     /// The same as NAME
     #[arg(short, long, value_name = "NAME", conflicts_with = "name")]
@@ -28,7 +30,7 @@ pub struct Choice {
     sharing: Sharing,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Sharing {
     /// The group, by name or number, that shares a namespace given by its path
     #[arg(long, value_parser = group_id)]
@@ -88,8 +90,16 @@ impl Namespace {
 
     fn choose(name: Option<&OsStr>, sharing: &Sharing, absence: Absence) -> Result<Self> {
         let inherited = inherited_name();
-        let name = name.or(inherited.as_deref()).unwrap_or("default".as_ref());
-        let mut namespace = Self::at(admin::directory(name, absence)?)?;
+        let directory = match name.or(inherited.as_deref()) {
+            // The library takes no relative path, so neither do we from its variable.
+            Some(path) if name.is_some() && is_relative_path(path) => {
+                admin::directory(without_dots(path.into())?.as_os_str(), absence)?
+            }
+            Some(name) => admin::directory(name, absence)?,
+            None => admin::default_directory(absence)?,
+        };
+        let mut namespace = Self::at(directory)?;
+        namespace.options.is_default = name.is_none() && Options::from_environment()?.is_default;
         namespace.options.group = sharing.group.or(namespace.options.group);
         Ok(namespace)
     }
@@ -101,7 +111,22 @@ impl Namespace {
         if enclosing.is_some_and(|enclosing| enclosing != directory) {
             options = Options::default();
         }
+        options.is_default = false;
         Ok(Self { directory, options })
+    }
+
+    pub fn is_machines(&self) -> bool {
+        machine::is_at(self.directory.as_os_str().as_encoded_bytes())
+    }
+
+    /// Creates the namespace if need be, applies the settings, and points the command at it.
+    pub fn hand_to(&self, command: &mut Command, settings: &[(&str, &str)]) -> Result<()> {
+        let Self { directory, options } = self;
+        let ticket = admin::prepare(directory, options, settings)?;
+        command.env("SYSVSHIM_NAMESPACE", directory).env("SYSVSHIM_TICKET", ticket);
+        set_or_blank(command, "SYSVSHIM_IPCMNI_EXTEND", options.extended.map(u32::from));
+        set_or_blank(command, "SYSVSHIM_GROUP", options.group);
+        Ok(())
     }
 
     /// Runs `f`, which may [visit](Self::visit) the namespace, where its owner can neither hold us
@@ -115,7 +140,7 @@ impl Namespace {
         limit: Option<Duration>,
         f: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        if Visit::of(&self.directory)?.is_none() {
+        if Visit::of(&self.directory)?.is_none() && !self.is_machines() {
             return f();
         }
         visit::in_child(limit, f).with_context(|| {
@@ -155,7 +180,8 @@ impl Namespace {
     }
 
     fn reached_by<R>(&self, path: &Path, f: impl Operation<R>) -> Result<R> {
-        Ok(f(path, &self.options).map_err(|error| error.about(&self.directory))?)
+        let options = Options { is_machines: self.is_machines(), ..self.options.clone() };
+        Ok(f(path, &options).map_err(|error| error.about(&self.directory))?)
     }
 }
 
@@ -171,12 +197,24 @@ fn without_dots(path: PathBuf) -> io::Result<PathBuf> {
     Ok(start.canonicalize()?.join(path.strip_prefix(start).expect("it is an ancestor")))
 }
 
+/// Such as `./ipc` or `run/ipc`. A word without a slash is a name.
+fn is_relative_path(name: &OsStr) -> bool {
+    Path::new(name).is_relative() && name.as_encoded_bytes().contains(&b'/')
+}
+
+/// An enclosing shim puts back a variable that is missing, but respects an empty one.
+fn set_or_blank(command: &mut Command, variable: &str, value: Option<u32>) {
+    if value.is_some() || env::var_os(variable).is_some() {
+        command.env(variable, value.map(|value| value.to_string()).unwrap_or_default());
+    }
+}
+
 fn inherited_name() -> Option<OsString> {
     env::var_os("SYSVSHIM_NAMESPACE").filter(|name| !name.is_empty())
 }
 
 #[allow(unsafe_code)]
-fn group_id(group: &str) -> Result<u32, &'static str> {
+pub fn group_id(group: &str) -> Result<u32, &'static str> {
     const UNKNOWN: &str = "there is no such group; `id` shows yours";
     group.parse().or_else(|_| {
         let name = CString::new(group).or(Err(UNKNOWN))?;

@@ -10,7 +10,7 @@ pub use snapshot::{
 
 use crate::namespace::{Namespace, find};
 use crate::proc::{self, Setting};
-use crate::store::location::issue;
+use crate::store::location::machine;
 use crate::store::{Absence, Binding, Cause, Found, Request, Ticket};
 use crate::sys::file::Hold;
 use crate::sys::futex::nap;
@@ -18,7 +18,7 @@ use crate::sys::identity::Identity;
 use crate::sys::process::Pid;
 use crate::sys::text::{self, Escaped};
 use crate::sys::time::{self, MILLISECOND};
-use crate::{Attempt, Call, Errno, Failure, Gate, LAYOUT, migration};
+use crate::{Attempt, Call, Errno, Failure, Gate, LAYOUT, migration, msg, registry, sem, shm};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -70,6 +70,8 @@ pub struct Options {
     pub owner: Option<u32>,
     /// Whether nobody named the namespace.
     pub is_default: bool,
+    /// Whether it is the machine's default namespace, although its path does not show that.
+    pub is_machines: bool,
 }
 
 fn read_environment() -> Result<Request> {
@@ -79,20 +81,40 @@ fn read_environment() -> Result<Request> {
     };
     let mut request = Request::new();
     request.read(variable).map_err(|cause| Error::new(&request.name, cause))?;
+    request.is_enabled = is_enabled();
     Ok(request)
+}
+
+/// Whether the loader gives every program the library that `sysvshim enable` installed.
+pub fn is_enabled() -> bool {
+    let preloads = std::fs::read("/etc/ld.so.preload").unwrap_or_default();
+    let lines = preloads.split(|&byte| byte == b'\n');
+    let words = lines.flat_map(|line| line.split(|&byte| byte == b'#').take(1));
+    let mut words = words.flat_map(|line| line.split(|byte| b" \t:".contains(byte)));
+    words.any(|path| path.starts_with(machine::INSTALLATION.as_bytes()))
 }
 
 impl Options {
     pub fn from_environment() -> Result<Self> {
         let Request { extended, group, ticket, binding, owner, is_default, .. } =
             read_environment()?;
-        Ok(Self { extended, group, ticket, binding, owner, is_default })
+        Ok(Self { extended, group, ticket, binding, owner, is_default, is_machines: false })
     }
 
     fn request(&self, name: &OsStr) -> Result<Request> {
-        let Self { extended, group, ticket, binding, owner, is_default } = *self;
+        let Self { extended, group, ticket, binding, owner, is_default, is_machines } = *self;
         let (name, rest) = (text::Path::of(name.as_bytes()), read_environment()?);
-        Ok(Request { name, extended, group, ticket, binding, owner, is_default, ..rest })
+        Ok(Request {
+            name,
+            extended,
+            group,
+            ticket,
+            binding,
+            owner,
+            is_default,
+            is_machines,
+            ..rest
+        })
     }
 
     /// Runs `f` on a request for the namespace `name`. It migrates a namespace of an older format,
@@ -165,6 +187,12 @@ pub fn directory(name_or_path: &OsStr, absence: Absence) -> Result<PathBuf> {
     Options::default().with(name_or_path, |request| Ok(path_buf(&request.directory(absence)?)))
 }
 
+/// The directory of the namespace that is used when none is named.
+pub fn default_directory(absence: Absence) -> Result<PathBuf> {
+    let options = Options { is_default: true, ..Options::default() };
+    options.with("default", |request| Ok(path_buf(&request.directory(absence)?)))
+}
+
 /// Creates the namespace if it is missing, applies `settings`, and returns its ticket.
 pub fn prepare(directory: &Path, options: &Options, settings: &[(&str, &str)]) -> Result<String> {
     let known = |&(name, value)| Ok((setting_named(name)?, str::as_bytes(value)));
@@ -179,9 +207,26 @@ pub fn prepare(directory: &Path, options: &Options, settings: &[(&str, &str)]) -
                 result => result.map_err(cause)?,
             }
         }
-        let issued = issue(request, namespace.files());
+        republish(&namespace, request);
+        let issued = request.pinned_to(namespace.files())?.issued();
         Ok(Ok(String::from_utf8_lossy(&issued).into_owned()))
     })?
+}
+
+/// Puts a default namespace's list of keys right. A migration, a kill or a `chroot` can leave it wrong.
+fn republish(namespace: &Namespace, request: &Request) {
+    fn registry<T: registry::Object>(namespace: &Namespace) {
+        let registry = T::registry(namespace.view());
+        if !registry.is_published(namespace.view()) {
+            let _ = visit(namespace, |call| registry.lock(call)?.republish(call.view));
+        }
+    }
+    if let Ok(directory) = request.directory(Absence::Refuse) {
+        directory.provide_keys(false);
+    }
+    registry::<msg::Queue>(namespace);
+    registry::<sem::Set>(namespace);
+    registry::<shm::Segment>(namespace);
 }
 
 fn setting_named(name: &str) -> Result<Setting> {

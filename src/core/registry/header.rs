@@ -6,6 +6,7 @@ use crate::journal::{Field, Link};
 use crate::memory::{View, shared};
 use crate::sys::abi::IpcPerm;
 use crate::sys::identity::Capability;
+use crate::sys::identity::mapping::{GROUPS, Map, USERS};
 use crate::sys::time::timestamp;
 use crate::transaction::Transaction;
 use crate::{Attempt, Errno, refuse};
@@ -104,11 +105,12 @@ impl Header {
 
     /// The part of `IPC_SET` that all objects share.
     pub fn update(&self, tx: &Transaction, new: &IpcPerm) -> Attempt<()> {
-        if new.uid == u32::MAX || new.gid == u32::MAX {
+        let stored = |map: &Map, id| map.checked_outside(id).filter(|&id| id != u32::MAX);
+        let (Some(uid), Some(gid)) = (stored(&USERS, new.uid), stored(&GROUPS, new.gid)) else {
             return refuse(Errno::INVAL);
-        }
-        tx.set(&self.uid, new.uid)?;
-        tx.set(&self.gid, new.gid)?;
+        };
+        tx.set(&self.uid, uid)?;
+        tx.set(&self.gid, gid)?;
         tx.set(&self.mode, self.mode.get() & !MODE | new.mode & MODE)?;
         tx.set(&self.changed, timestamp())?;
         Ok(())
@@ -117,10 +119,10 @@ impl Header {
     pub fn describe(&self, view: View) -> IpcPerm {
         IpcPerm {
             key: self.key.get().0,
-            uid: self.uid.get(),
-            gid: self.gid.get(),
-            cuid: self.creator_uid.get(),
-            cgid: self.creator_gid.get(),
+            uid: USERS.inside(self.uid.get()),
+            gid: GROUPS.inside(self.gid.get()),
+            cuid: USERS.inside(self.creator_uid.get()),
+            cgid: GROUPS.inside(self.creator_gid.get()),
             mode: self.mode.get(),
             seq: self.id.get().map_or(0, |id| Numbering::of(view).sequence(id).0),
             ..IpcPerm::default()

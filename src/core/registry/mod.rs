@@ -15,6 +15,7 @@ mod ids;
 mod index_set;
 mod keys;
 mod limits;
+mod publish;
 mod restore;
 
 pub use audit::Audit;
@@ -254,7 +255,7 @@ impl<T: Object> Registry<T> {
         if flags & libc::IPC_CREAT == 0
             && let Some(Err(failure)) = self.without_lock(|| self.existing(call, key, flags, &fits))
         {
-            return Err(failure);
+            return Err(Self::unless_elsewhere(call.view, key, failure));
         }
         self.lock(call)?.get(call, key, flags, fits, create)
     }
@@ -325,9 +326,10 @@ impl<T: Object> Locked<'_, T> {
         fits: impl Fn(&T) -> bool,
         create: impl FnOnce(&mut Call<'n>, &Self) -> Attempt<Done<Id>>,
     ) -> Attempt<Done<Id>> {
-        match self.registry.existing(call, key, flags, fits)? {
-            Some(id) => Ok(Done::with(id)),
-            None => create(call, self),
+        match self.registry.existing(call, key, flags, fits) {
+            Ok(Some(id)) => Ok(Done::with(id)),
+            Ok(None) => self.create_published(call, key, create),
+            Err(failure) => Err(Registry::<T>::unless_elsewhere(call.view, key, failure)),
         }
     }
 
@@ -374,6 +376,7 @@ impl<T: Object> Locked<'_, T> {
 
     /// Frees the object's key, and leaves it reachable by ID.
     pub fn make_private(&self, tx: &Transaction, object: &T) -> Attempt<()> {
+        self.withdraw(tx.view(), object.header());
         self.registry.keys.remove(tx, object.header())
     }
 

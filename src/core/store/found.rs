@@ -1,10 +1,14 @@
 //! Finding a namespace's state file, and creating it if it is missing.
 
+use super::location::machine;
+use super::location::published::Publisher;
 use super::trust::Trust;
 use super::{Absence, Binding, Cause, Directory, Files, Request, Result, Ticket, failed_to};
 use crate::Errno;
 use crate::sys::file::{self, File, Hold};
-use rustix::fs::{Stat, fstat};
+use crate::sys::identity::mapping::{self, UNMAPPED};
+use crate::sys::text::with_path;
+use rustix::fs::{self, Mode, Stat, Uid, fstat};
 
 const NO_STATE: Cause = Cause::Damaged("its state file is missing");
 
@@ -34,13 +38,40 @@ impl Found {
             Some(Err(errno)) if is_bound => return Err(not_opened(errno)),
             _ => {}
         }
-        directory.enter(request, absence)?;
-        match Self::look(&directory)? {
-            Some(found) => Ok(found),
-            None if absence == Absence::Create => Self::create(request, &directory, fill),
-            None if directory.ticket()?.is_some() => Err(NO_STATE),
-            None => Err(Cause::Missing),
+        let is_joining = absence == Absence::Create;
+        if is_joining && request.is_default {
+            Publisher::at(&directory).map_or(Ok(()), Publisher::expect_no_guests)?;
         }
+        directory.enter(request, absence)?;
+        let found = match Self::look(&directory)? {
+            Some(found) => found,
+            None if is_joining => Self::create(request, &directory, fill)?,
+            None if directory.ticket()?.is_some() => return Err(NO_STATE),
+            None => return Err(Cause::Missing),
+        };
+        if is_joining && machine::is_at(&directory) && rustix::process::geteuid().is_root() {
+            found.take_over()?;
+        }
+        Ok(found)
+    }
+
+    /// Root makes the machine's namespace its own. That also keeps it from systemd's `RemoveIPC`,
+    /// which deletes a user's files from /dev/shm at logout.
+    #[cold]
+    fn take_over(&self) -> Result<()> {
+        with_path(&[&self.files.path()], |path| {
+            let status = fs::lstat(path).map_err(failed_to("look at its directory"))?;
+            machine::take_over(path, &status, Mode::from_raw_mode(0o777))
+        })?;
+        // Only now is the path sure to stay as it is.
+        let state = self.files.open_state().and_then(fstat).map_err(not_opened)?;
+        if (state.st_dev, state.st_ino) != (self.status.st_dev, self.status.st_ino) {
+            return Err(Cause::Busy);
+        }
+        if state.st_nlink == 1 && state.st_uid != 0 {
+            let _ = fs::fchown(&self.state, Some(Uid::ROOT), None);
+        }
+        Ok(())
     }
 
     pub fn try_lock(&self, kind: Hold) -> Result<bool> {
@@ -50,8 +81,11 @@ impl Found {
     /// Whether the file's owner shows that no stranger made it. A ticket alone does not show that,
     /// since it may have been printed.
     fn is_expected_by(&self, request: &Request) -> bool {
-        request.owner == Some(self.status.st_uid)
-            || !Trust::new(None, Absence::Refuse).is_stranger(&self.status)
+        let is_as_issued = request.owner == Some(self.status.st_uid);
+        if is_as_issued && self.status.st_uid != UNMAPPED {
+            mapping::assume_untranslated();
+        }
+        is_as_issued || !Trust::new(None, Absence::Refuse).is_stranger(&self.status)
     }
 
     fn at(directory: &Directory, ticket: Ticket) -> crate::Result<Self> {

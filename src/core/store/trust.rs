@@ -2,6 +2,7 @@
 
 use super::{Cause, Result, failed_to};
 use crate::Errno;
+use crate::sys::identity::mapping::UNMAPPED;
 use crate::sys::process::is_in_user_namespace;
 use crate::sys::text::with_path;
 use core::ffi::CStr;
@@ -74,8 +75,7 @@ impl Trust {
 
     /// Whether the file's owner is neither the user nor root.
     pub fn is_stranger(self, file: &Stat) -> bool {
-        // In a user namespace, root's files appear to belong to this uid.
-        const UNMAPPED: u32 = 65534;
+        // In a user namespace, root's files have an owner with no mapping.
         let is_roots = || file.st_uid == 0 || (file.st_uid == UNMAPPED && is_in_user_namespace());
         file.st_uid != self.uid && !is_roots()
     }

@@ -1,16 +1,15 @@
 //! What the library knows about its process: its namespaces, and when caches went stale.
 
 use crate::connection::Connection;
-use crate::{config, isolation};
+use crate::isolation;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64};
-use once_cell::race::OnceRef;
-use sysvshim_core::store::{Absence, Binding, Request};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use sysvshim_core::store::location::published::Publisher;
 use sysvshim_core::sys::arch::{PageAligned, page_size};
 use sysvshim_core::sys::counted::Counted;
 use sysvshim_core::sys::process::{Pid, PidSpace};
-use sysvshim_core::{Attempt, Failure, LAYOUT, Membership, Namespace};
+use sysvshim_core::{Attempt, Failure, Membership, Namespace};
 
 /// A page that the kernel zeroes in the child of any kind of fork.
 struct Wiped {
@@ -24,8 +23,7 @@ static WIPED: PageAligned<Wiped> =
 static PID: AtomicU64 = AtomicU64::new(0);
 /// The namespace that the environment names.
 static FIRST: Connection = Connection::new();
-/// The namespace as it was found before the process changed its uid.
-static REMEMBERED: OnceRef<Request> = OnceRef::new();
+static HAS_CHANGED_USER: AtomicBool = AtomicBool::new(false);
 
 /// Changes whenever what a thread has cached may be wrong. The upper half tells this process from
 /// its ancestors, and is zero until its first call. The lower half counts changes of credentials.
@@ -98,7 +96,7 @@ pub fn begin() -> Attempt<(&'static Namespace, &'static Membership, Epoch)> {
     static PROCESSES: AtomicU32 = AtomicU32::new(0);
     let (connection, request, epoch) = match (isolation::current(), Epoch::current()) {
         (Some(it), epoch) => (&it.connection, &it.request, epoch),
-        (None, epoch) => (&FIRST, REMEMBERED.get().unwrap_or(&config::get().request), epoch),
+        (None, epoch) => (&FIRST, isolation::first_request(), epoch),
     };
     let namespace = connection.namespace().map_or_else(|| connection.open(request, prepare), Ok)?;
     let membership = connection.membership.get_or_try_init(|| new_membership(connection))?;
@@ -109,6 +107,7 @@ pub fn begin() -> Attempt<(&'static Namespace, &'static Membership, Epoch)> {
         let _ = WIPED
             .epoch
             .fetch_update(AcqRel, Acquire, |now| (Epoch(now).process() == 0).then_some(fresh));
+        note_guest();
     }
     Ok((namespace, membership, Epoch::current()))
 }
@@ -137,16 +136,17 @@ unsafe fn wipe_on_fork<T>(value: &'static T) {
     let _ = unsafe { rustix::mm::madvise(page.cast(), 1, rustix::mm::Advice::LinuxWipeOnFork) };
 }
 
-/// Does what the process cannot once it has another uid. It notes the ticket of an existing
-/// namespace, or creates the one whose ticket was reserved for it.
-pub fn remember_namespace() {
-    let request = isolation::request();
-    if open_namespace().is_some() {
-        return;
-    }
-    if request.binding == Binding::Reserved {
-        let _ = Namespace::open(request, LAYOUT, Absence::Create);
-    } else if request.ticket.is_none() {
-        let _ = REMEMBERED.get_or_try_init(|| request.with_ticket().map(Counted::leak));
-    }
+/// Lets a user's own programs be told that root has started one as that user. Root's processes, and
+/// those on other namespaces, make no system call for this.
+pub fn note_guest() {
+    // SAFETY: it only reads the vector that the kernel passed.
+    let may_be_guest =
+        HAS_CHANGED_USER.load(Acquire) || unsafe { libc::getauxval(libc::AT_EUID) } != 0;
+    let publisher = FIRST.namespace().and_then(|it| Publisher::at(it.files().directory()));
+    publisher.filter(|_| may_be_guest).inspect(|it| it.note_guest());
+}
+
+pub fn user_changed() {
+    HAS_CHANGED_USER.store(true, Release);
+    note_guest();
 }

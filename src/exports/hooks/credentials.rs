@@ -1,9 +1,12 @@
 //! The calls that change who a process is. Threads cache their credentials until one is made.
 
-use crate::call::process::{credentials_changed, remember_namespace};
+use crate::call::process::{credentials_changed, user_changed};
+use crate::clib::for_c;
+use crate::isolation;
 use core::sync::atomic::Ordering::Relaxed;
 use libc::{c_char, c_int, c_void, gid_t, size_t, uid_t};
-use sysvshim_core::sys::identity::FSGID_DIFFERS;
+use sysvshim_core::store::unshared::own_ipc_space;
+use sysvshim_core::sys::identity::{FSGID_DIFFERS, mapping};
 
 hooks! {
     fn setuid[libc::SYS_setuid] | seteuid(uid: uid_t) -> c_int = |next| changing_user(|| next.call());
@@ -33,21 +36,29 @@ hooks! {
     fn capset[libc::SYS_capset](header: *mut c_void, data: *const c_void) -> c_int = |next| {
         changing(|| next.call())
     };
-    fn setns[libc::SYS_setns](descriptor: c_int, kind: c_int) -> c_int = |next| {
-        changing(|| next.call())
-    };
+    fn setns[libc::SYS_setns](descriptor: c_int, kind: c_int) -> c_int = |next| changing(|| {
+        let left = own_ipc_space();
+        crate::hooks::root::note_change();
+        match next.call() {
+            0 => for_c(isolation::joined(left, kind & libc::CLONE_NEWIPC != 0).map(|()| 0)),
+            failure => failure,
+        }
+    });
 }
 
 /// Caches are dropped beforehand too, for a signal handler that runs as the change returns.
 pub(super) fn changing(change: impl FnOnce() -> c_int) -> c_int {
     credentials_changed();
     let result = change();
+    mapping::forget();
     credentials_changed();
     result
 }
 
 fn changing_user(change: impl FnOnce() -> c_int) -> c_int {
-    remember_namespace();
+    isolation::pin();
     crate::trace::prepare_to_lose_file();
-    changing(change)
+    let result = changing(change);
+    user_changed();
+    result
 }

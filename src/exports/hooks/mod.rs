@@ -7,6 +7,7 @@ mod table;
 
 mod cancel;
 mod credentials;
+mod display;
 pub mod exec;
 mod exit;
 pub mod fork;
@@ -19,4 +20,17 @@ mod sigaction;
 mod syscall;
 mod unshare;
 
-table!(cancel, credentials, exec, exit, fork, memory, proc, root, sanitizer, sigaction, unshare);
+table!(
+    cancel,
+    credentials,
+    display,
+    exec,
+    exit,
+    fork,
+    memory,
+    proc,
+    root,
+    sanitizer,
+    sigaction,
+    unshare
+);

@@ -6,6 +6,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use sysvshim_core::admin::Options;
+use sysvshim_core::sys::program::Loader;
 
 use super::history::History;
 use super::id::{Mode, Outcome};
@@ -28,7 +29,8 @@ impl Side {
         let limit = history.limit.map(|limit| limit.to_string());
         let setting = limit.as_deref().map(|limit| ("msgmni", limit));
         let mut command = library::unshimmed_self()?;
-        library.preload(&mut command, &namespace, setting.as_slice())?;
+        namespace.hand_to(&mut command, setting.as_slice())?;
+        library.preload(&mut command, Loader::Glibc);
         let mut side = Self::start(command.args(["play", "shim"]).arg(library.path()), history)?;
         side.namespace = Some(private);
         Ok(side)

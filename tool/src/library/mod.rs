@@ -1,26 +1,23 @@
 //! Finding the library, making sure that it loads, and preloading it into a child.
 
-mod custody;
+pub mod custody;
 mod probe;
-mod shelf;
+pub mod shelf;
 
 pub use probe::expect_loaded;
 
-use std::ffi::{CStr, OsStr, OsString};
-use std::fs::File;
-use std::os::fd::AsFd;
+use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use sysvshim_core::admin;
-use sysvshim_core::sys::program::has_foreign_loader;
+use sysvshim_core::sys::program::Loader;
 
-use crate::namespace::Namespace;
-
-const FILE_NAME: &str = "libsysvshim.so";
+pub const FILE_NAME: &str = "libsysvshim.so";
+/// The library looks for the tool under this name beside itself, to have programs supervised.
+pub const TOOL_NAME: &str = "sysvshim";
 
 /// Whether a loader starts this tool. The one that `make dist` builds is static.
 pub const IS_PRELOADABLE: bool = !cfg!(target_feature = "crt-static");
@@ -31,57 +28,43 @@ const INSTALLED: &str = "lib/sysvshim";
 /// Empty unless the tool was built by `cargo install`.
 static CARRIED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/carried.so"));
 
-/// A library that has been found fit to load.
+/// A library that no other user can have chosen.
 pub struct Library {
     path: PathBuf,
 }
 
 impl Library {
+    /// One that has also been seen to load.
     pub fn find() -> Result<Self> {
-        let library = Self { path: locate()? };
-        probe::expect_loadable(&library.path)?;
-        Ok(library)
+        let library = Self::locate()?;
+        library.try_out().map(|()| library)
+    }
+
+    pub fn locate() -> Result<Self> {
+        Ok(Self { path: locate()? })
+    }
+
+    pub fn try_out(&self) -> Result<()> {
+        probe::expect_loadable(&self.path)
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Creates the namespace if need be, applies the settings, and points the command at it.
-    pub fn preload(
-        &self,
-        command: &mut Command,
-        Namespace { directory, options }: &Namespace,
-        settings: &[(&str, &str)],
-    ) -> Result<()> {
-        let ticket = admin::prepare(directory, options, settings)?;
-        let preloads = self.preloads_for(command.get_program());
-        command
-            .env("LD_PRELOAD", preloads)
-            .env("SYSVSHIM_NAMESPACE", directory)
-            .env("SYSVSHIM_TICKET", ticket);
-        set_or_blank(command, "SYSVSHIM_IPCMNI_EXTEND", options.extended.map(u32::from));
-        set_or_blank(command, "SYSVSHIM_GROUP", options.group);
-        Ok(())
-    }
-
-    /// Ours goes last, because sanitizers insist on being first. It replaces any other copy.
-    fn preloads_for(&self, program: &OsStr) -> OsString {
+    /// Preloads it into a command whose program has this loader. It goes last, because sanitizers
+    /// insist on being first, and it replaces any other copy.
+    pub fn preload(&self, command: &mut Command, loader: Loader) {
         let preloads = env::var_os("LD_PRELOAD").unwrap_or_default();
         let others = preloads.as_bytes().split(|byte| b" :".contains(byte)).map(OsStr::from_bytes);
         let mut all: Vec<_> = others
             .filter(|other| Path::new(other).file_name().is_some_and(|name| name != FILE_NAME))
             .collect();
-        if !refuses_preload(program) {
+        if loader != Loader::Foreign {
             all.push(self.path.as_os_str());
         }
-        all.join(":".as_ref())
+        command.env("LD_PRELOAD", all.join(":".as_ref()));
     }
-}
-
-fn refuses_preload(program: &OsStr) -> bool {
-    let file = which::which(program).ok().and_then(|path| File::open(path).ok());
-    file.is_some_and(|file| has_foreign_loader(file.as_fd()))
 }
 
 /// This tool again, outside any enclosing `sysvshim run`.
@@ -103,7 +86,9 @@ fn locate() -> Result<PathBuf> {
             Some(file) if file.exists() => {
                 in_place_or_copied(&file, &tool).with_context(|| file.display().to_string())
             }
-            None if !CARRIED.is_empty() => shelf::place(CARRIED).context("the one that it carries"),
+            None if !CARRIED.is_empty() => {
+                shelf::place(CARRIED, &tool).context("the one that it carries")
+            }
             _ => continue,
         };
         match found {
@@ -126,7 +111,7 @@ fn in_place_or_copied(file: &Path, tool: &Path) -> Result<PathBuf> {
         return Ok(file.to_owned());
     }
     // With nowhere to put a copy, the original still serves a program that keeps its user.
-    shelf::place(&custody::read_like_tool(file, tool)?)
+    shelf::place(&custody::read_like_tool(file, tool)?, tool)
         .or_else(|error| if is_fit { Ok(file.to_owned()) } else { Err(error) })
 }
 
@@ -136,11 +121,4 @@ pub fn own_path() -> Result<PathBuf> {
     // SAFETY: the kernel always passes this entry, which points to a string that stays.
     let name = unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) };
     fs::canonicalize(OsStr::from_bytes(name.to_bytes())).context("cannot find this executable")
-}
-
-/// An enclosing shim puts back a variable that is missing, but respects an empty one.
-fn set_or_blank(command: &mut Command, variable: &str, value: Option<u32>) {
-    if value.is_some() || env::var_os(variable).is_some() {
-        command.env(variable, value.map(|value| value.to_string()).unwrap_or_default());
-    }
 }

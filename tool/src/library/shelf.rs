@@ -2,7 +2,7 @@
 //!
 //! A program may change its user and then exec, so root's library cannot stay under a closed home
 //! directory. A copy is named after its contents and never changes, since programs that were
-//! started long ago still name it in their environment.
+//! started long ago still name it in their environment. A copy of the tool lies beside it.
 //!
 //! Directories where no other user can create anything come first. In one like /var/tmp a stranger
 //! can take the copy's name once a cleaner has deleted it, so there the copy's sticky bit keeps
@@ -10,7 +10,7 @@
 
 use std::env;
 use std::fs::{self, Permissions};
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -23,16 +23,16 @@ use rustix::process::geteuid;
 use sysvshim_core::sys::identity::may_change_user;
 use tempfile::NamedTempFile;
 
-use super::{FILE_NAME, custody};
+use super::{FILE_NAME, TOOL_NAME, custody};
 
 /// Returns the path of a copy, making one in the first place that will do.
-pub fn place(contents: &[u8]) -> Result<PathBuf> {
+pub fn place(contents: &[u8], tool: &Path) -> Result<PathBuf> {
     let closed = [Some("/var/cache".into()), env::home_dir().map(|home| home.join(".cache"))];
     let public = ["/var/tmp", "/tmp", "/dev/shm"].map(PathBuf::from);
     let last = env::var_os("TMPDIR").map(PathBuf::from);
     let mut refusals = Vec::new();
     for base in closed.into_iter().flatten().chain(public).chain(last) {
-        match place_under(&base, contents) {
+        match place_under(&base, contents, tool) {
             Ok(copy) => return Ok(copy),
             Err(error) => refusals.push(format!("{}: {error}", base.display())),
         }
@@ -51,16 +51,22 @@ pub fn stays_in_reach(path: &Path) -> bool {
     custody::is_public(path) || !may_change_user()
 }
 
-fn place_under(base: &Path, contents: &[u8]) -> Result<PathBuf> {
+fn place_under(base: &Path, contents: &[u8], tool: &Path) -> Result<PathBuf> {
     let base = base.canonicalize()?;
     ensure!(is_preloadable(&base), "libraries cannot be preloaded from there");
     ensure!(stays_in_reach(&base), "other users cannot reach it");
     custody::expect_safe(&base)?;
     let mut hasher = DefaultHasher::new();
     hasher.write(contents);
+    // The tool is too large to read each time.
+    let described = fs::metadata(tool)?;
+    (described.len(), described.modified()?).hash(&mut hasher);
     let shelf = own_directory(base.join(format!("sysvshim-library-{}", geteuid().as_raw())))?;
     let copy = own_directory(shelf.join(format!("{:016x}", hasher.finish())))?.join(FILE_NAME);
     provide(&copy, contents, 0o1644)?;
+    if !copy.with_file_name(TOOL_NAME).exists() {
+        provide(&copy.with_file_name(TOOL_NAME), &fs::read(tool)?, 0o1755)?;
+    }
     Ok(copy)
 }
 

@@ -4,7 +4,7 @@
 //! a private namespace, or to explain a death by `--strict`. Then it stays as the parent. It also
 //! stays if it has adopted the tracer, since the program might wait for all its children to end.
 
-mod inspect;
+mod launch;
 mod parent;
 mod reach;
 mod signals;
@@ -20,24 +20,27 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
+use sysvshim_core::admin;
+use sysvshim_core::sys::program::Loader;
 use sysvshim_core::trace::destination;
 
 use crate::library::Library;
 use crate::namespace::{Namespace, Sharing};
 use crate::output;
 use crate::private::{self, Private};
+pub use launch::launch;
 use reach::Reach;
 
 // The statuses of env(1) and timeout(1).
 pub const LAUNCH_FAILED: u8 = 125;
-const CANNOT_START: u8 = 126;
+pub const CANNOT_START: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 const MECHANISMS: [&str; 3] = ["msg", "sem", "shm"];
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A name, or the absolute path of a directory; created if missing
+    /// A name, or the path of a directory; created if missing
     /// [default: $SYSVSHIM_NAMESPACE, else "default"]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<OsString>,
@@ -47,7 +50,7 @@ pub struct Arguments {
     /// Use 24-bit indexes, like a kernel booted with ipcmni_extend
     #[arg(long)]
     extend: bool,
-    /// Set one of the namespace's limits, such as kernel.msgmax=65536; may be repeated
+    /// Set one of the namespace's limits, such as kernel.msgmax=64K; may be repeated
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
     settings: Vec<(String, String)>,
     #[command(flatten)]
@@ -74,7 +77,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let library = Library::find()?;
+    let library = Library::locate()?;
     let program = &arguments.program[0];
     let mut command = Command::new(program);
     command.args(&arguments.program[1..]);
@@ -87,13 +90,24 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     if !arguments.only.is_empty() {
         command.env("SYSVSHIM_ONLY", arguments.only.join(","));
     }
-    let served = arguments.served()?;
+    let served = served(&arguments.only)?;
+    let inspected = reach::inspect(program);
+    let loader = inspected.as_ref().map_or(Loader::Glibc, |it| it.loader);
+    // A static program never loads the library, and is supervised with all that it starts.
+    if loader != Loader::None {
+        library.try_out()?;
+    }
 
     let private = arguments.private.then(Private::claim).transpose()?;
     let settings: Vec<_> = arguments.settings.iter().map(|(n, v)| (&**n, &**v)).collect();
-    library.preload(&mut command, &arguments.namespace(private.as_ref())?, &settings)?;
+    let namespace = arguments.namespace(private.as_ref())?;
+    namespace.hand_to(&mut command, &settings)?;
+    library.preload(&mut command, loader);
 
-    let is_supervised = arguments.reach.extend_to(&mut command)?;
+    let is_machines = namespace.is_machines() && admin::is_enabled();
+    let hindered = inspected.as_ref().and_then(|it| Some((it, reach::obstacle(it, is_machines)?)));
+    let is_supervised = arguments.reach.extend_to(&mut command, hindered, &served)?;
+    drop(inspected);
     signals::pass_on_ignored(&mut command);
     // Under supervision no call reaches the kernel, and a kill would outrank the tracer.
     let is_strict = arguments.strict && !is_supervised;
@@ -101,7 +115,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         strict::apply(&served)?;
     }
     let stays = arguments.private || is_strict || (is_supervised && parent::adopts_orphans());
-    let outcome = if stays { parent::run(command) } else { Err(command.exec()) };
+    let outcome = if stays { parent::run(command, is_strict) } else { Err(command.exec()) };
     drop(private);
     // The program may have unshared.
     private::sweep();
@@ -111,21 +125,21 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     Ok(outcome.map_or_else(|error| not_started(program, &error), parent::end_likewise))
 }
 
-impl Arguments {
-    /// The mechanisms that the shim serves.
-    fn served(&self) -> Result<Vec<&'static str>> {
-        let inherited = env::var_os("SYSVSHIM_ONLY").unwrap_or_default();
-        let list = match &*self.only {
-            [] if inherited.is_empty() => return Ok(MECHANISMS.to_vec()),
-            [] => inherited.to_string_lossy().into_owned(),
-            chosen => chosen.join(","),
-        };
-        let known = list.split(',').map(|name| MECHANISMS.into_iter().find(|&it| it == name));
-        known.collect::<Option<_>>().context(
-            "SYSVSHIM_ONLY has a bad value; set it to some of msg, sem and shm, with commas between",
-        )
-    }
+/// The mechanisms that the shim serves: those that were `chosen`, or else those that it inherited.
+fn served(chosen: &[String]) -> Result<Vec<&'static str>> {
+    let inherited = env::var_os("SYSVSHIM_ONLY").unwrap_or_default();
+    let list = match chosen {
+        [] if inherited.is_empty() => return Ok(MECHANISMS.to_vec()),
+        [] => inherited.to_string_lossy().into_owned(),
+        chosen => chosen.join(","),
+    };
+    let known = list.split(',').map(|name| MECHANISMS.into_iter().find(|&it| it == name));
+    known.collect::<Option<_>>().context(
+        "SYSVSHIM_ONLY has a bad value; set it to some of msg, sem and shm, with commas between",
+    )
+}
 
+impl Arguments {
     fn namespace(&self, private: Option<&Private>) -> Result<Namespace> {
         let mut namespace = match private {
             Some(private) => Namespace::at(private.directory().to_owned())?,
@@ -141,12 +155,20 @@ impl Arguments {
     }
 }
 
-/// Takes a name as sysctl(8) spells it, or bare.
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+/// Takes a name as sysctl(8) spells it, or bare. A number may end in K, M, G or T, for a power of 1024.
+pub fn setting(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it like kernel.msgmax=65536")?;
     let name = name.trim();
     let bare = name.strip_prefix("kernel.").or(name.strip_prefix("kernel/")).unwrap_or(name);
-    Ok((bare.to_owned(), value.to_owned()))
+    let expanded = |word: &str| {
+        let (digits, unit) = word.split_at(word.find(|it: char| !it.is_ascii_digit())?);
+        let unit = unit.to_ascii_uppercase();
+        let letter = ["IB", "B"].iter().find_map(|end| unit.strip_suffix(end)).unwrap_or(&unit);
+        let power = ["K", "M", "G", "T"].iter().position(|&it| it == letter)? + 1;
+        Some(digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))?.to_string())
+    };
+    let words = value.split_whitespace().map(|word| expanded(word).unwrap_or(word.to_owned()));
+    Ok((bare.to_owned(), Vec::from_iter(words).join(" ")))
 }
 
 /// Creates the file now, while a mistake can still be reported.

@@ -3,7 +3,6 @@
 //! The program stays in our process group, so the terminal's signals reach it directly. We forward
 //! those sent to us alone, stop when the job is stopped, and end as the program ended.
 
-use std::fs::File;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
@@ -13,10 +12,11 @@ use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
 
 use super::signals::{self, Received};
 
-pub fn run(mut command: Command) -> io::Result<ExitStatus> {
+/// Waits for the program. Standard error stays open only for a launcher that `may_speak` afterwards.
+pub fn run(mut command: Command, may_speak: bool) -> io::Result<ExitStatus> {
     let signals = signals::block_for(&mut command);
     let program = Pid::from_child(&command.spawn()?);
-    let _ = release_pipes();
+    let _ = release_pipes(may_speak);
 
     // We stop only when asked to. Whoever stops just the program will continue just the program.
     let mut stop_request = None;
@@ -79,8 +79,13 @@ fn missed_the_program(signal: &Received, program: Pid) -> bool {
 }
 
 /// Lets the other end of a pipe notice when the program closes its own.
-fn release_pipes() -> io::Result<()> {
-    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+fn release_pipes(keeps_stderr: bool) -> io::Result<()> {
+    // The end of a pipe of our own does as well as /dev/null, which may be missing.
+    let (nothing, _) = io::pipe()?;
     rustix::stdio::dup2_stdin(&nothing)?;
-    Ok(rustix::stdio::dup2_stdout(&nothing)?)
+    rustix::stdio::dup2_stdout(&nothing)?;
+    if !keeps_stderr {
+        rustix::stdio::dup2_stderr(&nothing)?;
+    }
+    Ok(())
 }

@@ -8,8 +8,10 @@ use shim_tests::{Namespace, Supervise, needs, public_directory, sysvshim};
 
 use crate::support::{about, assert_refused};
 
-const COMMANDS: [&str; 10] = [
+const COMMANDS: [&str; 12] = [
     "run",
+    "enable",
+    "disable",
     "status",
     "list",
     "remove",

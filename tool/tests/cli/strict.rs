@@ -35,7 +35,7 @@ fn a_program_on_the_shim_runs_and_one_that_escapes_is_ended_and_named() {
 fn a_descendant_that_escapes_is_ended_alone() {
     let (namespace, program) = (Namespace::new(), compile_with(ACTOR, &["-static"]));
     let mut command = strictly(&namespace);
-    command.args(["sh", "-c", r#""$0" create; echo $?"#]).arg(program);
+    command.args(["--no-supervise", "sh", "-c", r#""$0" create; echo $?"#]).arg(program);
     assert_eq!(command.finish().success(), "159\n");
 }
 

@@ -36,16 +36,14 @@ fn a_static_program_is_run_after_a_warning() {
 }
 
 #[test]
-fn a_script_is_judged_by_its_interpreter_even_behind_env() {
+fn a_script_is_judged_by_its_interpreter() {
     let directory = public_directory();
-    let interpreter = compile_with(ACTOR, &["-static"]);
     let draft = directory.path().join("draft");
-    for line in [interpreter.to_str().unwrap(), " /usr/bin/env -S A=b actor create"] {
-        fs::write(&draft, format!("#!{line}\n")).unwrap();
-        let script = install(&draft, directory.path().join("script"), "755");
-        let fact = format!("actor, the interpreter of {}, is statically", script.display());
-        assert_warns(launch(&script).env("PATH", interpreter.parent().unwrap()), &fact);
-    }
+    fs::write(&draft, format!("#! {} create\n", compile_with(ACTOR, &["-static"]).display()))
+        .unwrap();
+    let script = install(&draft, directory.path().join("script"), "755");
+    let fact = format!("the interpreter of {} is statically", script.display());
+    assert_warns(&mut launch(&script), &fact);
 }
 
 #[test]

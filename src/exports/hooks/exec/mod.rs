@@ -4,41 +4,56 @@
 
 pub mod handover;
 mod program;
+mod route;
 mod scratch;
 mod variables;
 
-use crate::clib::Symbols;
 use crate::clib::environment::{Strings, environment, strings};
+use crate::clib::{Symbols, set_errno};
 use core::ffi::CStr;
 use core::sync::atomic::AtomicUsize;
-use libc::{FILE, c_char, c_int, c_void, pid_t};
-use program::Program;
-use variables::{completed, restore_own};
+use libc::{FILE, c_char, c_int, c_void};
+use program::Target;
+use variables::restore_own;
 
 type Path = *const c_char;
+
+/// The tool's path and arguments, where the program is to be started through it.
+type Detour<'a> = Option<(&'a CStr, Strings)>;
+
+/// An exec or a spawn, as the program asked for it.
+struct Start<'a> {
+    target: Target,
+    arguments: Strings,
+    variables: Strings,
+    /// Whether it replaces this process, so that a filter installed here binds the new program.
+    is_exec: bool,
+    /// Makes the call, with this environment.
+    launch: &'a dyn Fn(Detour, Strings) -> c_int,
+}
 
 hooks! {
     fn execve[libc::SYS_execve](
         path: Path, arguments: Strings, variables: Strings
     ) -> c_int = |next| {
-        // SAFETY: the program passes a valid environment, and so is the completed one.
+        // SAFETY: the program passes valid lists, and so is the completed environment.
         unsafe {
             let exec = |variables| next.call_with(path, arguments, variables);
-            replacing(Program::at(path), variables, &exec)
+            replacing(Target::at(path), arguments, variables, &exec)
         }
     };
     fn execvpe(name: Path, arguments: Strings, variables: Strings) -> c_int = |next| {
         // SAFETY: as for `execve`, and the name is a C string.
         unsafe {
             let exec = |variables| next.call_with(name, arguments, variables);
-            replacing(Program::Named(name), variables, &exec)
+            replacing(Target::Named(name), arguments, variables, &exec)
         }
     };
     fn fexecve(file: c_int, arguments: Strings, variables: Strings) -> c_int = |next| {
         // SAFETY: as for `execve`.
         unsafe {
             let exec = |variables| next.call_with(file, arguments, variables);
-            replacing(Program::At(file, c"".as_ptr()), variables, &exec)
+            replacing(Target::At(file, c"".as_ptr()), arguments, variables, &exec)
         }
     };
     fn execveat[libc::SYS_execveat](
@@ -47,7 +62,7 @@ hooks! {
         // SAFETY: as for `execve`.
         unsafe {
             let exec = |variables| next.call_with(directory, path, arguments, variables, flags);
-            replacing(Program::At(directory, path), variables, &exec)
+            replacing(Target::At(directory, path), arguments, variables, &exec)
         }
     };
     fn execv(path: Path, arguments: Strings) -> c_int = |next| {
@@ -57,7 +72,7 @@ hooks! {
                 true => next.call(),
                 false => execve::next(path, arguments, variables),
             };
-            replacing(Program::at(path), environment(), &exec)
+            replacing(Target::at(path), arguments, environment(), &exec)
         }
     };
     fn execvp(name: Path, arguments: Strings) -> c_int = |next| {
@@ -67,27 +82,27 @@ hooks! {
                 true => next.call(),
                 false => execvpe::next(name, arguments, variables),
             };
-            replacing(Program::Named(name), environment(), &exec)
+            replacing(Target::Named(name), arguments, environment(), &exec)
         }
     };
-    fn posix_spawn(
-        pid: *mut pid_t, path: Path, actions: *const c_void, attributes: *const c_void,
+    fn posix_spawn | pidfd_spawn(
+        child: *mut c_int, path: Path, actions: *const c_void, attributes: *const c_void,
         arguments: Strings, variables: Strings
     ) -> c_int = |next| {
         // SAFETY: as for `execve`.
         unsafe {
-            let spawn = |list| next.call_with(pid, path, actions, attributes, arguments, list);
-            starting(Program::at(path), variables, None, &spawn)
+            let spawn = |path, words, list| next.call_with(child, path, actions, attributes, words, list);
+            spawning(Target::at(path), arguments, variables, &spawn)
         }
     };
-    fn posix_spawnp(
-        pid: *mut pid_t, name: Path, actions: *const c_void, attributes: *const c_void,
+    fn posix_spawnp | pidfd_spawnp(
+        child: *mut c_int, name: Path, actions: *const c_void, attributes: *const c_void,
         arguments: Strings, variables: Strings
     ) -> c_int = |next| {
         // SAFETY: as for `execvpe`.
         unsafe {
-            let spawn = |list| next.call_with(pid, name, actions, attributes, arguments, list);
-            starting(Program::Named(name), variables, None, &spawn)
+            let spawn = |name, words, list| next.call_with(child, name, actions, attributes, words, list);
+            spawning(Target::Named(name), arguments, variables, &spawn)
         }
     };
     fn system(command: Path) -> c_int = |next| {
@@ -103,28 +118,49 @@ hooks! {
 /// Every exec of this process passes through here. `exec` returns only if it fails.
 ///
 /// # Safety
-/// As for [`starting`].
+/// The lists must be null or valid, and a target's name a C string.
 unsafe fn replacing(
-    program: Program,
+    target: Target,
+    arguments: Strings,
     variables: Strings,
     exec: &dyn Fn(Strings) -> c_int,
 ) -> c_int {
-    // SAFETY: passed on to the caller.
-    handover::around(&|extra| unsafe { starting(program, variables, extra, exec) })
+    let launch = |detour: Detour, variables| match detour {
+        // SAFETY: a detour has a valid path and a valid list.
+        Some((tool, words)) => unsafe { execve::next(tool.as_ptr(), words, variables) },
+        None => exec(variables),
+    };
+    let start = Start { target, arguments, variables, is_exec: true, launch: &launch };
+    handover::around(&|extra| {
+        // SAFETY: passed on to the caller.
+        unsafe { route::follow(&start, extra) }.unwrap_or_else(|errno| {
+            set_errno(errno);
+            -1
+        })
+    })
 }
 
-/// Every exec and spawn passes through here.
+/// Every spawn passes through here. Those functions return an errno instead of setting it.
 ///
 /// # Safety
-/// `variables` must be null or a valid list, and a program's name a C string.
-unsafe fn starting(
-    program: Program,
+/// As for [`replacing`].
+unsafe fn spawning(
+    target: Target,
+    arguments: Strings,
     variables: Strings,
-    extra: Option<&CStr>,
-    start: &dyn Fn(Strings) -> c_int,
+    spawn: &dyn Fn(Path, Strings, Strings) -> c_int,
 ) -> c_int {
+    let launch = |detour: Detour, variables| match detour {
+        Some((tool, words)) => spawn(tool.as_ptr(), words, variables),
+        None => spawn(target.text(), arguments, variables),
+    };
+    let start = Start { target, arguments, variables, is_exec: false, launch: &launch };
     // SAFETY: passed on to the caller.
-    unsafe { completed(Some(program), variables, extra, start) }
+    match unsafe { route::follow(&start, None) } {
+        // This C library lacks the function.
+        Ok(-1) => libc::ENOSYS,
+        Ok(errno) | Err(errno) => errno,
+    }
 }
 
 sysvshim_core::variadic_export!(execl => libc::execv);

@@ -1,66 +1,70 @@
 //! Putting back the variables that a child's environment lacks.
 //!
-//! This applies only under `sysvshim run`, which sets a ticket. A child whose environment has an
-//! empty `SYSVSHIM_TICKET` is let go. So is one of another word size or processor, but only from
-//! the preload, which its loader would refuse with an error. After `CLONE_NEWIPC`, the variables
-//! that name the namespace are replaced, with or without `run`.
+//! A child stays on its parent's namespace, unless it names another or has an empty
+//! `SYSVSHIM_TICKET`. Once the parent has moved or has pinned its namespace, the variables that name
+//! the namespace are replaced.
 
-use super::program::Program;
-use super::scratch;
+use super::{route, scratch};
+use crate::clib;
 use crate::clib::environment::{Strings, environment, name_of, strings, variable};
-use crate::clib::{self, set_errno};
-use crate::config::{self, INHERITED, NAMESPACE, STORE, TICKET};
+use crate::config::{self, INHERITED, NAMESPACE, PRELOAD, STORE, TICKET};
 use crate::isolation;
 use core::ffi::CStr;
 use libc::c_int;
-use sysvshim_core::store::Request;
+use sysvshim_core::sys::program::Loader;
 use sysvshim_core::sys::text::Text;
 
-const PRELOAD: &str = "LD_PRELOAD";
-
-/// What a child's environment lacks.
-#[derive(Default)]
-struct Gaps<'a> {
-    /// The pieces of its new `LD_PRELOAD` entry, if that must change.
-    preload: Option<[&'a [u8]; 4]>,
-    entries: [Option<&'static CStr>; INHERITED.len()],
+/// What a child's environment should have. The default is what it was given.
+#[derive(Clone, Copy, Default)]
+pub struct Wishes<'a> {
+    /// Whether it gets the variables that name the namespace.
+    pub is_kept: bool,
+    /// Whether the library must be in `LD_PRELOAD`, or must not be.
+    pub preload: Option<bool>,
+    /// Whether it is told that it is supervised or fenced.
+    pub is_settled: bool,
+    /// Takes the place of any entry of its name.
+    pub extra: Option<&'a CStr>,
 }
 
-impl Gaps<'_> {
-    /// # Safety
-    /// As for [`completed`].
-    unsafe fn of(program: Option<Program>, variables: Strings) -> Self {
-        // SAFETY: passed on to the caller.
-        let (config, given) = (config::get(), |name| unsafe { variable(variables, name) });
-        let (namespace, isolation) = (given(NAMESPACE), isolation::current());
-        let is_named = |request: &Request| namespace == Some(&request.name[..]);
-        let is_inherited = namespace.is_none_or(<[u8]>::is_empty)
-            || is_named(&config.request)
-            || isolation::all().any(|it| is_named(&it.request));
-        let is_let_go = given(TICKET) == Some(b"");
-        let is_kept = config.request.ticket.is_some() && !is_let_go;
-        // A child that names a namespace has made its own choices.
-        let is_due = |name| match name {
-            _ if namespace.is_none() => true,
-            TICKET => is_inherited,
-            _ => name == STORE,
+impl Wishes<'_> {
+    /// For a child that stays with us. A loader that cannot load the library would say so at length.
+    pub fn keeping(has_library: bool, loader: Loader) -> Self {
+        let preload = match loader {
+            _ if !has_library => Some(false),
+            Loader::Foreign => Some(false),
+            Loader::Glibc | Loader::None if config::is_enabled_copy(clib::own_path()) => None,
+            _ => Some(true),
         };
-        let entry = |name| match isolation.and_then(|it| it.entry(name)) {
-            Some(_) if name == TICKET && is_let_go => None,
-            Some(entry) => Some(entry).filter(|_| is_inherited),
-            None => config.entry(name).filter(|_| is_kept && is_due(name) && given(name).is_none()),
-        };
-        // SAFETY: passed on to the caller.
-        let is_wanted = || !program.is_some_and(|program| unsafe { program.refuses_preload() });
-        let preload = || new_preloads(given(PRELOAD).unwrap_or_default(), is_wanted());
-        Self { preload: is_kept.then(preload).flatten(), entries: INHERITED.map(entry) }
+        Self { is_kept: true, preload, ..Self::default() }
     }
+}
+
+/// The entries that take the place of those in `variables`, or are missing there.
+///
+/// # Safety
+/// As for [`completed`].
+unsafe fn gaps(variables: Strings) -> [Option<&'static CStr>; INHERITED.len()] {
+    // SAFETY: passed on to the caller.
+    let (config, given) = (config::get(), |name| unsafe { variable(variables, name) });
+    let namespace = given(NAMESPACE);
+    let is_inherited = namespace.is_none_or(|name| name.is_empty() || isolation::is_own(name));
+    // A child that names a namespace has made its own choices.
+    let is_due = |name| match name {
+        _ if namespace.is_none() => true,
+        TICKET => is_inherited,
+        _ => name == STORE,
+    };
+    INHERITED.map(|name| match isolation::entry(name) {
+        Some(entry) => Some(entry).filter(|_| is_inherited),
+        None => config.entry(name).filter(|_| is_due(name) && given(name).is_none()),
+    })
 }
 
 /// The pieces of an entry that adds this library to `preloads`, or takes it out, if that is needed.
 fn new_preloads(preloads: &[u8], is_wanted: bool) -> Option<[&[u8]; 4]> {
     let library = clib::own_path().to_bytes();
-    let is_us = |path: &&[u8]| *path == library || path.ends_with(b"libsysvshim.so");
+    let is_us = |path: &&[u8]| *path == library || config::is_library(path);
     match (preloads.split(|byte| b": ".contains(byte)).find(is_us), is_wanted) {
         (None, true) => {
             let separator = if preloads.is_empty() { &b""[..] } else { b":" };
@@ -74,24 +78,29 @@ fn new_preloads(preloads: &[u8], is_wanted: bool) -> Option<[&[u8]; 4]> {
     }
 }
 
-/// Calls `start` with `variables`, completed if need be, and with `extra` in the place of any entry
-/// of its name.
+/// Calls `start` with `variables`, completed if need be. It fails with an errno if there is no
+/// memory for that.
 ///
 /// # Safety
-/// `variables` must be null or a valid list, and a program's name a C string.
+/// `variables` must be null or a valid list.
 pub unsafe fn completed(
-    program: Option<Program>,
     variables: Strings,
-    extra: Option<&CStr>,
+    wishes: Wishes,
     start: &dyn Fn(Strings) -> c_int,
-) -> c_int {
+) -> Result<c_int, c_int> {
     // SAFETY: passed on to the caller.
-    let (gaps, given) = unsafe { (Gaps::of(program, variables), strings(variables)) };
-    let added = gaps.entries.iter().flatten().copied().chain(extra);
-    if gaps.preload.is_none() && added.clone().next().is_none() {
-        return start(variables);
+    let (given, preloads) = unsafe { (strings(variables), variable(variables, PRELOAD)) };
+    // SAFETY: as above.
+    let gaps = if wishes.is_kept { unsafe { gaps(variables) } } else { Default::default() };
+    let settled = wishes.is_settled.then_some(c"SYSVSHIM_SUPERVISION=on");
+    let added =
+        gaps.iter().flatten().copied().filter(|it| settled.map(name_of) != Some(name_of(it)));
+    let added = added.chain(settled).chain(wishes.extra);
+    let new_preloads = wishes.preload.and_then(|it| new_preloads(preloads.unwrap_or_default(), it));
+    if new_preloads.is_none() && added.clone().next().is_none() {
+        return Ok(start(variables));
     }
-    let pieces = gaps.preload.unwrap_or_default();
+    let pieces = new_preloads.unwrap_or_default();
     let text_words = pieces.iter().map(|piece| piece.len()).sum::<usize>() / size_of::<usize>() + 1;
     // The list also holds the preload's entry and a null pointer.
     let list_words = given.clone().count() + added.clone().count() + 2;
@@ -100,7 +109,7 @@ pub unsafe fn completed(
         // SAFETY: any word is eight bytes.
         let text = unsafe { text.align_to_mut::<u8>() }.1;
         text.iter_mut().zip(pieces.into_iter().flatten()).for_each(|(to, from)| *to = *from);
-        let preload = gaps.preload.and_then(|_| CStr::from_bytes_until_nul(text).ok());
+        let preload = new_preloads.and_then(|_| CStr::from_bytes_until_nul(text).ok());
         let is_replaced = |name| {
             added.clone().any(|it| name_of(it) == name) || preload.map(name_of) == Some(name)
         };
@@ -112,10 +121,7 @@ pub unsafe fn completed(
         slots.iter_mut().zip(all).for_each(|(slot, entry)| *slot = entry as usize);
         start(list.as_ptr().cast())
     });
-    result.unwrap_or_else(|| {
-        set_errno(libc::ENOMEM);
-        -1
-    })
+    result.ok_or(libc::ENOMEM)
 }
 
 /// `system` and `popen` read the process's own environment, so that is what must be completed.
@@ -138,5 +144,10 @@ pub fn restore_own() {
         0
     };
     // SAFETY: the environment is a valid list.
-    unsafe { completed(None, environment(), None, &restore) };
+    if let Some(has_library) = route::library_for(unsafe { variable(environment(), TICKET) }) {
+        // SAFETY: as above.
+        let _ = unsafe {
+            completed(environment(), Wishes::keeping(has_library, Loader::Glibc), &restore)
+        };
+    }
 }

@@ -1,5 +1,7 @@
 //! A namespace's own directory: learning its ticket, and creating and deleting what it holds.
 
+use super::location::machine::{self, Sharers};
+use super::location::published::{KEYS, Publisher};
 use super::location::{Absence, Request, STATE};
 use super::trust::Trust;
 use super::{Cause, Files, Result, Ticket, failed_to};
@@ -49,6 +51,9 @@ impl Directory {
 
     /// Checks that the directory is the user's or the group's, before anything in it is believed.
     pub fn enter(&self, request: &Request, absence: Absence) -> Result<()> {
+        if request.is_machines || machine::is_at(self) {
+            return self.enter_machines(absence);
+        }
         let trust = Trust::new(request.group, absence);
         if request.name.starts_with(b"/") {
             trust.vet_ancestors(self)?;
@@ -72,15 +77,42 @@ impl Directory {
         })
     }
 
+    #[inline(never)]
+    fn enter_machines(&self, absence: Absence) -> Result<()> {
+        let sharers = Sharers::read()?;
+        let home = self.strip_suffix(b"/default").filter(|_| machine::is_at(self));
+        let enter = |parts: &[&[u8]]| with_path(parts, |path| sharers.enter(path, absence));
+        home.map_or(Ok(()), |home| enter(&[home]))?;
+        enter(&[self]).and_then(|()| enter(&[self, STORE]))
+    }
+
     /// Lets the ticket admit other users, if this process is the owner and may become one of them.
     /// The creator may not have been able to: a user gains that right in a user namespace.
-    pub fn allow_passage(&self) {
-        with_path(&[self, STORE], |store| {
+    pub(super) fn allow_passage(directory: &[u8]) {
+        with_path(&[directory, STORE], |store| {
             let uid = rustix::process::geteuid().as_raw();
             if fs::lstat(store).is_ok_and(|it| it.st_mode & 0o1777 == CLOSED && it.st_uid == uid)
                 && may_change_user()
             {
                 let _ = fs::chmod(store, Mode::from_raw_mode(PASSABLE));
+            }
+        });
+    }
+
+    /// Gives a default namespace its list of keys, which whoever may be a member can write.
+    pub fn provide_keys(&self, is_new: bool) {
+        if Publisher::at(self).is_none() {
+            return;
+        }
+        let store = with_path(&[self, STORE], |store| fs::lstat(store));
+        let is_closed = store.is_ok_and(|it| it.st_mode & 0o777 == CLOSED);
+        with_path(&[self, KEYS], |keys| {
+            if is_new {
+                let _ = fs::unlink(keys);
+            }
+            if let Ok(file) = file::open(keys, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL) {
+                let _ =
+                    fs::fchmod(&file, Mode::from_raw_mode(if is_closed { 0o644 } else { 0o666 }));
             }
         });
     }
@@ -112,7 +144,9 @@ impl Exclusive<'_> {
         reserved: Option<Ticket>,
         fill: impl FnOnce(&File) -> crate::Result<()>,
     ) -> Result<()> {
-        self.clear_unfinished()?;
+        // In the machine's namespace, what another user left is not ours to delete.
+        let _ = self.clear_unfinished();
+        self.directory.provide_keys(true);
         let create = || {
             let (store, ticket) = (&self.store, reserved.map_or_else(Ticket::random, Ok)?);
             let mut unfinished = Text::<48>::of(UNFINISHED);
@@ -144,6 +178,9 @@ impl Exclusive<'_> {
             file::remove_directory(&self.store, name)
         };
         file::each_name(&self.store, remove).map_err(failed_to("delete its files"))?;
+        if directory.ends_with(b"/default") {
+            let _ = with_path(&[directory, KEYS], |keys| fs::unlink(keys));
+        }
         for emptied in [STORE, b""] {
             let _ = with_path(&[directory, emptied], |path| fs::rmdir(path));
         }

@@ -1,9 +1,12 @@
 //! On whose behalf calls are made. The core is handed this, and never asks the kernel who calls.
 #![allow(unsafe_code)]
 
+pub mod mapping;
+
 use super::arch::system_call;
 use super::process::{Birth, Pid};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use mapping::{GROUPS, USERS};
 pub use rustix::thread::CapabilitySet as Capability;
 
 /// Set once the program calls `setfsgid`. Until then the file-system gid is the effective one, and
@@ -28,6 +31,7 @@ pub trait Details: Sync {
     fn has_group(&self, gid: u32) -> bool;
 }
 
+/// Its IDs are as objects store them, which differs from what a user namespace shows.
 #[derive(Clone, Copy)]
 pub struct Credentials {
     pub uid: u32,
@@ -48,7 +52,7 @@ impl Identity {
         gid == self.credentials.fsgid
             || match &self.credentials.groups {
                 Some((count, groups)) => groups[..usize::from(*count)].contains(&gid),
-                None => self.details.has_group(gid),
+                None => self.details.has_group(GROUPS.inside(gid)),
             }
     }
 }
@@ -58,7 +62,15 @@ impl Credentials {
     pub fn new(uid: u32, gid: u32, fsgid: u32, capabilities: Capability, groups: &[u32]) -> Self {
         let mut cached = [0; CACHED_GROUPS];
         let room = cached.get_mut(..groups.len()).map(|room| room.copy_from_slice(groups));
-        Self { uid, gid, fsgid, capabilities, groups: room.map(|()| (groups.len() as u8, cached)) }
+        let groups = room.map(|()| (groups.len() as u8, cached));
+        Self { uid, gid, fsgid, capabilities, groups }.outside()
+    }
+
+    fn outside(mut self) -> Self {
+        self.uid = USERS.outside(self.uid);
+        let groups = self.groups.iter_mut().flat_map(|(count, all)| &mut all[..(*count).into()]);
+        groups.chain([&mut self.gid, &mut self.fsgid]).for_each(|gid| *gid = GROUPS.outside(*gid));
+        self
     }
 
     pub fn own() -> Self {
@@ -72,6 +84,7 @@ impl Credentials {
                 .map_or(Capability::empty(), |sets| sets.effective),
             groups: read_groups(&mut groups).map(|count| (count as u8, groups)),
         }
+        .outside()
     }
 
     pub fn has(&self, capability: Capability) -> bool {
@@ -90,6 +103,15 @@ pub fn may_change_user() -> bool {
     let capabilities = rustix::thread::capabilities(None);
     let is_capable = capabilities.is_ok_and(|sets| sets.permitted.contains(Capability::SETUID));
     (is_capable && !has_one_uid()) || rustix::process::getuid() != rustix::process::geteuid()
+}
+
+/// Whether a setuid program would keep its rights under a supervisor that this process starts.
+pub fn may_supervise_privileged() -> bool {
+    use rustix::process::{getegid, geteuid, getgid, getuid};
+    let needed = Capability::SYS_PTRACE | Capability::SYS_ADMIN;
+    let is_capable =
+        rustix::thread::capabilities(None).is_ok_and(|it| it.effective.contains(needed));
+    is_capable && getuid().is_root() && geteuid().is_root() && getgid() == getegid()
 }
 
 struct OwnDetails;

@@ -1,18 +1,28 @@
 //! Which namespace is wanted, and the directory that its name stands for.
 
+pub mod machine;
+pub mod published;
+
 pub use super::ticket::Terms;
 use super::trust::Trust;
 pub use super::trust::{Absence, vet_path};
 use super::{Binding, Cause, Directory, Files, Result, Ticket, failed_to};
 use crate::Errno;
 use crate::sys::counted::Counted;
+use crate::sys::file::File;
+use crate::sys::identity::mapping::{self, USERS};
 use crate::sys::process::outer_uid;
 use crate::sys::text::{Path, Text, parse};
+use machine::Sharers;
+use rustix::fs::{Mode, OFlags};
 
 pub const STATE: &[u8] = b"state";
 
 /// A user's named namespaces are in a directory called this and the uid.
 pub const HOME_PREFIX: &str = "sysvshim-";
+
+/// The name that a process gives its namespace after `setns` has taken it to an unknown one.
+pub const ENTERED: &[u8] = b".entered";
 
 const USUAL_STORES: [&[u8]; 2] = [b"/dev/shm", b"/tmp"];
 
@@ -31,6 +41,10 @@ pub struct Request {
     pub owner: Option<u32>,
     /// Whether nobody named the namespace, so that its users may not know that it is only theirs.
     pub is_default: bool,
+    /// Whether `sysvshim enable` has given the machine a default namespace for all its users.
+    pub is_enabled: bool,
+    /// Whether the namespace is the machine's, although its path does not show that.
+    pub is_machines: bool,
     /// The index mode, if it matters.
     pub extended: Option<bool>,
     /// The group that shares the namespace.
@@ -49,6 +63,8 @@ impl Request {
             binding: Binding::Loose,
             owner: None,
             is_default: false,
+            is_enabled: false,
+            is_machines: false,
             extended: None,
             group: None,
             store: Text::new(),
@@ -84,8 +100,9 @@ impl Request {
             Some(_) => return Err(Cause::BadVariable("SYSVSHIM_IPCMNI_EXTEND", "1 or 0")),
         };
         if let Some(group) = variable("SYSVSHIM_GROUP") {
-            let bad = Cause::BadVariable("SYSVSHIM_GROUP", "a numeric group ID");
-            self.group = Some(parse(group).filter(|&gid| gid != u32::MAX).ok_or(bad)?);
+            let bad = Cause::BadVariable("SYSVSHIM_GROUP", "a group's number or name");
+            let number = parse(group).or_else(|| group_named(group));
+            self.group = Some(number.filter(|&gid| gid != u32::MAX).ok_or(bad)?);
         }
         Ok(())
     }
@@ -105,8 +122,20 @@ impl Request {
     pub fn directory(&self, absence: Absence) -> Result<Directory> {
         let name = &self.name[..];
         let is_plain = (1..256).contains(&name.len()) && name[0] != b'.' && !name.contains(&b'/');
+        if name == ENTERED {
+            return Err(Cause::Refused(
+                "this process has entered another IPC namespace with setns, and nothing tells which \
+                 objects are used there; name them with `sysvshim run -n`, which `sysvshim list` \
+                 helps with, or reach the kernel's with `env LD_PRELOAD= SYSVSHIM_TICKET=`",
+            ));
+        }
+        if self.is_default {
+            published::note_default();
+        }
         Directory::build(|path| {
-            if is_plain {
+            if self.may_mean_machines() && Sharers::read()?.include_caller() {
+                path.push(machine::store()).push(machine::PLACE);
+            } else if is_plain {
                 self.find_home(path, home_uid(), absence)?;
                 path.push(b"/").push(name);
             } else if is_usable(name, LONGEST_DIRECTORY) {
@@ -116,24 +145,31 @@ impl Request {
         })
     }
 
-    /// A request for the same namespace that still works once the process has another uid. It
-    /// opens and creates nothing.
-    pub fn with_ticket(&self) -> Result<Counted<Self>> {
-        let directory = self.directory(Absence::Refuse)?;
-        directory.enter(self, Absence::Refuse)?;
-        directory.allow_passage();
-        self.moved_to(&directory, directory.ticket()?.ok_or(Cause::Missing)?)
+    /// Whether it asks for the machine's default namespace, given that the user shares that.
+    pub fn may_mean_machines(&self) -> bool {
+        self.is_enabled && self.is_default && self.store.is_empty() && *self.name == *b"default"
     }
 
-    fn moved_to(&self, directory: &[u8], ticket: Ticket) -> Result<Counted<Self>> {
+    /// A request for the namespace that has these files, which still works once the process has
+    /// another uid. Its ticket is then what lets it in.
+    pub fn pinned_to(&self, files: &Files) -> Result<Counted<Self>> {
+        Directory::allow_passage(files.directory());
         let fill = |copy: &mut Self| {
-            copy.name.push(directory);
+            copy.name.push(files.directory());
             copy.store.push(&self.store);
             copy.temporary.push(&self.temporary);
-            (copy.ticket, copy.extended, copy.group) = (Some(ticket), self.extended, self.group);
-            copy.owner = Some(rustix::process::geteuid().as_raw());
+            (copy.ticket, copy.binding) = (Some(files.ticket()), Binding::Existing);
+            (copy.owner, copy.is_default) = (owner_of(files), self.is_default);
+            (copy.extended, copy.group, copy.is_enabled) =
+                (self.extended, self.group, self.is_enabled);
         };
         Ok(Counted::build(fill).map_err(failed_to("note its name"))?.0)
+    }
+
+    /// The value of `SYSVSHIM_TICKET` that passes this request's ticket on.
+    pub fn issued(&self) -> Text<62> {
+        let Self { binding, owner, is_default, .. } = *self;
+        self.ticket.unwrap_or_default().issued(&self.name, Terms { binding, owner, is_default })
     }
 
     pub(super) fn find_home(&self, home: &mut Path, uid: u32, absence: Absence) -> Result<()> {
@@ -161,16 +197,33 @@ impl Request {
     }
 }
 
-/// The value of `SYSVSHIM_TICKET` for programs that find these files by their directory's path.
-pub fn issue(request: &Request, files: &Files) -> Text<62> {
-    let owner = files.in_main(STATE, |state| rustix::fs::lstat(state)).ok().map(|it| it.st_uid);
-    let terms = Terms { binding: Binding::Existing, owner, is_default: request.is_default };
-    files.ticket().issued(files.directory(), terms)
+fn owner_of(files: &Files) -> Option<u32> {
+    let state = files.in_main(STATE, |state| rustix::fs::lstat(state));
+    state.ok().map(|it| USERS.outside(it.st_uid))
+}
+
+/// Looks in /etc/group, since `getgrnam` may allocate and load libraries.
+#[cold]
+pub fn group_named(name: &[u8]) -> Option<u32> {
+    let file =
+        rustix::fs::open(c"/etc/group", OFlags::CLOEXEC, Mode::empty()).map(File::from).ok()?;
+    let mut text =
+        memmap2::MmapMut::map_anon(rustix::fs::fstat(&file).ok()?.st_size as usize).ok()?;
+    rustix::io::read(&file, &mut text[..]).ok()?;
+    text.split(|&byte| byte == b'\n').find_map(|line| {
+        let mut fields = line.split(|&byte| byte == b':');
+        (fields.next()? == name).then(|| parse(fields.nth(1)?))?
+    })
 }
 
 /// A user namespace does not change which namespaces are the user's.
 pub(super) fn home_uid() -> u32 {
-    outer_uid(rustix::process::geteuid().as_raw())
+    let uid = rustix::process::geteuid().as_raw();
+    let outer = outer_uid(uid);
+    if outer == uid {
+        mapping::assume_untranslated();
+    }
+    outer
 }
 
 fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
