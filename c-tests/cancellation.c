@@ -1,5 +1,6 @@
 /* msgsnd and msgrcv are cancellation points, and semop is not. */
 #include "check.h"
+#include <sched.h>
 
 static int queue, set;
 static atomic_int thread_id, cleanups;
@@ -81,29 +82,72 @@ TEST(a_pending_request_acts_only_on_entry_to_msgsnd_or_msgrcv) {
     }
 }
 
-#ifdef __GLIBC__ /* musl's request is a signal, which interrupts the kernel's calls. */
-static void *finish_the_wait(void *on_queue) {
+enum { IN_SEMOP, IN_SEMOP_DISABLED, IN_MSGRCV_DISABLED, WAITS };
+static atomic_bool has_returned;
+
+static void *wait_once(void *kind) {
     int type;
+    if ((long)kind != IN_SEMOP) pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
     thread_id = gettid();
-    if (on_queue) {
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
-        RECEIVES(queue, 0, 0, "wanted");
-    } else {
-        OK(change(set, 0, -1, 0));
-    }
+    long result = (long)kind == IN_MSGRCV_DISABLED ? receive(queue, 0, 0) : change(set, 0, -1, 0);
+    long error = result < 0 ? errno : 0;
+    has_returned = true;
     pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &type);
-    EQUAL(type, PTHREAD_CANCEL_DEFERRED);
-    return NULL;
+    ASSERT(type == PTHREAD_CANCEL_DEFERRED);
+    while (has_returned) sched_yield();
+    return (void *)error;
 }
 
-TEST(semop_and_a_thread_that_disabled_cancellation_keep_waiting) {
-    create();
-    REPEAT(on_queue, 2) {
-        pthread_t thread = start_blocked(finish_the_wait, on_queue);
+/* glibc before 2.41 sends no signal for a deferred request. Later ones do unless the thread has
+ * disabled cancellation, and musl always does. */
+TEST(a_request_interrupts_a_wait_that_it_cannot_cancel_if_libc_sends_a_signal) {
+    REPEAT(kind, WAITS) {
+        create();
+        pthread_t thread = start_blocked(wait_once, kind);
         EQUAL(pthread_cancel(thread), 0);
-        asleep(thread_id);
-        OK(on_queue ? send_text(queue, 1, "wanted", 0) : change(set, 0, 1, 0));
-        EQUAL(join(thread), NULL);
+        UNTIL(has_returned || state_of(thread_id) == 'S');
+        OK(kind == IN_MSGRCV_DISABLED ? send_text(queue, 1, "wanted", 0) : change(set, 0, 1, 0));
+        UNTIL(has_returned);
+        has_returned = false;
+        long error = (long)join(thread);
+#if defined __GLIBC__
+        EQUAL(error, GLIBC_SINCE(41) && kind == IN_SEMOP ? EINTR : 0);
+#else
+        EQUAL(error, EINTR);
+#endif
+        EQUAL(value_of(set, 0) + queue_status(queue).msg_qnum, error != 0);
     }
 }
+
+#if GLIBC_SINCE(41) || !defined __GLIBC__
+static void *test_after_each_interruption(void *unused) {
+    thread_id = gettid();
+    while (change(set, 0, -1, 0) < 0 && errno == EINTR) pthread_testcancel();
+    return unused;
+}
+
+TEST(the_request_is_pending_by_the_time_that_it_interrupts_semop) {
+    create();
+    REPEAT(round, 100) cancel(start_blocked(test_after_each_interruption, 0));
+    EQUAL(semctl(set, 0, GETNCNT), 0);
+}
 #endif
+
+static void *wait_after_the_request(void *unused) {
+    OK(change(set, 0, 1, 0));
+    thread_id = gettid();
+    while (!has_returned) sched_yield();
+    /* This system call has the kernel deliver libc's signal, if it has not yet. */
+    sched_yield();
+    FAILS(semtimedop(set, &(struct sembuf){0, -2, 0}, 1, &(struct timespec){0, 1000000}), EAGAIN);
+    return unused;
+}
+
+TEST(a_request_between_two_calls_does_not_interrupt_the_second) {
+    create();
+    pthread_t thread = start_thread(wait_after_the_request, NULL);
+    UNTIL(thread_id);
+    EQUAL(pthread_cancel(thread), 0);
+    has_returned = true;
+    EQUAL(join(thread), NULL);
+}

@@ -1,4 +1,4 @@
-/* What the tests use that musl or glibc 2.17 lacks, for check.h. */
+/* What the tests use that musl, bionic or glibc 2.17 lacks, for check.h. */
 #pragma once
 
 #ifdef __GLIBC__
@@ -41,7 +41,16 @@ struct open_how { uint64_t flags, mode, resolve; };
 /* The kernel's `struct clone_args`. */
 struct clone_request { uint64_t flags, pointers[3], exit_signal, stack[2], tls, set_tid, set_tid_size; };
 
-#if !GLIBC_SINCE(27)
+#ifdef __BIONIC__ /* Android's filter traps the system call. */
+static inline int memfd_create_in_tmpdir(void) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/XXXXXX", getenv("TMPDIR"));
+    int file = mkstemp(path);
+    unlink(path);
+    return file;
+}
+#define memfd_create(name, flags) memfd_create_in_tmpdir()
+#elif !GLIBC_SINCE(27)
 #define memfd_create(name, flags) ((int)syscall(SYS_memfd_create, name, flags))
 #endif
 #if !GLIBC_SINCE(30)

@@ -3,7 +3,8 @@
 ORDERING = --manifest-path shim-tests/ordering/Cargo.toml
 IN_ORDERING = $(ORDERING) --release --locked --target-dir target/ordering
 
-.PHONY: dist dist-x86_64 dist-aarch64 test-libcs test-aarch64 test-qemu-user test-ordering lint-ordering
+.PHONY: dist dist-x86_64 dist-aarch64 test-libcs test-aarch64 test-android test-qemu-user
+.PHONY: test-ordering lint-ordering lint-android
 
 dist: dist-x86_64 dist-aarch64
 
@@ -24,6 +25,14 @@ test-aarch64: dist-aarch64
 	$(call require,qemu-system-aarch64:qemu-system-arm cpio:cpio)
 	packaging/cross/test-aarch64.sh
 	packaging/cross/test-supervisor.sh
+
+# BIONIC may name a folder that holds Android's libc.so and linker64 for arm64.
+test-android: dist-aarch64
+	$(call require,qemu-system-aarch64:qemu-system-arm cpio:cpio xz:xz-utils)
+	packaging/cross/test-android.sh $(if $(BIONIC),"$(BIONIC)")
+
+lint-android:
+	$(CARGO) clippy --package libsysvshim --locked -- -D warnings --cfg bionic
 
 test-qemu-user: dist
 	$(call require,qemu-aarch64:qemu-user)

@@ -2,14 +2,37 @@
 # Compiles the C tests for each C library.
 . packaging/cross/toolchain.sh
 
-SUITE=${SUITE:-'bypass cancellation cancellation-async environment faults habits handlers listings
-    msg msg-blocking permissions registry routes sem sem-undo shm shm-fork shm-lifetime
+SUITE=${SUITE:-'android bypass cancellation cancellation-async environment faults habits handlers
+    listings msg msg-blocking permissions registry routes sem sem-undo shm shm-fork shm-lifetime
     signal-functions signals sysctls unshare'}
 
+# The newest C libraries that Debian has are those of its unstable release.
+fetch_newest() (
+    release=sid
+    unpack_packages "$processor" libc6 libc6-dev libgcc-s1 musl musl-dev
+)
+
+# use_musl PACKAGES ROOT DIRECTORY
+use_musl() {
+    cp -L "$1/usr/lib/$processor-linux-musl/libc.so" "$2$3/ld-musl.so"
+    options="$(musl_headers "$1") -B$1/usr/lib/$processor-linux-musl
+        -static-libgcc -Wl,--dynamic-linker,$3/ld-musl.so"
+}
+
+musl_headers() {
+    echo "-nostdinc -isystem $1/usr/include/$processor-linux-musl
+        -idirafter $("$compiler" -print-file-name=include) -idirafter $old_glibc/usr/include"
+    # The atomics in a libgcc for glibc call a function that the other C libraries lack.
+    [ "$processor" != aarch64 ] || echo -mno-outline-atomics
+}
+
 # choose_libc LIBC ROOT DIRECTORY: makes `compile` build programs for a machine whose / is ROOT.
-# Unless it is the compiler's own, the C library and its loader go along, in DIRECTORY.
+# Unless it is the compiler's own, the C library and its loader go along, in DIRECTORY. bionic must
+# already be in ROOT/system, where test-android.sh puts it.
 choose_libc() {
     mkdir -p "$2$3"
+    start='' libraries='-pthread -ldl -lrt'
+    own_loader="-Wl,--disable-new-dtags,-rpath,$3,--dynamic-linker,$3/ld-linux.so"
     case $1 in
         glibc) options= ;;
         glibc-2.17)
@@ -20,24 +43,35 @@ choose_libc() {
             # Cancellation loads this, and the machine's own needs a newer glibc.
             [ "$processor" != x86_64 ] || cp -L "$rust/lib/libgcc_s.so.1" "$2$3"
             options="-isystem $old_glibc/usr/include -B$old_glibc/usr/lib64 --sysroot=$old_glibc
-                -Wl,--disable-new-dtags,-rpath,$3,--dynamic-linker,$3/ld-linux.so"
+                $own_loader"
             ;;
-        musl)
-            cp "$musl/usr/lib/$processor-linux-musl/libc.so" "$2$3/ld-musl.so"
-            options="-nostdinc -isystem $musl/usr/include/$processor-linux-musl
-                -idirafter $("$compiler" -print-file-name=include) -idirafter $old_glibc/usr/include
-                -B$musl/usr/lib/$processor-linux-musl
-                -static-libgcc -Wl,--dynamic-linker,$3/ld-musl.so"
-            # The atomics in a libgcc for glibc call a function that musl hides.
-            [ "$processor" != aarch64 ] || options="$options -mno-outline-atomics"
+        glibc-newest)
+            once "newest-$processor" fetch_newest
+            newest=$into/usr/lib/$processor-linux-gnu
+            cp -L "$newest"/ld-linux*.so.? "$2$3/ld-linux.so"
+            cp -L "$newest"/lib*.so.? "$2$3"
+            options="-isystem $into/usr/include/$processor-linux-gnu -isystem $into/usr/include
+                -idirafter $old_glibc/usr/include -B$newest --sysroot=$into $own_loader"
             ;;
-        *) fail "$1 is none of glibc, glibc-2.17 and musl" ;;
+        musl) use_musl "$musl" "$2" "$3" ;;
+        musl-newest)
+            once "newest-$processor" fetch_newest
+            use_musl "$into" "$2" "$3"
+            ;;
+        bionic)
+            options="$(musl_headers "$musl") -include packaging/cross/bionic/adapt.h -nostdlib -rdynamic
+                -Wl,--allow-shlib-undefined,--dynamic-linker,/system/bin/linker64"
+            start=packaging/cross/bionic/start.c
+            libraries="$2/system/lib64/libc.so $2/system/lib64/libdl.so"
+            ;;
+        *) fail "$1 is none of glibc, glibc-2.17, glibc-newest, musl, musl-newest and bionic" ;;
     esac
 }
 
+# shellcheck disable=SC2086 # Each variable holds several words, or none.
 compile() {
-    # shellcheck disable=SC2086 # One word for each option.
-    "$compiler" -O1 -Wall -Wextra -Werror $options "$@" -pthread -ldl -lrt
+    case " $* " in *' -shared '*) ;; *) set -- ${start-} "$@" ;; esac
+    "$compiler" -O1 -Wall -Wextra -Werror $options "$@" ${libraries:--pthread -ldl -lrt}
 }
 
 # compile_suite LIBC ROOT DIRECTORY [OPTION]...: compiles what suite.sh runs. The options are the storm's.

@@ -1,15 +1,19 @@
 #!/bin/sh
 # suite.sh TOOL DIRECTORY: runs every case of the C tests that are compiled in DIRECTORY on the
 # kernel and on the shim, and compares. Then runs a storm of kills. Needs root, and only BusyBox.
-# LEAVE_OUT may name cases.
+# LEAVE_OUT may name cases. If TOOL gives up root, then ROOT_TOOL names one that does not. That one
+# runs the cases that skip themselves otherwise, and the cases and programs that NEED_ROOT names.
 set -u
 tool=$1
 cd "$2" || exit
 export PLUGIN="$PWD/plugin.so"
 out=$(mktemp -d)
-passed=0 failed=0 skipped=0
+passed=0 failed=0 skipped=0 as_root=0
 
 isolated() { timeout -s KILL 120 unshare --ipc "$@" </dev/null 2>&1 || echo "status $?"; }
+
+on_shim() { isolated "$1" run --strict --private -- "$2" "$3" >"$out/shim"; }
+is_among() { case " $1 " in *[[:space:]]"$2"[[:space:]]*) ;; *) false ;; esac; }
 
 # judge NAME COMMAND...
 judge() {
@@ -26,7 +30,11 @@ judge() {
 
 matches_the_kernel() {
     isolated "$@" >"$out/kernel" &
-    isolated "$tool" run --strict --private -- "$@" >"$out/shim"
+    if is_among "${NEED_ROOT-}" "${1##*/}" || is_among "${NEED_ROOT-}" "$2" ||
+        { on_shim "$tool" "$@" && [ -n "${ROOT_TOOL-}" ] && grep -q '^skipped: ' "$out/shim"; }; then
+        on_shim "$ROOT_TOOL" "$@"
+        as_root=$((as_root + 1))
+    fi
     wait
     diff -U 9 "$out/kernel" "$out/shim" || return
     ! grep -q '^skipped: ' "$out/kernel" || return 0
@@ -44,7 +52,7 @@ for program in "$PWD"/cases/*; do
     cases=$("$program") || exit
     start=$(date +%s)
     for case in $cases; do
-        case " ${LEAVE_OUT-} " in *[[:space:]]"$case"[[:space:]]*) echo "$case left out" && continue ;; esac
+        is_among "${LEAVE_OUT-}" "$case" && echo "$case left out" && continue
         judge "${program##*/} $case" matches_the_kernel "$program" "$case"
         if reason=$(grep '^skipped: ' "$out/kernel"); then
             echo "$case $reason"
@@ -56,5 +64,6 @@ done
 judge storm survives_a_storm "suite-$$" 3>&1
 
 rm -r "$out"
+[ -z "${ROOT_TOOL-}" ] || echo "$as_root cases needed root"
 echo "$2: $((passed - skipped)) passed, $skipped skipped, $failed failed"
 [ "$failed" = 0 ] && [ "$passed" -gt 1 ]

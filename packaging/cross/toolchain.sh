@@ -5,6 +5,7 @@
 
 cross=$PWD/target/cross
 RUST=1.93.1
+DEBIAN_MIRROR=${DEBIAN_MIRROR:-http://deb.debian.org/debian}
 
 fail() {
     echo "${0##*/}: $*" >&2
@@ -30,12 +31,18 @@ fetch_rust() {
         sysroot_linux-64=2.17 sysroot_linux-aarch64=2.17
 }
 
-# apt_for PROCESSOR COMMAND ARGUMENT...: runs apt-get or apt-cache on that processor's packages.
+# apt_for PROCESSOR COMMAND ARGUMENT...: runs apt-get or apt-cache on that processor's packages. They
+# are those of this machine's Debian release, unless $release names another one.
 apt_for() {
     case $1 in x86_64) debian=amd64 ;; aarch64) debian=arm64 ;; esac
-    state=$cross/apt-$1 apt=$2
+    state=$cross/apt-$1${release:+-$release} apt=$2
     shift 2
     mkdir -p "$state/lists/partial"
+    if [ -n "${release-}" ]; then
+        keys=/usr/share/keyrings/debian-archive-keyring.gpg
+        echo "${kind:-deb} [signed-by=$keys] $DEBIAN_MIRROR $release main" >"$state/sources.list"
+        set -- -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=- "$@"
+    fi
     "$apt" -q -o APT::Architecture="$debian" -o APT::Architectures="$debian" \
         -o Acquire::Retries=3 -o Acquire::Languages=none -o APT::Sandbox::User="$(id -un)" \
         -o Dir::State="$state" -o Dir::State::status=/dev/null -o Dir::Cache="$state" "$@"

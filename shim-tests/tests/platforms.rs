@@ -9,7 +9,7 @@ use sysvshim_core::LAYOUT;
 use sysvshim_core::store::{Absence, Request};
 
 use shim_tests::{
-    Namespace, Supervise, compile, compile_by, needs, on_kernel, public_directory, tool,
+    CProgram, Namespace, Supervise, compile, compile_by, needs, on_kernel, public_directory, tool,
 };
 
 const PEERS: &str = "c-tests/peers.c";
@@ -56,6 +56,13 @@ fn programs_of_glibc_and_musl_start_each_other_quietly_and_preloaded() {
             assert!(preloads.ends_with("/libsysvshim.so]"), "{preloads}");
         }
     }
+}
+
+#[test]
+fn musls_threads_are_cancelled_as_on_linux() {
+    needs!("musl-gcc");
+    let program = CProgram::at(for_musl("c-tests/cancellation.c"));
+    program.assert_all_match_linux(|namespace, program| namespace.preload(program));
 }
 
 type Launch<'a> = &'a dyn Fn(&Namespace) -> Command;

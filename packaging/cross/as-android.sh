@@ -1,0 +1,51 @@
+#!/bin/sh
+# The part of test-android.sh that runs inside the machine. It first makes the machine look as a
+# phone does to an app, and then runs the tests as that app. The cases that need root run as
+# root, under the same filter.
+set -eu
+app=10000
+home=/data/data/com.termux
+export TMPDIR=$home/files/usr/tmp
+mkdir -p $TMPDIR /data/local/tmp
+chmod 1777 /data/local/tmp
+cp -r /sysvshim $home/files
+chown -R $app:$app $home
+chmod -R 700 $home
+chown 1000:1000 /data /data/data
+chmod 771 /data /data/data
+umount /dev/shm
+rm -r /dev/shm /tmp /var
+echo 1 >/proc/sys/kernel/yama/ptrace_scope
+
+# write_tool PATH UID TMPDIR ARCHIVE
+write_tool() {
+    printf '#!/bin/sh\nTMPDIR=%s exec old-system android -u %s %s "$@"\n' "$3" "$2" "$4/sysvshim" >"$1"
+    chmod +x "$1"
+}
+tool=/bin/as-app
+write_tool $tool $app $TMPDIR $home/files/sysvshim
+write_tool /bin/as-root 0 /data/local/tmp /sysvshim
+
+failed=0
+fail() { echo "FAILED $*" && failed=1; }
+
+echo 'Each program is started with the library that its loader accepts.'
+for pair in bionic:bionic bionic:glibc bionic:musl glibc:bionic musl:bionic; do
+    parent=/tests/${pair%:*} child=/tests/${pair#*:}
+    case $pair in *:bionic) library=libsysvshim-android.so ;; *) library=libsysvshim.so ;; esac
+    PATH=$child:$PATH $tool run -- "$parent/starter" start "$child/starter" >/out 2>&1 &&
+        [ "$(grep -c "^\[[^: ]*/$library]\$" /out)" = 10 ] && [ "$(wc -l </out)" = 10 ] && continue
+    fail "$pair: $(cat /out)"
+done
+
+echo 'With no option, bionic shares a namespace with glibc, musl and a supervised program.'
+for pair in bionic:glibc musl:bionic bionic:static static:bionic; do
+    timeout -s KILL 120 $tool run -- "/tests/${pair#*:}/peers" follow &
+    outcome=$(timeout -s KILL 120 $tool run -- "/tests/${pair%:*}/peers" lead 2>&1) || true
+    wait
+    [ "$outcome" = '13 checks' ] && $tool check default && $tool remove --force default && continue
+    fail "$pair: $outcome"
+done
+
+ROOT_TOOL=/bin/as-root NEED_ROOT='unshare' /suite.sh $tool /tests/bionic || failed=1
+exit $failed
