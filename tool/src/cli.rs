@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::namespace::{Choice, Sharing, Store};
-use crate::{compare, doctor, enable, list, run, status};
+use crate::{compare, doctor, enable, list, peek, run, status};
 
 /// Run programs on System V IPC in user space
 ///
@@ -70,7 +70,17 @@ Examples:
   sudo sysvshim disable")]
     Disable(enable::Root),
 
-    /// Show a namespace's objects, and who waits for or holds them
+    /// Print shell commands that put the shell's children on a namespace
+    ///
+    /// The commands suit any POSIX shell. The shell itself stays as it is. There is no --private,
+    /// since nothing would remove the namespace afterwards.
+    #[command(after_help = "\
+Examples:
+  eval \"$(sysvshim env)\"
+  eval \"$(sysvshim env --namespace big --set kernel.msgmax=65536)\"")]
+    Env(run::Setup),
+
+    /// Show a namespace's objects and limits, and who waits for or holds them
     ///
     /// Looking takes no lock, so it neither blocks nor delays the programs.
     #[command(after_help = "\
@@ -79,6 +89,17 @@ Examples:
   sysvshim status --watch big
   sysvshim status --json | jq '.queues[].messages'")]
     Status(status::Arguments),
+
+    /// Show a queue's messages without taking them
+    ///
+    /// The oldest comes first. Control characters and bytes that are not UTF-8 are spelt out.
+    /// Receivers wait while the messages are copied, and senders go on.
+    #[command(after_help = "\
+Examples:
+  sysvshim peek 0
+  sysvshim peek 0x5eed big
+  sysvshim peek --json 0 | jq -r '.messages[].text'")]
+    Peek(peek::Arguments),
 
     /// List your named and private namespaces
     #[command(after_help = "\

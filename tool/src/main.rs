@@ -8,11 +8,13 @@ mod cli;
 mod compare;
 mod doctor;
 mod enable;
+mod env;
 mod library;
 mod list;
 mod manual;
 mod namespace;
 mod output;
+mod peek;
 mod private;
 mod run;
 mod status;
@@ -61,6 +63,8 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Enable(arguments) => enable::enable(&arguments)?,
         Command::Disable(root) => enable::disable(&root)?,
         Command::Status(arguments) => status::status(&arguments)?,
+        Command::Peek(arguments) => peek::peek(&arguments)?,
+        Command::Env(setup) => env::env(&setup)?,
         Command::List(arguments) => list::list(&arguments)?,
         Command::Remove { name, force, sharing } => {
             namespace::Namespace::existing(Some(&name), &sharing)?.remove(force)?;

@@ -1,9 +1,11 @@
 //! What the command-line tool does to a namespace: prepare, inspect, check and remove it.
 
 mod check;
+mod peek;
 mod snapshot;
 
 pub use check::check;
+pub use peek::{Peeked, QueueName, peek};
 pub use snapshot::{
     Adjustment, HeldLock, Object, Queue, Segment, Set, Sleeper, Snapshot, Wish, snapshot,
 };

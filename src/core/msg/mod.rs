@@ -12,6 +12,7 @@ mod by_type;
 mod chain;
 mod control;
 mod idle;
+mod peek;
 mod queue;
 mod receive;
 mod restore;

@@ -9,14 +9,22 @@ use sysvshim_core::admin::{
 use sysvshim_core::sys::process::Pid;
 
 use super::processes::Processes;
+use super::traffic::Traffic;
 
-pub fn render(directory: &Path, snapshot: &Snapshot, processes: &Processes) -> Value {
+pub fn render(
+    directory: &Path,
+    snapshot: &Snapshot,
+    processes: &Processes,
+    traffic: Option<Traffic>,
+) -> Value {
+    let limits = snapshot.limits.iter().map(|&(name, value)| (name.to_owned(), limit(value)));
     json!({
         "directory": directory.to_string_lossy(),
         "format": snapshot.format,
         "extended": snapshot.extended,
         "bytes": snapshot.footprint(),
-        "queues": each(&snapshot.queues, |it| queue(it, processes)),
+        "limits": limits.collect::<serde_json::Map<_, _>>(),
+        "queues": each(&snapshot.queues, |it| queue(it, processes, traffic.as_ref())),
         "sets": each(&snapshot.sets, |it| set(it, processes)),
         "segments": each(&snapshot.segments, |it| segment(it, processes)),
         "locks": each(&snapshot.locks, |it| lock(it, processes)),
@@ -42,11 +50,19 @@ fn process(pid: Pid, processes: &Processes, mut fields: Value) -> Value {
     fields
 }
 
-fn queue(it: &Queue, processes: &Processes) -> Value {
+/// Two of the limits are unsigned, and the four of `kernel.sem` can be negative.
+fn limit(value: i128) -> Value {
+    u64::try_from(value).map_or_else(|_| (value as i64).into(), Value::from)
+}
+
+fn queue(it: &Queue, processes: &Processes, traffic: Option<&Traffic>) -> Value {
+    let rates = traffic.map(|traffic| traffic.rates(it));
     let fields = json!({
         "messages": it.messages,
         "bytes": it.bytes,
         "limit": it.limit,
+        "sent_per_second": rates.map(|[sent, _]| sent),
+        "received_per_second": rates.map(|[_, received]| received),
         "sleepers": each(&it.sleepers, |it| sleeper(it, processes)),
     });
     object(&it.object, fields)
@@ -55,6 +71,7 @@ fn queue(it: &Queue, processes: &Processes) -> Value {
 fn set(it: &Set, processes: &Processes) -> Value {
     let fields = json!({
         "values": it.values,
+        "last_changed_by": each(&it.changers, |&pid| changer(pid, it, processes)),
         "sleepers": each(&it.sleepers, |it| sleeper(it, processes)),
         "adjustments": each(&it.adjustments, |it| adjustment(it, processes)),
     });
@@ -72,7 +89,7 @@ fn segment(it: &Segment, processes: &Processes) -> Value {
 }
 
 fn sleeper(it: &Sleeper, processes: &Processes) -> Value {
-    let wish = match it.wish {
+    let mut wish = match it.wish {
         Wish::Receive { kind, except } => {
             json!({ "waits_for": "message", "type": kind, "except": except })
         }
@@ -80,7 +97,18 @@ fn sleeper(it: &Sleeper, processes: &Processes) -> Value {
         Wish::Decrease { semaphore } => json!({ "waits_for": "increase", "semaphore": semaphore }),
         Wish::Zero { semaphore } => json!({ "waits_for": "zero", "semaphore": semaphore }),
     };
+    wish["waited_seconds"] = it.waited.as_secs_f64().into();
     process(it.pid, processes, wish)
+}
+
+/// It is null for a semaphore that nobody has changed.
+fn changer(pid: Pid, set: &Set, processes: &Processes) -> Value {
+    if pid.number == 0 {
+        return Value::Null;
+    }
+    let has_ended = processes.has_ended(pid, set.last_used);
+    let command = processes.command(pid).filter(|_| !has_ended);
+    json!({ "pid": processes.number(pid).unwrap_or(0), "command": command, "ended": has_ended })
 }
 
 fn adjustment(it: &Adjustment, processes: &Processes) -> Value {

@@ -3,6 +3,7 @@
 mod json;
 mod processes;
 mod text;
+mod traffic;
 
 use std::io::{self, IsTerminal};
 use std::thread;
@@ -15,6 +16,7 @@ use sysvshim_core::admin;
 use crate::namespace::Choice;
 use crate::output;
 use processes::Processes;
+use traffic::{Counts, Traffic};
 
 const REFRESH: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
@@ -25,7 +27,7 @@ const WRAP_ON: &str = "\x1b[?7h";
 pub struct Arguments {
     #[command(flatten)]
     choice: Choice,
-    /// Look again every second, until interrupted
+    /// Look again every second until interrupted, and show the messages that pass each second
     #[arg(short, long)]
     watch: bool,
     /// Print JSON, one line for each look
@@ -36,15 +38,20 @@ pub struct Arguments {
 pub fn status(arguments: &Arguments) -> Result<()> {
     let namespace = arguments.choice.existing()?;
     let directory = &namespace.directory;
+    let mut earlier = None;
     loop {
-        let report = namespace.look(|| {
+        let (report, counts) = namespace.look(|| {
             let (snapshot, processes) = (namespace.visit(admin::snapshot)?, Processes::new());
-            if arguments.json {
-                Ok(output::json(&json::render(directory, &snapshot, &processes))? + "\n")
+            let counts = Counts::of(&snapshot);
+            let traffic = earlier.as_ref().map(|earlier| Traffic::between(earlier, &counts));
+            let report = if arguments.json {
+                output::json(&json::render(directory, &snapshot, &processes, traffic))? + "\n"
             } else {
-                Ok(text::render(directory, &snapshot, &processes))
-            }
+                text::render(directory, &snapshot, &processes, traffic)
+            };
+            Ok((report, counts))
         })?;
+        earlier = Some(counts);
         output::print(if arguments.watch && !arguments.json { frame(&report) } else { report })?;
         if !arguments.watch {
             return Ok(());

@@ -3,13 +3,14 @@
 //! An operator may kill what is named here, so a process is named only if it surely is the one.
 //! Root looks with its own rights, since a namespace's owner may not see all that it shares with.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, RefCell};
 use std::collections::HashMap;
 use std::fs;
 
 use sysvshim_core::admin::HeldLock;
 use sysvshim_core::store::unshared::space_behind;
-use sysvshim_core::sys::process::{self, Pid, PidSpace};
+use sysvshim_core::sys::process::{self, Birth, Pid, PidSpace};
+use sysvshim_core::sys::time;
 
 /// For each number that processes have in their own PID namespaces, those processes.
 type Namesakes = HashMap<i32, Vec<Seen>>;
@@ -25,13 +26,22 @@ pub struct Processes {
     own: PidSpace,
     is_proc_ours: bool,
     all: LazyCell<Namesakes>,
+    /// A large set names the same few processes thousands of times.
+    commands: RefCell<HashMap<i32, Option<String>>>,
+    starts: RefCell<HashMap<i32, Option<i64>>>,
 }
 
 impl Processes {
     pub fn new() -> Self {
         let is_proc_ours = process::is_proc_ours();
         let all = LazyCell::new(if is_proc_ours { read_all } else { HashMap::new } as fn() -> _);
-        Self { own: Pid::own().space, is_proc_ours, all }
+        Self {
+            own: Pid::own().space,
+            is_proc_ours,
+            all,
+            commands: RefCell::default(),
+            starts: RefCell::default(),
+        }
     }
 
     /// `None` if the process is out of sight, or cannot be told from another.
@@ -48,8 +58,25 @@ impl Processes {
 
     pub fn command(&self, pid: Pid) -> Option<String> {
         let number = self.number(pid).filter(|_| self.is_proc_ours)?;
-        let line = fs::read(format!("/proc/{number}/comm")).ok()?;
-        Some(String::from_utf8_lossy(line.strip_suffix(b"\n")?).into_owned())
+        let read = || {
+            let line = fs::read(format!("/proc/{number}/comm")).ok()?;
+            Some(String::from_utf8_lossy(line.strip_suffix(b"\n")?).into_owned())
+        };
+        self.commands.borrow_mut().entry(number).or_insert_with(read).clone()
+    }
+
+    /// Whether a process that had `pid` at the time `then` is known to have ended. Its number may
+    /// have gone to another, which has then started later.
+    pub fn has_ended(&self, pid: Pid, then: i64) -> bool {
+        /// Linux's `USER_HZ`.
+        const TICKS_A_SECOND: u64 = 100;
+        let Some(number) = self.number(pid) else { return false };
+        let start = || {
+            let start = time::boot_time() + Birth::of(number).tick / TICKS_A_SECOND;
+            (!process::is_gone(number)).then_some(start as i64)
+        };
+        // The object's time comes from a coarse clock, and can be just short of a new second.
+        self.starts.borrow_mut().entry(number).or_insert_with(start).is_none_or(|it| it > then + 1)
     }
 
     pub fn is_stopped(&self, lock: &HeldLock) -> bool {

@@ -3,11 +3,13 @@
 mod compare;
 mod conventions;
 mod doctor;
+mod env;
 mod install;
 mod library;
 mod linkage;
 mod machine;
 mod namespaces;
+mod peek;
 mod run;
 mod sandboxes;
 mod signals;

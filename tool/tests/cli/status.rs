@@ -1,8 +1,10 @@
 //! `sysvshim status`.
 
+use std::time::Instant;
+
 use libc::{SIGCONT, SIGSTOP};
 use serde_json::{Value, json};
-use shim_tests::{Namespace, Running, Supervise, compile, wait_until};
+use shim_tests::{Namespace, Running, Supervise, compile, needs, wait_until};
 
 use crate::support::{ACTOR, about, holder, json, squeezed, state};
 
@@ -58,11 +60,74 @@ fn each_kind_of_sleeper_is_shown_with_its_wish() {
         let actor = act(&namespace, &[role]);
         let pid = actor.child.id();
         (sleeper["pid"], sleeper["command"]) = (pid.into(), "actor".into());
-        assert_eq!(slept_on(&namespace, kind)["sleepers"], json!([sleeper]));
-        assert!(text(&namespace).ends_with(&format!("\n{pid} actor {activity}\n")));
+        let sleepers = slept_on(&namespace, kind)["sleepers"].take();
+        sleeper["waited_seconds"] = sleepers[0]["waited_seconds"].as_f64().unwrap().into();
+        assert_eq!(sleepers, json!([sleeper]));
+        assert!(text(&namespace).contains(&format!("\n{pid} actor {activity}, and has waited ")));
         drop(actor);
         assert_eq!(look(&namespace)[kind][0]["sleepers"], json!([]));
     }
+}
+
+#[test]
+fn a_wait_is_timed_from_its_start() {
+    let (namespace, started) = (Namespace::new(), Instant::now());
+    let _receiver = act(&namespace, &["receive"]);
+    let waited = || slept_on(&namespace, "queues")["sleepers"][0]["waited_seconds"].as_f64();
+    // That is longer than the time between a sleeper's own looks at its queue.
+    wait_until("it has waited for a while", || waited() > Some(1.2));
+    assert!(waited() < Some(started.elapsed().as_secs_f64() + 0.1));
+}
+
+#[test]
+fn whoever_last_changed_a_semaphore_is_named_also_after_its_end() {
+    let namespace = Namespace::new();
+    let actor = act(&namespace, &["decrease"]);
+    let pid = actor.child.id();
+    let changers = &slept_on(&namespace, "sets")["last_changed_by"];
+    assert_eq!(*changers, json!([null, {"pid": pid, "command": "actor", "ended": false}]));
+    assert!(
+        text(&namespace).contains(&format!("\n{pid} actor last changed semaphore 1 of set 0\n"))
+    );
+    drop(actor);
+    let changer = &look(&namespace)["sets"][0]["last_changed_by"][1];
+    assert_eq!(*changer, json!({"pid": pid, "command": null, "ended": true}));
+    assert!(
+        text(&namespace).ends_with(&format!("{pid} (ended) last changed semaphore 1 of set 0\n"))
+    );
+}
+
+#[test]
+fn the_limits_are_shown() {
+    let namespace = Namespace::new();
+    let mut run = namespace.sysvshim(&["run", "--set", "sem=1 -2 3 4", "--namespace"]);
+    run.arg(namespace.path()).arg("true").finish().success();
+    let limits = &look(&namespace)["limits"];
+    assert_eq!([&limits["semmsl"], &limits["semmns"]], [1, -2]);
+    assert_eq!(limits["shmmax"], u64::MAX - (1 << 24));
+    assert!(text(&namespace).contains("\nsemmsl=1 semmns=-2 semopm=3 semmni=4\nshmmax="));
+}
+
+/// The message goes straight to a sleeper, and so never lies in the queue.
+#[test]
+fn watching_shows_the_messages_that_pass_in_a_second() {
+    needs!("perl");
+    let namespace = Namespace::new();
+    let _receiver = act(&namespace, &["receive"]);
+    assert_eq!(slept_on(&namespace, "queues")["sent_per_second"], Value::Null);
+    let watcher = about(&namespace, &["status", "--watch", "--json"]).start();
+    let rates = || -> Vec<_> {
+        let output = watcher.stdout();
+        let looks = output.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let of = |look: &Value, field: &str| look["queues"][0][field].as_f64();
+        looks.map(|it| (of(&it, "sent_per_second"), of(&it, "received_per_second"))).collect()
+    };
+    wait_until("an idle second", || rates().contains(&(Some(0.0), Some(0.0))));
+    namespace.run("perl").args(["-e", "msgsnd(0, pack('q', 7), 0) or die"]).finish().success();
+    let is_one_message = |&(sent, received): &(Option<f64>, _)| {
+        sent == received && sent.is_some_and(|rate| rate > 0.0 && rate <= 1.0)
+    };
+    wait_until("a second with the message", || rates().iter().any(is_one_message));
 }
 
 #[test]
