@@ -1,6 +1,6 @@
 #!/bin/sh
-# The part of test-android.sh that runs inside the machine. It first makes the machine look as a
-# phone does to an app, and then runs the tests as that app. The cases that need root run as
+# The part of test-android.sh that runs inside the machine. It gives an app the directories
+# that Termux has, and then runs the tests as that app. The cases that need root run as
 # root, under the same filter.
 set -eu
 app=10000
@@ -13,9 +13,6 @@ chown -R $app:$app $home
 chmod -R 700 $home
 chown 1000:1000 /data /data/data
 chmod 771 /data /data/data
-umount /dev/shm
-rm -r /dev/shm /tmp /var
-echo 1 >/proc/sys/kernel/yama/ptrace_scope
 
 # write_tool PATH UID TMPDIR ARCHIVE
 write_tool() {
@@ -47,5 +44,7 @@ for pair in bionic:glibc musl:bionic bionic:static static:bionic; do
     fail "$pair: $outcome"
 done
 
+# Some of the cases that need root also need this, which stays closed to the app.
+mkdir -m 700 /tmp
 ROOT_TOOL=/bin/as-root NEED_ROOT='unshare' /suite.sh $tool /tests/bionic || failed=1
 exit $failed

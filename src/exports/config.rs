@@ -10,7 +10,7 @@ use core::{mem, slice};
 use once_cell::race::OnceRef;
 use sysvshim_core::store::location::machine::INSTALLATION;
 use sysvshim_core::store::{Cause, Request};
-use sysvshim_core::sys::program::SUPERVISION;
+use sysvshim_core::sys::program::{ANDROID_LIBRARY, LIBRARY, SUPERVISION};
 
 pub const NAMESPACE: &str = "SYSVSHIM_NAMESPACE";
 pub const TICKET: &str = "SYSVSHIM_TICKET";
@@ -152,9 +152,9 @@ unsafe fn read() -> &'static Config {
     config
 }
 
-/// Whether the path is that of a copy of this library.
+/// Whether the path is that of a copy of this library, for any C library.
 pub fn is_library(path: &[u8]) -> bool {
-    path.ends_with(b"libsysvshim.so")
+    [LIBRARY, ANDROID_LIBRARY].iter().any(|name| path.ends_with(name.as_bytes()))
 }
 
 /// Whether the path is that of the copy that `sysvshim enable` installed.

@@ -2,7 +2,6 @@
 
 use crate::sys::text::{Text, parse};
 use core::fmt::Write;
-use rustix::rand::{GetRandomFlags, getrandom};
 
 const LENGTH: usize = 32;
 
@@ -35,7 +34,7 @@ pub struct Terms {
 impl Ticket {
     pub fn random() -> crate::Result<Self> {
         let mut digits = [0; LENGTH];
-        getrandom(&mut digits[..], GetRandomFlags::empty())?;
+        crate::sys::random::fill(&mut digits)?;
         Ok(Self(digits.map(|byte| b"0123456789abcdef"[usize::from(byte % 16)])))
     }
 

@@ -136,10 +136,24 @@ fn bit(signal: c_int) -> Mask {
     1 << (signal - 1)
 }
 
-fn change_mask(how: c_int, signals: Mask) {
-    let arguments = [how as usize, &raw const signals as usize, 0, size_of::<Mask>(), 0, 0];
-    // SAFETY: the set is ours, and of the size given.
-    unsafe { system_call(libc::SYS_rt_sigprocmask, arguments) };
+/// Returns the mask as it was.
+pub fn change_mask(how: c_int, signals: Mask) -> Mask {
+    let mut old: Mask = 0;
+    let (new, size) = (&raw const signals as usize, size_of::<Mask>());
+    // SAFETY: both sets are ours, and of the size given.
+    unsafe {
+        system_call(
+            libc::SYS_rt_sigprocmask,
+            [how as usize, new, &raw mut old as usize, size, 0, 0],
+        )
+    };
+    old
+}
+
+/// Blocks every signal that the thread does not cause itself. Returns those that were not blocked.
+pub fn block_asynchronous() -> Mask {
+    let signals = SYNCHRONOUS.iter().fold(Mask::MAX, |mask, &signal| mask & !bit(signal));
+    signals & !change_mask(libc::SIG_BLOCK, signals)
 }
 
 fn pending() -> Mask {

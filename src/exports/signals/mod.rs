@@ -12,9 +12,13 @@ pub use actions::{blank_action, catch_faults, exchange, unwrap, wrap};
 
 use crate::clib;
 use actions::Handler;
+use core::cell::Cell;
+use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use deferred::{Deferred, Mask};
 use libc::{SIG_DFL, SIG_IGN, c_int, siginfo_t, ucontext_t};
+use once_cell::race::OnceBool;
+use rustix::mm::{Advice, madvise};
 use sysvshim_core::sys::arch::{self, SignalAction};
 use sysvshim_core::{Gate, Phase};
 
@@ -35,6 +39,8 @@ fn first_entry() -> usize {
 pub struct Interruptions {
     pub gate: Gate,
     deferred: Deferred,
+    /// The signals that [`block_for_fork`] has blocked and the program has not.
+    blocked_for_fork: Cell<Mask>,
 }
 
 impl Interruptions {
@@ -63,6 +69,29 @@ pub fn gate() -> &'static Gate {
 /// Must come before the process's first call.
 pub fn expect_calls() {
     EXPECTS_CALLS.store(true, SeqCst);
+}
+
+/// Keeps handlers from running in a child that does not know yet that it is one, and would make its
+/// calls as its parent. From Linux 4.14 on the kernel tells the child at once, by wiping a page.
+#[allow(dead_code)]
+pub fn block_for_fork() {
+    static KERNEL_WIPES: OnceBool = OnceBool::new();
+    // SAFETY: advice about no page changes nothing.
+    let ask = || unsafe { madvise(null_mut(), 0, Advice::LinuxWipeOnFork) }.is_ok();
+    if EXPECTS_CALLS.load(SeqCst) && !KERNEL_WIPES.get_or_init(ask) {
+        // SAFETY: the block starts zeroed, and outlives all that runs on this thread.
+        let thread = unsafe { &*clib::thread_block().cast::<Interruptions>() };
+        thread.blocked_for_fork.set(deferred::block_asynchronous());
+    }
+}
+
+/// Follows [`block_for_fork`], in the parent and in the child.
+#[allow(dead_code)]
+pub fn unblock_after_fork() {
+    let blocked = Interruptions::if_calls_are_made().map_or(0, |it| it.blocked_for_fork.take());
+    if blocked != 0 {
+        deferred::change_mask(libc::SIG_UNBLOCK, blocked);
+    }
 }
 
 pub fn forked() {

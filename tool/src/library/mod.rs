@@ -13,9 +13,9 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use sysvshim_core::sys::program::Loader;
+use sysvshim_core::sys::program::{ANDROID_LIBRARY, LIBRARY, Loader};
 
-pub const FILE_NAME: &str = "libsysvshim.so";
+pub const FILE_NAME: &str = LIBRARY;
 /// The library looks for the tool under this name beside itself, to have programs supervised.
 pub const TOOL_NAME: &str = "sysvshim";
 
@@ -52,17 +52,27 @@ impl Library {
         &self.path
     }
 
+    /// The file that a program with this loader is given, if there is one. A static program gets
+    /// the one that most likely suits its children.
+    pub fn file_for(&self, loader: Loader) -> Option<PathBuf> {
+        match loader {
+            Loader::Glibc | Loader::Musl => Some(self.path.clone()),
+            Loader::Android => Some(self.path.with_file_name(ANDROID_LIBRARY))
+                .filter(|file| file.exists() && custody::expect_safe(file).is_ok()),
+            Loader::None => self.file_for(Loader::usual()),
+            Loader::Foreign => None,
+        }
+    }
+
     /// Preloads it into a command whose program has this loader. It goes last, because sanitizers
     /// insist on being first, and it replaces any other copy.
     pub fn preload(&self, command: &mut Command, loader: Loader) {
-        let preloads = env::var_os("LD_PRELOAD").unwrap_or_default();
-        let others = preloads.as_bytes().split(|byte| b" :".contains(byte)).map(OsStr::from_bytes);
-        let mut all: Vec<_> = others
-            .filter(|other| Path::new(other).file_name().is_some_and(|name| name != FILE_NAME))
-            .collect();
-        if loader != Loader::Foreign {
-            all.push(self.path.as_os_str());
-        }
+        let (preloads, file) =
+            (env::var_os("LD_PRELOAD").unwrap_or_default(), self.file_for(loader));
+        let given = preloads.as_bytes().split(|byte| b" :".contains(byte)).map(OsStr::from_bytes);
+        let is_other = |name: &OsStr| name != FILE_NAME && name != ANDROID_LIBRARY;
+        let others = given.filter(|path| Path::new(path).file_name().is_some_and(is_other));
+        let all = Vec::from_iter(others.chain(file.as_deref().map(Path::as_os_str)));
         command.env("LD_PRELOAD", all.join(":".as_ref()));
     }
 }
@@ -111,8 +121,16 @@ fn in_place_or_copied(file: &Path, tool: &Path) -> Result<PathBuf> {
         return Ok(file.to_owned());
     }
     // With nowhere to put a copy, the original still serves a program that keeps its user.
-    shelf::place(&custody::read_like_tool(file, tool)?, tool)
-        .or_else(|error| if is_fit { Ok(file.to_owned()) } else { Err(error) })
+    let copy = match shelf::place(&custody::read_like_tool(file, tool)?, tool) {
+        Err(_) if is_fit => return Ok(file.to_owned()),
+        copy => copy?,
+    };
+    let for_android = file.with_file_name(ANDROID_LIBRARY);
+    if for_android.exists() {
+        let contents = custody::read_like_tool(&for_android, tool)?;
+        shelf::provide(&copy.with_file_name(ANDROID_LIBRARY), &contents, 0o1644)?;
+    }
+    Ok(copy)
 }
 
 /// The path that this tool was started by, which the kernel passes even where /proc is missing.

@@ -37,8 +37,21 @@ pub enum Loader {
     Glibc,
     /// It reads `LD_PRELOAD`, but not /etc/ld.so.preload.
     Musl,
+    /// It needs the library that is built for bionic, and ends a program that is given the other.
+    Android,
     /// It is for another word size or processor, and would complain of the library at length.
     Foreign,
+}
+
+/// The file names of the library for glibc and musl, and of the one for bionic. They lie side by side.
+pub const LIBRARY: &str = "libsysvshim.so";
+pub const ANDROID_LIBRARY: &str = "libsysvshim-android.so";
+
+impl Loader {
+    /// The loader that most of this machine's programs have.
+    pub fn usual() -> Self {
+        if fs::stat(c"/system/bin/linker64").is_ok() { Self::Android } else { Self::Glibc }
+    }
 }
 
 /// Why a preload does not reach all of a program's calls.
@@ -165,6 +178,7 @@ fn loader_of(elf: &Elf) -> Loader {
     match path.rsplit(|&byte| byte == b'/').next().unwrap_or_default() {
         _ if !elf.is_native() => Loader::Foreign,
         name if name.starts_with(b"ld-musl") => Loader::Musl,
+        name if name.starts_with(b"linker") && name.ends_with(b"64") => Loader::Android,
         _ => Loader::Glibc,
     }
 }

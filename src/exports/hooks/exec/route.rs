@@ -4,7 +4,7 @@
 //! which supervises it. Where there is no tool, a filter fails its calls. Where that cannot be had
 //! either, it does not start. So its calls never reach the kernel's objects.
 
-use super::variables::{Wishes, completed};
+use super::variables::{Library, OWN_LOADER, Wishes, completed};
 use super::{Start, scratch};
 use crate::clib::environment::{Strings, strings, variable};
 use crate::clib::own_path;
@@ -35,7 +35,8 @@ pub unsafe fn follow(start: &Start, extra: Option<&CStr>) -> Result<c_int, c_int
     };
     // SAFETY: as above.
     let program = unsafe { start.target.inspect() };
-    let loader = program.as_ref().map_or(Loader::Glibc, |it| it.loader);
+    let loader = program.as_ref().map_or(OWN_LOADER, |it| it.loader);
+    let has_library = has_library && (Library::for_loader(loader) == Library::Own || has_other());
     let wishes = Wishes { extra, ..Wishes::keeping(has_library, loader) };
     let obstacle = program.as_ref().and_then(|it| obstacle(it, has_library, given(NAMESPACE)));
     let (Some(program), Some(obstacle)) = (program, obstacle) else { return launch(wishes) };
@@ -67,6 +68,18 @@ pub fn library_for(ticket: Option<&[u8]>) -> Option<bool> {
     // `run` vouched for the path, but a cleaner may have freed it for a stranger since.
     let is_from_run = config.request.ticket.is_some() && library.to_bytes().starts_with(b"/");
     Some(!is_from_run || vet_path(library.to_bytes()).is_ok())
+}
+
+/// Whether the library for the other kind of loader lies beside this one, and can be trusted.
+#[cold]
+#[inline(never)]
+fn has_other() -> bool {
+    let [directory, name] = Library::Other.path();
+    with_spare(|path: &mut Path| {
+        path.push(directory).push(name);
+        let is_from_run = config::get().request.ticket.is_some();
+        access(path.as_c_str(), Access::READ_OK).is_ok() && (!is_from_run || vet_path(path).is_ok())
+    })
 }
 
 fn obstacle(program: &Program, has_library: bool, namespace: Option<&[u8]>) -> Option<Obstacle> {

@@ -11,16 +11,57 @@ use crate::config::{self, INHERITED, NAMESPACE, PRELOAD, STORE, TICKET};
 use crate::isolation;
 use core::ffi::CStr;
 use libc::c_int;
-use sysvshim_core::sys::program::Loader;
+use sysvshim_core::sys::program::{ANDROID_LIBRARY, LIBRARY, Loader};
 use sysvshim_core::sys::text::Text;
+
+/// The loader of a program that cannot be inspected is taken to be like this process's own.
+pub const OWN_LOADER: Loader = if cfg!(bionic) { Loader::Android } else { Loader::Glibc };
+
+/// One of the two builds of the library. One is for bionic, and the other for glibc and musl.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Library {
+    Own,
+    /// The other build, which lies in the same directory if it is installed.
+    Other,
+}
+
+impl Library {
+    /// A static program passes its preload on to children, which are most likely of our own kind.
+    pub fn for_loader(loader: Loader) -> Self {
+        match loader {
+            Loader::None | Loader::Foreign => Self::Own,
+            _ => Self::of_kind(loader == Loader::Android),
+        }
+    }
+
+    fn at(path: &[u8]) -> Self {
+        match path == clib::own_path().to_bytes() {
+            true => Self::Own,
+            false => Self::of_kind(path.ends_with(ANDROID_LIBRARY.as_bytes())),
+        }
+    }
+
+    fn of_kind(is_for_bionic: bool) -> Self {
+        if is_for_bionic == cfg!(bionic) { Self::Own } else { Self::Other }
+    }
+
+    /// Its directory, with a slash at the end, and its name.
+    pub fn path(self) -> [&'static [u8]; 2] {
+        let own = clib::own_path().to_bytes();
+        let name_start = own.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+        let (directory, name) = own.split_at(name_start);
+        let other = if cfg!(bionic) { LIBRARY } else { ANDROID_LIBRARY };
+        [directory, if self == Self::Own { name } else { other.as_bytes() }]
+    }
+}
 
 /// What a child's environment should have. The default is what it was given.
 #[derive(Clone, Copy, Default)]
 pub struct Wishes<'a> {
     /// Whether it gets the variables that name the namespace.
     pub is_kept: bool,
-    /// Whether the library must be in `LD_PRELOAD`, or must not be.
-    pub preload: Option<bool>,
+    /// Which library must be in `LD_PRELOAD`, or that none may be.
+    pub preload: Option<Option<Library>>,
     /// Whether it is told that it is supervised or fenced.
     pub is_settled: bool,
     /// Takes the place of any entry of its name.
@@ -31,10 +72,10 @@ impl Wishes<'_> {
     /// For a child that stays with us. A loader that cannot load the library would say so at length.
     pub fn keeping(has_library: bool, loader: Loader) -> Self {
         let preload = match loader {
-            _ if !has_library => Some(false),
-            Loader::Foreign => Some(false),
+            _ if !has_library => Some(None),
+            Loader::Foreign => Some(None),
             Loader::Glibc | Loader::None if config::is_enabled_copy(clib::own_path()) => None,
-            _ => Some(true),
+            _ => Some(Some(Library::for_loader(loader))),
         };
         Self { is_kept: true, preload, ..Self::default() }
     }
@@ -61,21 +102,25 @@ unsafe fn gaps(variables: Strings) -> [Option<&'static CStr>; INHERITED.len()] {
     })
 }
 
-/// The pieces of an entry that adds this library to `preloads`, or takes it out, if that is needed.
-fn new_preloads(preloads: &[u8], is_wanted: bool) -> Option<[&[u8]; 4]> {
-    let library = clib::own_path().to_bytes();
-    let is_us = |path: &&[u8]| *path == library || config::is_library(path);
-    match (preloads.split(|byte| b": ".contains(byte)).find(is_us), is_wanted) {
-        (None, true) => {
+/// The pieces of an entry that puts `wanted` in the place of any other library of ours in `preloads`,
+/// if that is needed.
+fn new_preloads(preloads: &[u8], wanted: Option<Library>) -> Option<[&[u8]; 5]> {
+    let own = clib::own_path().to_bytes();
+    let is_ours = |path: &&[u8]| *path == own || config::is_library(path);
+    let [directory, name] = wanted.map(Library::path).unwrap_or_default();
+    let (before, after) = match preloads.split(|byte| b": ".contains(byte)).find(is_ours) {
+        None if wanted.is_none() => return None,
+        None => {
             let separator = if preloads.is_empty() { &b""[..] } else { b":" };
-            Some([b"LD_PRELOAD=", library, separator, preloads])
+            return Some([b"LD_PRELOAD=", directory, name, separator, preloads]);
         }
-        (Some(ours), false) => {
+        Some(ours) if wanted == Some(Library::at(ours)) => return None,
+        Some(ours) => {
             let start = ours.as_ptr().addr() - preloads.as_ptr().addr();
-            Some([b"LD_PRELOAD=", &preloads[..start], &preloads[start + ours.len()..], b""])
+            (&preloads[..start], &preloads[start + ours.len()..])
         }
-        _ => None,
-    }
+    };
+    Some([b"LD_PRELOAD=", before, directory, name, after])
 }
 
 /// Calls `start` with `variables`, completed if need be. It fails with an errno if there is no
@@ -146,8 +191,7 @@ pub fn restore_own() {
     // SAFETY: the environment is a valid list.
     if let Some(has_library) = route::library_for(unsafe { variable(environment(), TICKET) }) {
         // SAFETY: as above.
-        let _ = unsafe {
-            completed(environment(), Wishes::keeping(has_library, Loader::Glibc), &restore)
-        };
+        let _ =
+            unsafe { completed(environment(), Wishes::keeping(has_library, OWN_LOADER), &restore) };
     }
 }
