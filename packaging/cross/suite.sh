@@ -53,7 +53,10 @@ for program in "$PWD"/cases/*; do
     start=$(date +%s)
     for case in $cases; do
         is_among "${LEAVE_OUT-}" "$case" && echo "$case left out" && continue
+        began=$(date +%s)
         judge "${program##*/} $case" matches_the_kernel "$program" "$case"
+        took=$(($(date +%s) - began))
+        [ "$took" -lt 10 ] || echo "$case: $took s"
         if reason=$(grep '^skipped: ' "$out/kernel"); then
             echo "$case $reason"
             skipped=$((skipped + 1))

@@ -70,14 +70,9 @@ enum Shown {
     /// Flags, and permission bits below them.
     Creation(usize, Names),
     /// An address, and how many bytes of text are valid there.
-    Message(usize, usize),
-    Operations(usize, usize),
-    Timeout(usize),
-}
-
-fn user(address: usize) -> User {
-    // SAFETY: the trace only reads, and only what the call itself was given.
-    unsafe { User::new(address) }
+    Message(User, usize),
+    Operations(User, usize),
+    Timeout(User),
 }
 
 impl fmt::Display for Shown {
@@ -103,9 +98,9 @@ impl fmt::Display for Shown {
             }
             Self::Message(address, size) => message(f, address, size),
             Self::Operations(address, count) => operations(f, address, count as u32 as usize),
-            Self::Timeout(address) => match user(address).read::<Timespec>() {
+            Self::Timeout(address) => match address.read::<Timespec>() {
                 Ok(time) => write!(f, "{{tv_sec={}, tv_nsec={}}}", time.seconds, time.nanoseconds),
-                Err(_) => Self::Pointer(address).fmt(f),
+                Err(_) => Self::Pointer(address.address()).fmt(f),
             },
         }
     }
@@ -124,12 +119,12 @@ fn flags(f: &mut fmt::Formatter<'_>, bits: i32, names: Names) -> fmt::Result {
     }
 }
 
-fn message(f: &mut fmt::Formatter<'_>, address: usize, size: usize) -> fmt::Result {
+fn message(f: &mut fmt::Formatter<'_>, address: User, size: usize) -> fmt::Result {
     const SHOWN: usize = 32;
     let mut room = [MaybeUninit::<u8>::uninit(); SHOWN];
-    let text = user(address).skip(size_of::<i64>()).read_slice(&mut room[..size.min(SHOWN)]);
-    let (Ok(kind), Ok(text)) = (user(address).read::<i64>(), text) else {
-        return write!(f, "{}", Shown::Pointer(address));
+    let text = address.skip(size_of::<i64>()).read_slice(&mut room[..size.min(SHOWN)]);
+    let (Ok(kind), Ok(text)) = (address.read::<i64>(), text) else {
+        return write!(f, "{}", Shown::Pointer(address.address()));
     };
     write!(
         f,
@@ -139,11 +134,11 @@ fn message(f: &mut fmt::Formatter<'_>, address: usize, size: usize) -> fmt::Resu
     )
 }
 
-fn operations(f: &mut fmt::Formatter<'_>, address: usize, count: usize) -> fmt::Result {
+fn operations(f: &mut fmt::Formatter<'_>, address: User, count: usize) -> fmt::Result {
     const SHOWN: usize = 8;
     let mut room = [MaybeUninit::<Sembuf>::uninit(); SHOWN];
-    let Ok(operations) = user(address).read_slice(&mut room[..count.min(SHOWN)]) else {
-        return write!(f, "{}", Shown::Pointer(address));
+    let Ok(operations) = address.read_slice(&mut room[..count.min(SHOWN)]) else {
+        return write!(f, "{}", Shown::Pointer(address.address()));
     };
     f.write_str("[")?;
     for (at, it) in operations.iter().enumerate() {
@@ -159,14 +154,19 @@ pub fn errno_name(errno: Errno) -> impl fmt::Display {
 }
 
 /// Writes `name(arguments)`. What the call `returned` says how much of a message is there to show.
-pub fn write_call(
+///
+/// # Safety
+/// The arguments must be those of a call that the calling thread is making or has just made.
+pub unsafe fn write_call(
     line: &mut dyn Write,
     number: c_long,
     [a, b, c, d, e]: [usize; 5],
     returned: Option<isize>,
 ) -> fmt::Result {
     use Shown::*;
-    let received = returned.map_or(Pointer(b), |size| Message(b, size as usize));
+    // SAFETY: the program has lent its pointers to the call, and they are only read.
+    let (buffer, timeout) = unsafe { (User::new(b), User::new(d)) };
+    let received = returned.map_or(Pointer(b), |size| Message(buffer, size as usize));
     let control = [
         Int(a),
         Int(b),
@@ -179,12 +179,14 @@ pub fn write_call(
     );
     let (name, shown): (_, &[Shown]) = match number {
         libc::SYS_msgget => ("msgget", &[Key(a), Creation(b, GET)]),
-        libc::SYS_msgsnd => ("msgsnd", &[Int(a), Message(b, c), Size(c), Flags(d, MESSAGE)]),
+        libc::SYS_msgsnd => ("msgsnd", &[Int(a), Message(buffer, c), Size(c), Flags(d, MESSAGE)]),
         libc::SYS_msgrcv => ("msgrcv", &[Int(a), received, Size(c), Long(d), Flags(e, MESSAGE)]),
         libc::SYS_msgctl => ("msgctl", &[Int(a), Choice(b, MSGCTL), Pointer(c)]),
         libc::SYS_semget => ("semget", &[Key(a), Int(b), Creation(c, GET)]),
-        libc::SYS_semop => ("semop", &[Int(a), Operations(b, c), Size(c)]),
-        libc::SYS_semtimedop => ("semtimedop", &[Int(a), Operations(b, c), Size(c), Timeout(d)]),
+        libc::SYS_semop => ("semop", &[Int(a), Operations(buffer, c), Size(c)]),
+        libc::SYS_semtimedop => {
+            ("semtimedop", &[Int(a), Operations(buffer, c), Size(c), Timeout(timeout)])
+        }
         libc::SYS_semctl => ("semctl", &control[..3 + usize::from(has_union)]),
         libc::SYS_shmget => ("shmget", &[Key(a), Size(b), Creation(c, SHMGET)]),
         libc::SYS_shmat => ("shmat", &[Int(a), Pointer(b), Flags(c, SHMAT)]),

@@ -60,7 +60,8 @@ impl Entry {
         if let Some([time_of_day, _]) = self.began {
             write!(line, "{time_of_day} ")?;
         }
-        arguments::write_call(line, self.number, self.arguments, returned)
+        // SAFETY: `Entry::new` was promised that these are the call's own arguments.
+        unsafe { arguments::write_call(line, self.number, self.arguments, returned) }
     }
 }
 

@@ -109,10 +109,12 @@ extern "C" fn prepare() {
     let saved = errno();
     pending_child().set(if space().is_empty() { None } else { count_for_child() });
     set_errno(saved);
+    crate::signals::block_for_fork();
 }
 
 extern "C" fn in_parent() {
     tell(pending_child().get(), PendingChild::note_fork);
+    crate::signals::unblock_after_fork();
 }
 
 extern "C" fn in_child() {
@@ -127,4 +129,5 @@ extern "C" fn in_child() {
         pending_child().set(None);
     }
     set_errno(saved);
+    crate::signals::unblock_after_fork();
 }

@@ -73,7 +73,6 @@ pub fn expect_calls() {
 
 /// Keeps handlers from running in a child that does not know yet that it is one, and would make its
 /// calls as its parent. From Linux 4.14 on the kernel tells the child at once, by wiping a page.
-#[allow(dead_code)]
 pub fn block_for_fork() {
     static KERNEL_WIPES: OnceBool = OnceBool::new();
     // SAFETY: advice about no page changes nothing.
@@ -86,7 +85,6 @@ pub fn block_for_fork() {
 }
 
 /// Follows [`block_for_fork`], in the parent and in the child.
-#[allow(dead_code)]
 pub fn unblock_after_fork() {
     let blocked = Interruptions::if_calls_are_made().map_or(0, |it| it.blocked_for_fork.take());
     if blocked != 0 {

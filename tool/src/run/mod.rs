@@ -58,7 +58,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     command.args(&arguments.program[1..]);
     let served = arguments.setup.served()?;
     let inspected = reach::inspect(program);
-    let loader = inspected.as_ref().map_or(Loader::Glibc, |it| it.loader);
+    let loader = inspected.as_ref().map_or_else(Loader::usual, |it| it.loader);
     // A static program never loads the library, and is supervised with all that it starts.
     if loader != Loader::None {
         library.try_out()?;
@@ -69,7 +69,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     library.preload(&mut command, loader);
 
     let is_machines = namespace.is_machines() && admin::is_enabled();
-    let hindered = inspected.as_ref().and_then(|it| Some((it, reach::obstacle(it, is_machines)?)));
+    let hindered =
+        inspected.as_ref().and_then(|it| Some((it, reach::obstacle(it, &library, is_machines)?)));
     let is_supervised = arguments.reach.extend_to(&mut command, hindered, &served)?;
     drop(inspected);
     signals::pass_on_ignored(&mut command);

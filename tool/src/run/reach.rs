@@ -32,10 +32,8 @@ pub fn inspect(name: &OsStr) -> Option<Program> {
 
 /// What keeps the preload from the program. After `enable`, a privileged program gets the library,
 /// and is served if the namespace is the machine's.
-pub fn obstacle(program: &Program, is_machines: bool) -> Option<Obstacle> {
-    // Only Android's library can be missing, since the other one has been found by now.
-    let has_library = program.loader != Loader::Android
-        || Library::locate().is_ok_and(|it| it.file_for(program.loader).is_some());
+pub fn obstacle(program: &Program, library: &Library, is_machines: bool) -> Option<Obstacle> {
+    let has_library = library.file_for(program.loader).is_some();
     let linkage = program.linkage().or((!has_library).then_some(Obstacle::NoLibrary));
     let is_served = is_machines && linkage.is_none() && program.loader == Loader::Glibc;
     program.privilege().filter(|_| !is_served).or(linkage)
