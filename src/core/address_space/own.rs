@@ -10,7 +10,7 @@ use super::change::{Change, Rearrangement};
 use super::mapping::{self, Placement};
 use super::vmas::{NamespaceTag, Vma};
 use crate::caller::Call;
-use crate::memory::{View, Word};
+use crate::memory::{View, Word, digest};
 use crate::process::PendingChild;
 use crate::registry::Id;
 use crate::shm::Reference;
@@ -249,8 +249,9 @@ impl OwnSpace {
 
     /// In a forked child, this forgets the parent's counts, and drops what was not inherited.
     fn disown(&self, call: &Call) {
-        let (holder, process) =
-            (Holder { pid: call.identity.pid, ..self.holder() }, call.process().pack());
+        let holder = Holder { pid: call.identity.pid, ..self.holder() };
+        // Records of different namespaces can have the same name.
+        let process = digest(&[call.process().pack(), call.view.identity()]);
         let editor = self.attachments.vmas.edit(holder.pid.number);
         if self.owner() != holder.pid && self.process.load(Acquire) != process {
             self.drop_unfinished();
