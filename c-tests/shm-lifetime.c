@@ -1,5 +1,8 @@
 /* shm_nattch and a segment's life follow the mappings, whether or not their process makes a call. */
 #include "check.h"
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
 #include <spawn.h>
 
 static int segment;
@@ -202,4 +205,41 @@ TEST(forking_is_safe_while_other_threads_are_inside_calls) {
     EACH(thread, threads) join(*thread);
     ATTACHED(1);
     CHECK(attachments(churned) == 0 && value_of(set, 0) == 0 && queue_status(queue).msg_qnum == 0);
+}
+
+TEST(a_crowd_of_attachers_is_counted_exactly) {
+    pid_t crowd[40];
+    segment = new_segment(PAGE);
+    EACH(member, crowd) *member = LINGER(attach(segment));
+    REPEAT(i, LENGTH(crowd)) {
+        KILL(crowd[i]);
+        OK(shmdt(attach(segment)));
+        if (i % 7 == 0) ATTACHED(39 - i);
+    }
+    ATTACHED(0);
+}
+
+/* As in sshd's sandbox, files cannot be opened, and most other calls are fatal. */
+static void enter_sandbox(void) {
+#define ON(call, action) BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_##call, 0, 1), BPF_STMT(BPF_RET, action)
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), ON(openat, SECCOMP_RET_ERRNO | EACCES), ON(munmap, SECCOMP_RET_ALLOW),
+#ifdef SYS_open
+        ON(open, SECCOMP_RET_ERRNO | EACCES),
+#endif
+        ON(getpid, SECCOMP_RET_ALLOW), ON(shmdt, SECCOMP_RET_ALLOW), ON(exit_group, SECCOMP_RET_ALLOW),
+        ON(clock_gettime, SECCOMP_RET_ALLOW), BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS)};
+    OK(setgid(getgid()));
+    OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    /* An emulator refuses the filter. */
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){LENGTH(rules), rules});
+}
+
+TEST(the_last_user_can_detach_or_exit_in_a_strict_sandbox) {
+    REPEAT(detaches, 2) {
+        segment = new_segment(PAGE);
+        IN_CHILD(char *memory = attach(segment); OK(shmctl(segment, IPC_RMID, NULL)); enter_sandbox();
+                 _exit(detaches && shmdt(memory)));
+        IS_GONE();
+    }
 }

@@ -128,3 +128,34 @@ TEST(earlier_attachments_stay_usable_and_apart_from_later_ones) {
     EQUAL(*earlier, 2);
     EQUAL(attachments(first), 1);
 }
+
+TEST(an_earlier_attachment_is_counted_and_detached_in_its_own_namespace) {
+    int segment = new_segment(PAGE);
+    atomic_int *step = shared_page();
+    pid_t mover = SPAWN(
+        char *memory = attach(segment);
+        OK(unshare(CLONE_NEWIPC));
+        IN_CHILD(*step = 1; UNTIL(*step == 2); OK(shmdt(memory)); *step = 3; UNTIL(*step == 4));
+        OK(shmdt(memory));
+        FAILS(msync(memory, PAGE, MS_ASYNC), ENOMEM);
+        *step = 5;
+        UNTIL(*step == 6));
+    for (int count = 2; count >= 0; count--) {
+        UNTIL(*step % 2 == 1);
+        EQUAL(attachments(segment), count);
+        ++*step;
+    }
+    REAP(mover);
+}
+
+TEST(leaving_the_namespace_or_the_undo_list_applies_the_adjustments) {
+    int set = new_set(1), flags[] = {CLONE_NEWIPC, CLONE_SYSVSEM};
+    EACH(flag, flags) {
+        pid_t leaver = LINGER(OK(change(set, 0, 1, SEM_UNDO)); OK(unshare(*flag)));
+        EQUAL(value_of(set, 0), 0);
+        OK(change(set, 0, 1, 0));
+        KILL(leaver);
+        EQUAL(value_of(set, 0), 1);
+        OK(change(set, 0, -1, 0));
+    }
+}

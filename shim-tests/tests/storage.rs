@@ -37,16 +37,16 @@ fn assert_one_line(outcome: &Outcome, parts: &[&str]) {
 }
 
 #[test]
-fn a_segment_larger_than_the_store_overflows_and_takes_only_what_is_touched() {
+fn a_segment_larger_than_the_store_overflows() {
     let output = in_container("1g", &format!("play fill_and_remove 1 256{CHECK}")).success();
     let moments = ["attached", "touched", "removed"].map(|moment| use_at(&output, moment));
-    assert_eq!(moments, [(0, 0), (0, 256), (0, 0)]);
+    assert_eq!(moments, [(0, 256), (0, 256), (0, 0)]);
 }
 
 #[test]
 fn segments_that_together_outgrow_the_store_overflow() {
     let output = in_container("1g", &format!("play fill_and_keep 6 25{CHECK}")).success();
-    assert_eq!(use_at(&output, "touched"), (50, 100));
+    assert_eq!(use_at(&output, "touched"), (25, 125));
 }
 
 #[test]
@@ -69,7 +69,15 @@ fn with_no_room_anywhere_shmget_fails_and_says_what_to_do() {
 }
 
 #[test]
-fn touched_pages_are_not_accounted_for_twice() {
+fn a_large_store_gives_a_segment_only_the_pages_that_are_touched() {
+    let script = format!("export SYSVSHIM_STORE=/var/tmp; play fill_and_remove 1 64{CHECK}");
+    let output = in_container("2g", &script).success();
+    let moments = ["attached", "touched", "removed"].map(|moment| use_at(&output, moment));
+    assert_eq!(moments, [(0, 0), (0, 64), (0, 0)]);
+}
+
+#[test]
+fn with_no_other_place_segments_take_the_whole_store() {
     let output = in_container("4k", "play touch_each_before_the_next").success();
     assert!(output.starts_with("6 created\n"), "{output}");
 }
@@ -92,14 +100,15 @@ fn the_room_of_a_killed_holder_serves_the_next_segment() {
 #[test]
 fn a_process_that_cannot_see_the_overflow_is_told_so() {
     let script = "play fill_and_keep 1 70 >/dev/null; mount -t tmpfs none /var/tmp";
-    let outcome = in_container("1g", &format!("{script}; play attach_the_first{CHECK}"));
-    assert!(outcome.success().starts_with("ENOMEM\n"), "{outcome}");
+    let outcome = in_container("1g", &format!("{script}; play attach_the_first"));
+    assert!(outcome.success().starts_with("EACCES\n"), "{outcome}");
     assert_one_line(&outcome, &["cannot see it", "/var/tmp"]);
 }
 
 #[test]
 fn a_store_that_fills_up_before_the_first_shmat_loses_nothing() {
     let script = "
+        mount --options-mode=ignore -o remount,noexec,size=2g /dev/shm
         play create_an_executable >/dev/null
         allow() { mount --options-mode=ignore -o remount,noexec,nr_inodes=$1 /dev/shm; }
         allow $(df --output=iused /dev/shm | tail -n 1)
@@ -112,11 +121,14 @@ fn a_store_that_fills_up_before_the_first_shmat_loses_nothing() {
 }
 
 #[test]
-fn another_store_makes_segments_executable() {
-    let play =
-        format!("play create_an_executable >/dev/null; play attach_the_first {}", libc::SHM_EXEC);
-    let outcome =
-        in_container("1g", &format!("{play}; export SYSVSHIM_STORE=/var/tmp; {play}{CHECK}"));
+fn a_segment_is_executable_if_any_place_allows_that() {
+    let play = format!("play attach_the_first {}", libc::SHM_EXEC);
+    let script = format!(
+        "play create_an_executable >/dev/null
+        mount -o remount,bind,noexec /var/tmp; {play}
+        mount -o remount,bind,exec /var/tmp; {play}{CHECK}"
+    );
+    let outcome = in_container("1g", &script);
     assert_eq!(outcome.success(), "EPERM\n0 checks\nattached\n0 checks\n");
     assert_one_line(&outcome, &["noexec", "--store"]);
 }
@@ -198,7 +210,8 @@ fn small_segments_share_one_file() {
     needs!("strace");
     let calls = system_calls(&["cycle", "100"]);
     let count = |name| calls.iter().filter(|it| *it == name).count();
-    assert_eq!((count("fallocate"), count("unlinkat")), (100, 0));
+    // Trying the store deletes its scratch file before and after.
+    assert_eq!((count("fallocate"), count("unlinkat")), (100, 2));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::namespace::{Choice, Sharing, Store};
-use crate::{compare, doctor, enable, list, peek, run, status};
+use crate::{compare, copy, doctor, enable, list, peek, run, status};
 
 /// Run programs on System V IPC in user space
 ///
@@ -108,6 +108,16 @@ Examples:
   sudo sysvshim list --all
   sysvshim list --json | jq -r '.[] | select(.in_use) | .name'")]
     List(list::Arguments),
+
+    /// Make an independent copy of a namespace
+    ///
+    /// The copy has all of the original's objects, with their IDs and contents, and shares nothing
+    /// with it. Programs that use the original wait in their calls until the copy is done.
+    #[command(after_help = "\
+Examples:
+  sysvshim copy default before-upgrade
+  sysvshim copy big /var/backups/big")]
+    Copy(copy::Arguments),
 
     /// Remove a namespace with all its objects
     ///

@@ -6,6 +6,7 @@
 mod check;
 mod cli;
 mod compare;
+mod copy;
 mod doctor;
 mod enable;
 mod env;
@@ -18,7 +19,6 @@ mod peek;
 mod private;
 mod run;
 mod status;
-mod unshared;
 mod visit;
 
 use std::io::{self, ErrorKind};
@@ -62,6 +62,7 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Doctor(arguments) => return doctor::doctor(&arguments),
         Command::Enable(arguments) => enable::enable(&arguments)?,
         Command::Disable(root) => enable::disable(&root)?,
+        Command::Copy(arguments) => copy::copy(&arguments)?,
         Command::Status(arguments) => status::status(&arguments)?,
         Command::Peek(arguments) => peek::peek(&arguments)?,
         Command::Env(setup) => env::env(&setup)?,

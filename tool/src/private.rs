@@ -13,12 +13,16 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::fs::{FlockOperation, flock};
+use rustix::fs::{FlockOperation, flock, statfs};
 use sysvshim_core::admin::{self, Options};
 use sysvshim_core::store::Absence;
+use sysvshim_core::sys::file::Space;
 
 const PREFIX: &str = "private-";
 const DIGITS: usize = 16;
+
+/// A store with less room than this could not hold a new namespace and its first few objects.
+const LEAST_ROOM: u64 = 1 << 20;
 
 /// The claim on a private namespace. Dropping it removes the namespace, unless that is in use.
 pub struct Private {
@@ -27,22 +31,32 @@ pub struct Private {
 }
 
 impl Private {
+    /// Claims one in the first store that can be written and has room.
     pub fn claim() -> Result<Self> {
+        let has_room =
+            |store: &&PathBuf| statfs(*store).is_ok_and(|it| Space::from(it).free >= LEAST_ROOM);
+        let claim =
+            |store: &PathBuf| Self::claim_in(&admin::home_in(store, Absence::Create).ok()?).ok();
+        if let Some(private) = admin::stores()?.iter().filter(has_room).find_map(claim) {
+            return Ok(private);
+        }
         let home = admin::home(Absence::Create)?;
+        Self::claim_in(&home).with_context(|| {
+            format!("cannot create a namespace in {}, so use --store", home.display())
+        })
+    }
+
+    pub fn claim_in(home: &Path) -> io::Result<Self> {
         loop {
-            match Self::claim_in(&home) {
+            match Self::try_claim_in(home) {
                 // A sweep came between the creation and the lock.
                 Err(error) if error.kind() == ErrorKind::NotFound && home.exists() => {}
-                result => {
-                    return result.with_context(|| {
-                        format!("cannot create a namespace in {}, so use --store", home.display())
-                    });
-                }
+                result => return result,
             }
         }
     }
 
-    fn claim_in(home: &Path) -> io::Result<Self> {
+    fn try_claim_in(home: &Path) -> io::Result<Self> {
         let directory = home.join(format!("{PREFIX}{:0DIGITS$x}", random_number()?));
         DirBuilder::new().mode(0o700).create(&directory)?;
         let lock = File::open(&directory)?;
@@ -54,6 +68,11 @@ impl Private {
 
     pub fn directory(&self) -> &Path {
         &self.directory
+    }
+
+    /// Makes it an ordinary namespace at `path`.
+    pub fn keep_as(self, path: &Path) -> io::Result<()> {
+        fs::rename(&self.directory, path)
     }
 }
 
@@ -69,9 +88,17 @@ impl Drop for Private {
     }
 }
 
-/// Removes the private and unshared namespaces that nobody has any claim to.
+/// Removes the private and unshared namespaces, and the overflow, that nobody has any claim to.
 pub fn sweep() {
-    let Ok(Ok(entries)) = admin::home(Absence::Refuse).map(fs::read_dir) else { return };
+    let stores = admin::stores().unwrap_or_default();
+    stores
+        .iter()
+        .flat_map(|store| admin::home_in(store, Absence::Refuse))
+        .for_each(|it| sweep_in(&it));
+}
+
+fn sweep_in(home: &Path) {
+    let Ok(entries) = fs::read_dir(home) else { return };
     let directories: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     for directory in directories.iter().filter(|it| it.file_name().is_some_and(is_private)) {
         let Ok(lock) = File::open(directory) else { continue };
@@ -79,9 +106,7 @@ pub fn sweep() {
             remove_if_unused(directory);
         }
     }
-    for directory in crate::unshared::abandoned(&directories) {
-        remove_if_unused(directory);
-    }
+    admin::sweep(home);
 }
 
 /// Whether it is gone. What stays is tried again by the next sweep.
@@ -100,6 +125,6 @@ fn is_private(name: &OsStr) -> bool {
 
 fn random_number() -> io::Result<u64> {
     let mut bytes = [0; 8];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    sysvshim_core::sys::random::fill(&mut bytes)?;
     Ok(u64::from_ne_bytes(bytes))
 }

@@ -9,8 +9,8 @@ use super::vmas::{Editor, NamespaceTag, Vma, Vmas};
 use crate::caller::Call;
 use crate::memory::View;
 use crate::registry::Id;
+use crate::segment_files::Source;
 use crate::shm::{Admission, Reference};
-use crate::sys::file::File;
 use crate::sys::process::Pid;
 use crate::{Attempt, Errno, Failure, Result};
 use core::ops::Range;
@@ -79,12 +79,13 @@ pub fn admit(
     id: Id,
     placement: &Placement,
     is_for_caller: bool,
-) -> Attempt<(Vma, File)> {
+    remap: &dyn Fn(u64, &Source) -> Result<()>,
+) -> Attempt<(Vma, Source)> {
     let start = placement.start.filter(|_| !placement.may_replace).unwrap_or(0);
-    let admission = Admission { protection: placement.protection, start, is_for_caller };
-    let (reference, file, length) = Reference::take(call, id, admission)?;
+    let admission = Admission { protection: placement.protection, start, is_for_caller, remap };
+    let (reference, source, length) = Reference::take(call, id, admission)?;
     let namespace = NamespaceTag::of(call.view);
-    Ok((Vma { start: 0, end: length, base: 0, length, rank: 0, namespace, reference }, file))
+    Ok((Vma { start: 0, end: length, base: 0, length, rank: 0, namespace, reference }, source))
 }
 
 /// Takes back the count of an area that was never placed.

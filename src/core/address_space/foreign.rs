@@ -7,8 +7,10 @@ use super::mapping::Placement;
 use super::vmas::{NamespaceTag, Vma, WORDS};
 use crate::caller::Call;
 use crate::registry::Id;
+use crate::segment_files::Source;
+use crate::store::Cause;
 use crate::sys::file::File;
-use crate::{Attempt, Done, Failure::Damaged, Failure::NoRoom, Result};
+use crate::{Attempt, Done, Errno, Failure::Damaged, Failure::NoRoom, Result};
 use core::cell::Cell;
 use core::ops::Range;
 
@@ -24,7 +26,7 @@ pub struct ForeignSpace {
 }
 
 impl ForeignSpace {
-    /// Counts an attachment, and says which file is to be mapped, how, and for what length.
+    /// Like [`Self::begin_attach_anywhere`], for a caller that can map only files.
     pub fn begin_attach(
         &self,
         call: &mut Call,
@@ -32,14 +34,34 @@ impl ForeignSpace {
         address: usize,
         flags: i32,
     ) -> Attempt<Done<(File, Placement, usize)>> {
-        let (id, placement) = (id.checked()?, Placement::new(address, flags)?);
-        self.attachments
-            .vmas
-            .edit(call.identity.pid.number)
-            .reserve(NamespaceTag::of(call.view))?;
-        let (vma, file) = admit(call, id, &placement, false)?;
+        Ok(match self.begin_attach_anywhere(call, id, address, flags)?.0 {
+            Ok((Source::File(file), placement, length)) => Done::with((file, placement, length)),
+            Ok(_) => self
+                .finish_attach(call, None)?
+                .and(Err(call.view.files().report(Cause::KernelOutOfReach))),
+            Err(errno) => Done(Err(errno)),
+        })
+    }
+
+    /// Counts an attachment, and says what is to be mapped, how, and for what length.
+    pub fn begin_attach_anywhere(
+        &self,
+        call: &mut Call,
+        id: Id,
+        address: usize,
+        flags: i32,
+    ) -> Attempt<Done<(Source, Placement, usize)>> {
+        let (id, placement, pid) =
+            (id.checked()?, Placement::new(address, flags)?, call.identity.pid);
+        self.attachments.vmas.edit(pid.number).reserve(NamespaceTag::of(call.view))?;
+        // The other process's mappings cannot be replaced from here.
+        let is_attached =
+            |serial| self.attachments.each(pid).any(|it| it.reference.serial == serial);
+        let remap =
+            |serial, _: &Source| if is_attached(serial) { Err(Errno::BUSY) } else { Ok(()) };
+        let (vma, source) = admit(call, id, &placement, false, &remap)?;
         let unfinished = self.pending.replace(Some(vma));
-        let done = Done::with((file, placement, vma.length));
+        let done = Done::with((source, placement, vma.length));
         Ok(done.then(|| unfinished.map_or(Ok(()), |it| withdraw(call, &it))))
     }
 

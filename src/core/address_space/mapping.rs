@@ -1,10 +1,9 @@
 //! Mapping and unmapping segments in this process.
 #![allow(unsafe_code)]
 
+use crate::segment_files::Source;
 use crate::sys::arch::{page_size, system_call};
-use crate::sys::file::File;
 use crate::{Attempt, Errno, Result, refuse};
-use core::ffi::c_void;
 use core::ops::Range;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
@@ -30,14 +29,14 @@ impl Placement {
     }
 }
 
-/// Maps a segment's file as `shmat` asks.
+/// Maps a segment as `shmat` asks.
 ///
 /// # Safety
 /// If the placement may replace something, nothing may refer to that any more.
-pub unsafe fn map(file: &File, placement: &Placement, length: usize) -> Result<usize> {
+pub unsafe fn map(source: &Source, placement: &Placement, length: usize) -> Result<usize> {
     // SAFETY: passed on to the caller.
     place(placement, length, |wanted, flags| unsafe {
-        mm::mmap(wanted, length, placement.protection, MapFlags::SHARED | flags, file, 0)
+        source.map(wanted, length, placement.protection, flags)
     })
 }
 
@@ -45,32 +44,56 @@ pub unsafe fn map(file: &File, placement: &Placement, length: usize) -> Result<u
 pub fn take_addresses(placement: &Placement, length: usize) -> Result<usize> {
     // SAFETY: nothing is replaced.
     place(&Placement { may_replace: false, ..*placement }, length, |wanted, flags| unsafe {
-        mm::mmap_anonymous(wanted, length, ProtFlags::empty(), MapFlags::PRIVATE | flags)
+        mm::mmap_anonymous(wanted as _, length, ProtFlags::empty(), MapFlags::PRIVATE | flags)
+            .map(|it| it as usize)
     })
 }
 
 fn place(
     placement: &Placement,
     length: usize,
-    mmap: impl FnOnce(*mut c_void, MapFlags) -> Result<*mut c_void>,
+    mmap: impl FnOnce(usize, MapFlags) -> Result<usize>,
 ) -> Result<usize> {
     let flags = match placement.start {
         Some(_) if placement.may_replace => MapFlags::FIXED,
         Some(_) => MapFlags::FIXED_NOREPLACE,
         None => MapFlags::empty(),
     };
-    let wanted = placement.start.unwrap_or(0) as _;
+    let wanted = placement.start.unwrap_or(0);
     match mmap(wanted, flags) {
-        Ok(start) if placement.start.is_none() || start == wanted => Ok(start as usize),
+        Ok(start) if placement.start.is_none() || start == wanted => Ok(start),
         // A kernel older than the flag takes the address for a hint.
         Ok(start) => {
             // SAFETY: it has just been mapped, and nobody has been told.
-            unsafe { unmap(start as usize..start as usize + length) };
+            unsafe { unmap(start..start + length) };
             Err(Errno::INVAL)
         }
         Err(Errno::EXIST) => Err(Errno::INVAL),
         Err(errno) => Err(errno),
     }
+}
+
+/// Makes `range` show the part of a segment that starts at `offset`.
+///
+/// # Safety
+/// The range must show the same bytes already, and nothing may use it meanwhile.
+pub unsafe fn replace(
+    source: &Source,
+    length: usize,
+    offset: usize,
+    range: Range<usize>,
+    protection: ProtFlags,
+) -> Result<()> {
+    let (size, moving) = (range.len(), mm::MremapFlags::MAYMOVE);
+    // SAFETY: nothing refers to the whole mapping, and the rest is passed on to the caller. The
+    // kernel can attach only a whole segment, so the part is moved out of that.
+    unsafe {
+        let whole = source.map(0, length, ProtFlags::READ | ProtFlags::WRITE, MapFlags::empty())?;
+        let moved = mm::mremap_fixed((whole + offset) as _, size, size, moving, range.start as _);
+        unmap(whole..whole + length);
+        let _ = mm::mprotect(moved?, size, mm::MprotectFlags::from_bits_retain(protection.bits()));
+    }
+    Ok(())
 }
 
 /// # Safety

@@ -9,12 +9,18 @@
 //! | `change` | What `munmap`, `mremap` and `mmap` do to an address space |
 //! | `mapping` | The system calls that map a segment |
 //! | `attachments` | Keeping the table and the shared counts in step |
+//! | `maps` | Reading the kernel's own list of mappings |
+//! | `core_dump` | Putting attached segments into core dumps |
+//! | `execution` | Following a segment that moves off a `noexec` store |
 //! | `own`, `foreign` | `shmat`, `shmdt` and `fork`, for this process or for another |
 
 mod attachments;
 mod change;
+pub mod core_dump;
+mod execution;
 mod foreign;
 mod mapping;
+mod maps;
 mod own;
 mod vmas;
 

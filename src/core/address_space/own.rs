@@ -9,13 +9,14 @@ use super::attachments::{Attachments, Holder, admit, withdraw};
 use super::change::{Change, Rearrangement};
 use super::mapping::{self, Placement};
 use super::vmas::{NamespaceTag, Vma};
+use super::{core_dump, execution};
 use crate::caller::Call;
 use crate::memory::{View, Word, digest};
 use crate::process::PendingChild;
 use crate::registry::Id;
+use crate::segment_files::Source;
 use crate::shm::Reference;
 use crate::store::Cause;
-use crate::sys::file::File;
 use crate::sys::process::Pid;
 use crate::{Attempt, Done, Errno, Failure, Result};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -89,22 +90,29 @@ impl OwnSpace {
     ) -> Attempt<Done<usize>> {
         let (id, placement) = (id.checked()?, Placement::new(address, flags)?);
         self.ensure_own(call)?;
-        let (vma, file) = admit(call, id, &placement, true)?;
-        let editor = self.attachments.vmas.edit(call.identity.pid.number);
+        let (pid, namespace) = (call.identity.pid, NamespaceTag::of(call.view));
+        let remap = |serial, source: &Source| {
+            execution::remap(&self.attachments, pid, (namespace, serial), source)
+        };
+        let (vma, source) = admit(call, id, &placement, true, &remap)?;
+        let editor = self.attachments.vmas.edit(pid.number);
+        if let Source::File(_) = source {
+            core_dump::include_segments();
+        }
         // Room comes first, since a mapping that has replaced another cannot be taken back.
         let start = editor.reserve(vma.namespace).or(Err(Errno::NOMEM)).and_then(|()| {
             if is_alone || placement.may_replace {
                 // SAFETY: passed on to the caller.
-                unsafe { mapping::map(&file, &placement, vma.length) }
+                unsafe { mapping::map(&source, &placement, vma.length) }
             } else {
-                self.map_as_unfinished(&file, &placement, vma.length)
+                self.map_as_unfinished(&source, &placement, vma.length)
             }
         });
         if let Ok(start) = start {
             self.holder().place(&editor, vma.moved_by(start));
         }
         self.unfinished[1].store(0, Release);
-        drop((editor, file));
+        drop((editor, source));
         if start == Err(Errno::PERM) && placement.protection.contains(ProtFlags::EXEC) {
             call.view.files().report(Cause::NotExecutable);
         }
@@ -119,7 +127,7 @@ impl OwnSpace {
     /// table. So the addresses are taken and noted first, and such a child gives them up.
     fn map_as_unfinished(
         &self,
-        file: &File,
+        source: &Source,
         placement: &Placement,
         length: usize,
     ) -> Result<usize> {
@@ -128,7 +136,7 @@ impl OwnSpace {
         self.unfinished[1].store(start + length, Release);
         let placement = Placement { start: Some(start), may_replace: true, ..*placement };
         // SAFETY: the addresses have just been taken, and nobody has been told.
-        unsafe { mapping::map(file, &placement, length).inspect_err(|_| self.drop_unfinished()) }
+        unsafe { mapping::map(source, &placement, length).inspect_err(|_| self.drop_unfinished()) }
     }
 
     /// The caller holds the table's lock.
@@ -176,6 +184,22 @@ impl OwnSpace {
     /// Destroys the removed segments that this process was the last to detach.
     pub fn tidy(&self, call: &mut Call) -> Attempt<Done<()>> {
         self.attachments.tidy(call).map(Done::with)
+    }
+
+    /// Moves the segments in `range` off a `noexec` file system. Returns whether any has moved.
+    pub fn allow_execution(&self, call: &mut Call, range: &Change) -> Attempt<Done<bool>> {
+        self.ensure_own(call)?;
+        let (pid, mut has_moved) = (call.identity.pid, false);
+        for vma in self.attachments.each_in(call).filter(|it| range.concerns(&it.range())) {
+            let segment = (vma.namespace, vma.reference.serial);
+            has_moved |= vma.reference.move_for_execution(call, |it| {
+                execution::remap(&self.attachments, pid, segment, it)
+            })?;
+            if vma.reference.forbids_execution(call.view) {
+                call.view.files().report(Cause::NotExecutable);
+            }
+        }
+        Ok(Done::with(has_moved))
     }
 
     /// Whether a segment of the namespace is attached.

@@ -145,6 +145,8 @@ impl Node {
 #[derive(Default)]
 pub struct Vmas {
     first: [Next; LEVELS],
+    /// No node has been higher than this.
+    height: AtomicUsize,
     /// How many nodes have been unlinked.
     version: AtomicUsize,
     turn: Turn,
@@ -163,6 +165,7 @@ impl Vmas {
         }
         Self {
             first: [const { null() }; LEVELS],
+            height: AtomicUsize::new(0),
             version: AtomicUsize::new(0),
             turn: Turn::new(),
             free: null(),
@@ -207,7 +210,7 @@ impl Vmas {
         before: impl Fn(Range<usize>) -> bool,
     ) -> ([&Next; LEVELS], Option<&'static Node>) {
         let (mut links, mut path, mut next) = (&self.first, self.first.each_ref(), None);
-        for level in (0..LEVELS).rev() {
+        for level in (0..self.height.load(Acquire).min(LEVELS)).rev() {
             next = links[level].get();
             while let Some(node) = next.filter(|node| before(node.range())) {
                 links = &node.next;
@@ -273,10 +276,12 @@ impl Editor<'_> {
         else {
             return false;
         };
+        let height = node.height();
+        self.vmas.height.store(height.max(self.vmas.height.load(Acquire)), Release);
         node.write(vma);
         node.next.iter().for_each(|next| next.set(None));
         let (path, _) = self.vmas.search(|it| it.start < vma.start);
-        for (link, next) in path.iter().zip(&node.next).take(node.height()) {
+        for (link, next) in path.iter().zip(&node.next).take(height) {
             next.set(link.get());
             link.set(Some(node));
         }
@@ -287,7 +292,7 @@ impl Editor<'_> {
     /// that its segment needs tidying.
     pub fn remove(&self, start: usize, release: impl FnOnce() -> bool) {
         let (path, Some(node)) = self.vmas.search(|it| it.start < start) else { return };
-        for (link, next) in path.iter().zip(&node.next).rev() {
+        for (link, next) in path.iter().zip(&node.next).take(node.height()).rev() {
             if link.get().is_some_and(|it| core::ptr::eq(it, node)) {
                 link.set(next.get());
             }

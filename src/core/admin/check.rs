@@ -3,13 +3,14 @@
 //! An idle namespace is checked in a private copy, so that a damaged one is left untouched. One in
 //! use is checked in place, with all its locks held.
 
-use super::{Options, Result, cause, is_alone, visit};
+use super::{Options, Result, cause, visit};
 use crate::caller::Call;
 use crate::memory::View;
 use crate::namespace::{Namespace, find};
 use crate::proc::Drafts;
 use crate::process::Observer;
 use crate::registry::{Audit, Object};
+use crate::segment_files::Pool;
 use crate::store::Absence;
 use crate::sys::process::PidSpace;
 use crate::transaction::Heap;
@@ -23,7 +24,7 @@ pub fn check(directory: &Path, options: &Options) -> Result<Vec<String>> {
     options.with(directory, |request| {
         let found = find(request, LAYOUT, Absence::Refuse)?;
         let mut audit = Audit::default();
-        if is_alone(&found)? {
+        if Namespace::lock_if_unused(&found, LAYOUT)? {
             let copy = Namespace::map(&found, request, LAYOUT)?.copy(&found)?;
             audit.part(|| "a dead thread's journal".into(), |_| copy.view().end_all_members(false));
             audit_all(Observer { view: copy.view(), space: PidSpace::UNKNOWN }, &mut audit);
@@ -41,7 +42,7 @@ pub fn check(directory: &Path, options: &Options) -> Result<Vec<String>> {
 }
 
 /// This takes objects' locks after the registries', against the order, and so must not wait long.
-fn with_all_locks(call: &mut Call, f: impl FnOnce(Observer)) -> Attempt<()> {
+pub(super) fn with_all_locks(call: &mut Call, f: impl FnOnce(Observer)) -> Attempt<()> {
     fn each<'n, T: Object, G>(
         view: View<'n>,
         lock: impl Fn(&'n T) -> Attempt<G>,
@@ -59,6 +60,7 @@ fn with_all_locks(call: &mut Call, f: impl FnOnce(Observer)) -> Attempt<()> {
         each(view, |queue: &msg::Queue| Ok((queue.tail.lock(call)?, queue.head.lock(call)?)))?;
     let _sets = each(view, |set: &sem::Set| set.body.lock(call))?;
     let _segments = each(view, |segment: &shm::Segment| segment.freeze(call))?;
+    let _pool = Pool::of(view).freeze(call)?;
     let _heap = Heap::of(view).lock(call)?;
     f(call.observer);
     Ok(())

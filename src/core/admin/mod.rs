@@ -3,18 +3,19 @@
 mod check;
 mod peek;
 mod snapshot;
+mod storage;
 
 pub use check::check;
 pub use peek::{Peeked, QueueName, peek};
 pub use snapshot::{
     Adjustment, HeldLock, Object, Queue, Segment, Set, Sleeper, Snapshot, Wish, snapshot,
 };
+pub use storage::{copy, home_in, mappings_keep_locks, remove, segments_elsewhere, sweep};
 
 use crate::namespace::{Namespace, find};
 use crate::proc::{self, Setting};
 use crate::store::location::machine;
 use crate::store::{Absence, Binding, Cause, Found, Request, Ticket};
-use crate::sys::file::Hold;
 use crate::sys::futex::nap;
 use crate::sys::identity::Identity;
 use crate::sys::process::Pid;
@@ -247,26 +248,7 @@ pub fn in_use(directory: &Path, options: &Options) -> Result<bool> {
     })
 }
 
-/// Takes the exclusive lock unless the namespace is in use. A user's shared lock must not be
-/// confused with another tool's exclusive one.
+/// Takes the exclusive lock unless the namespace is in use.
 fn is_alone(found: &Found) -> std::result::Result<bool, Cause> {
-    if !found.try_lock(Hold::Shared)? {
-        return Err(Cause::Busy);
-    }
-    found.try_lock(Hold::Exclusive)
-}
-
-/// Deletes the namespace's files, and its directory if nothing else is in it.
-pub fn remove(directory: &Path, options: &Options, force: bool) -> Result<()> {
-    options.with(directory, |request| {
-        let directory = request.directory(Absence::Refuse)?;
-        directory.enter(request, Absence::Refuse)?;
-        let exclusive = directory.lock()?;
-        // A namespace whose state file cannot be opened cannot gain users either.
-        let found = find(request, LAYOUT, Absence::Refuse).ok();
-        if !force && !found.as_ref().map_or(Ok(true), is_alone)? {
-            return Err(Cause::InUse);
-        }
-        exclusive.remove()
-    })
+    Namespace::lock_if_unused(found, LAYOUT)
 }

@@ -2,10 +2,14 @@
 
 mod join;
 mod label;
+mod limits;
 mod open;
+mod remove;
+mod trial;
 
 pub use join::Membership;
 pub(crate) use label::{FORMAT, Label};
+pub use limits::{Limit, Limits};
 pub use open::Namespace;
 pub(crate) use open::find;
 

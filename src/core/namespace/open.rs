@@ -2,10 +2,11 @@
 //!
 //! Every user holds a shared lock on the state file through its mapping, which costs no descriptor
 //! and ends with the process. Whoever gets the exclusive lock therefore knows that it is alone.
+//! On overlayfs a mapping does not hold a lock, so there each user keeps a descriptor.
 
-use super::Label;
+use super::{Label, limits, trial};
 use crate::memory::{Mapping, View, size_new_file};
-use crate::store::{Absence, Cause, Files, Found, Request};
+use crate::store::{Absence, Binding, Cause, Files, Found, Request};
 use crate::sys::file::{File, Hold};
 use crate::sys::futex::nap;
 use crate::sys::process;
@@ -13,17 +14,36 @@ use crate::sys::time::{self, MILLISECOND};
 
 type Result<T> = core::result::Result<T, Cause>;
 
-pub struct Namespace(Mapping);
+/// A kept descriptor lies above those that scripts redirect.
+const LEAST_DESCRIPTOR: i32 = 200;
+
+pub struct Namespace {
+    mapping: Mapping,
+    /// This holds the shared lock where the mapping cannot.
+    _descriptor: Option<File>,
+}
 
 /// Finds the namespace. One that it creates is stamped with `layout`.
 pub fn find(request: &Request, layout: u64, absence: Absence) -> Result<Found> {
     Found::find(request, absence, |state| {
         size_new_file(state, 0)?;
-        Namespace::empty(state, Files::default(), layout, request.extended == Some(true)).map(drop)
+        let new =
+            Namespace::empty(state, Files::default(), layout, request.extended == Some(true))?;
+        // One that stands in for `CLONE_NEWIPC` starts with Linux's defaults, as the kernel's does.
+        if request.binding != Binding::Reserved {
+            limits::inherit(new.view());
+        }
+        let is_default = request.is_default || *request.name == *b"default";
+        new.view().store_facts().is_transient.store(is_default && request.store.is_empty());
+        Ok(())
     })
 }
 
 impl Namespace {
+    fn new(mapping: Mapping) -> Self {
+        Self { mapping, _descriptor: None }
+    }
+
     /// Writes an empty namespace into a new file, which has its length but not yet its name.
     pub(crate) fn empty(
         state: &File,
@@ -38,7 +58,7 @@ impl Namespace {
         label.file.store(mapping.identity());
         label.boot_id.store(process::boot());
         label.boot_time.store(time::boot_time());
-        Ok(Self(mapping))
+        Ok(Self::new(mapping))
     }
 
     /// Opens the namespace for use. Fails with [`Cause::Busy`] after a short wait for others.
@@ -46,7 +66,8 @@ impl Namespace {
         let mut pauses = [1, 1, 2, 4, 8, 16, 32].into_iter();
         loop {
             let attempt = find(request, layout, absence).and_then(|found| {
-                let namespace = Self::map(&found, request, layout)?;
+                let mut namespace = Self::map(&found, request, layout)?;
+                namespace.mapping.files.note_temporary(&request.temporary);
                 namespace.enter(&found).map(|()| namespace)
             });
             match (attempt, pauses.next()) {
@@ -58,47 +79,83 @@ impl Namespace {
 
     /// Maps the file and checks its label, without becoming one of its users.
     pub(crate) fn map(found: &Found, request: &Request, layout: u64) -> Result<Self> {
+        Self::map_in_mode(found, layout, request.extended)
+    }
+
+    pub(super) fn map_in_any_mode(found: &Found, layout: u64) -> Result<Self> {
+        Self::map_in_mode(found, layout, None)
+    }
+
+    fn map_in_mode(found: &Found, layout: u64, is_extended: Option<bool>) -> Result<Self> {
         let mapping = Mapping::shared(found)?;
-        Label::of(mapping.view()).verify(layout, request.extended)?;
-        mapping.verify_extent().map(|()| Self(mapping))
+        Label::of(mapping.view()).verify(layout, is_extended)?;
+        mapping.verify_extent().map(|()| Self::new(mapping))
     }
 
     /// A copy in which this process's changes stay. Nobody may be using the original.
     pub(crate) fn copy(&self, found: &Found) -> Result<Self> {
-        Mapping::private(found, self.view().extent()).map(Self)
+        Mapping::private(found, self.view().extent()).map(Self::new)
     }
 
-    /// Becomes one of the namespace's users. After a boot or a copy, first ends the recorded ones,
-    /// whose robust words no kernel will flag.
-    fn enter(&self, found: &Found) -> Result<()> {
-        let (label, file, boot_time) =
-            (Label::of(self.view()), self.0.identity(), time::boot_time());
-        let is_copy = label.file.load() != file;
+    /// Becomes one of the namespace's users.
+    fn enter(&mut self, found: &Found) -> Result<()> {
+        let (label, facts) = (Label::of(self.view()), self.view().store_facts());
+        let is_settled = || label.file.load() == self.view().identity() && facts.is_tried.load();
         // The boot's time is free to read, and its ID is not.
-        if (is_copy || label.boot_time.load().abs_diff(boot_time) > 1)
+        if (!is_settled() || label.boot_time.load().abs_diff(time::boot_time()) > 1)
             && found.try_lock(Hold::Exclusive)?
         {
-            let (boot_id, recorded) = (process::boot(), label.boot_id.load());
-            let is_new_era = is_copy || (boot_id != recorded && boot_id != 0 && recorded != 0);
-            self.view().end_all_members(is_new_era).or(Err(Cause::INCONSISTENT))?;
-            label.boot_id.store(boot_id);
-            label.boot_time.store(boot_time);
-            label.file.store(file);
+            self.settle(found)?;
         }
         let is_removed =
             || rustix::fs::fstat(&found.state).is_ok_and(|status| status.st_nlink == 0);
-        if label.file.load() != file || !found.try_lock(Hold::Shared)? || is_removed() {
+        if !is_settled() || !found.try_lock(Hold::Shared)? || is_removed() {
             return Err(Cause::Busy);
         }
+        if facts.loses_locks.load() {
+            let keep = |least| rustix::io::fcntl_dupfd_cloexec(&found.state, least);
+            self._descriptor = keep(LEAST_DESCRIPTOR).or_else(|_| keep(3)).ok().map(File::from);
+        }
+        Ok(())
+    }
+
+    /// Readies a namespace that is new, is a copy, or may be from an earlier boot. The last two name
+    /// processes whose robust words no kernel will flag. The caller holds the exclusive lock.
+    #[cold]
+    fn settle(&self, found: &Found) -> Result<()> {
+        let (view, label, facts) = (self.view(), Label::of(self.view()), self.view().store_facts());
+        let (boot_id, recorded) = (process::boot(), label.boot_id.load());
+        let is_copy = label.file.load() != view.identity();
+        let is_new_boot = boot_id != recorded && boot_id != 0 && recorded != 0;
+        if is_copy {
+            facts.is_transient.store(false);
+        }
+        // Linux's objects end with a reboot, and so do those that merely happen to lie on a disk.
+        let is_due = is_new_boot
+            && facts.is_transient.load()
+            && found.files.directory().ends_with(b"/default");
+        if is_due && found.files.may_be_removed() {
+            return found.files.remove_namespace().and(Err(Cause::Busy));
+        }
+        if is_copy || !facts.is_tried.load() {
+            facts.loses_locks.store(trial::loses_locks(&found.files)?);
+            facts.is_tried.store(true);
+        }
+        if is_copy || is_new_boot || !view.loses_locks() {
+            view.end_all_members(is_copy || is_new_boot).or(Err(Cause::INCONSISTENT))?;
+        }
+        label.boot_id.store(boot_id);
+        label.boot_time.store(time::boot_time());
+        label.file.store(view.identity());
         Ok(())
     }
 
     #[inline(always)]
     pub fn view(&self) -> View<'_> {
-        self.0.view()
+        self.mapping.view()
     }
 
     pub fn files(&self) -> &Files {
-        &self.0.files
+        &self.mapping.files
     }
 }

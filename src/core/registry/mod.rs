@@ -14,10 +14,10 @@ mod header;
 mod ids;
 mod index_set;
 mod keys;
-mod limits;
 mod publish;
 mod restore;
 
+pub use crate::namespace::{Limit, Limits};
 pub use audit::Audit;
 pub use counters::Totals;
 pub use header::{Access, Header};
@@ -26,7 +26,6 @@ pub use ids::{Id, Index, Numbering};
 use index_set::IndexSet;
 pub use keys::Key;
 use keys::Keys;
-pub use limits::{Limit, Limits};
 pub use restore::{SavedHeader, SavedIds};
 
 use crate::caller::{Call, Caller};

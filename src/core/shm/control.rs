@@ -1,14 +1,16 @@
 //! `shmget` and `shmctl`.
 
+use super::bytes::Purpose;
 use super::common::Common;
 use super::lifetime::{
     Fate, LockedSegment, check_removed, collect, is_removal_forced, sweep, try_later, visit_all,
 };
-use super::room;
 use super::segment::Segment;
 use crate::caller::{Call, Caller};
 use crate::memory::View;
 use crate::registry::{Access, Id, Key, Limit, Lookup, Object};
+use crate::segment_files::{PROBE, Source, exceeds_memory};
+use crate::store::Cause;
 use crate::sys::abi::{SHM_INFO, SHM_LOCKED, SHM_STAT, SHM_STAT_ANY, ShmLimits, ShmUsage, ShmidDs};
 use crate::sys::arch::{HUGE_PAGE_SHIFTS, page_size};
 use crate::sys::file;
@@ -26,7 +28,7 @@ pub fn get(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>
         if is_removal_forced(call.view) {
             end_if_orphaned(call, key)?;
         }
-        // Finding room takes system calls, so the registry's lock is first given back.
+        // Clearing up takes segments' locks, so the registry's lock is first given back.
         let (fits, mut is_missing) = (|it: &Segment| size <= it.size.get(), false);
         let found = Segment::registry(call.view).get(call, key, flags, fits, |_, _| {
             is_missing = true;
@@ -40,14 +42,12 @@ pub fn get(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>
         true => sweep(call)?,
         false => check_removed(call, CHECKED_FOR_AN_ID)?,
     }
-    let created = match create(call, key, size, flags) {
-        Ok(None) | Err(Failure::Refused(Errno::NOSPC)) => {
-            collect(call)?;
-            create(call, key, size, flags)
+    match create(call, key, size, flags) {
+        Err(Failure::Refused(Errno::NOSPC)) => {
+            collect(call).and_then(|()| create(call, key, size, flags))
         }
         created => created,
-    };
-    created?.ok_or_else(|| call.view.files().report_full(size).into())
+    }
 }
 
 /// With `shm_rmid_forced`, the segment that has this key may have ended with a process.
@@ -65,8 +65,7 @@ fn end_if_orphaned(call: &mut Call, key: Key) -> Attempt<()> {
     if fate == Some(Fate::Undecided) { try_later() } else { Ok(()) }
 }
 
-/// `None` means that no file system has room.
-fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Option<Done<Id>>> {
+fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>> {
     let (view, limits) = (call.view, limits(call.view));
     let (segments, common) = (Segment::registry(view), Common::of(view));
     if !(limits.min..=limits.max).contains(&size) {
@@ -80,30 +79,58 @@ fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Option<Do
     } else if size > i64::MAX as u64 {
         return refuse(Errno::INVAL);
     }
-    let length = length.min(i64::MAX as u64);
-    if !common.has_spare(length) {
-        file::may_reach(length).or(Err(Errno::NOMEM))?;
+    let (length, is_reserved) = (length.min(i64::MAX as u64), flags & libc::SHM_NORESERVE == 0);
+    if is_reserved && exceeds_memory(length) {
+        return refuse(Errno::NOMEM);
     }
-    let Some(plan) = room::plan(view, length, flags & libc::SHM_NORESERVE == 0)? else {
-        return Ok(None);
-    };
     let creator = call.owner()?;
     segments.prepare(call, key)?;
-    let fits = |segment: &Segment| size <= segment.size.get();
+    let (fits, mut is_new) = (|segment: &Segment| size <= segment.size.get(), false);
     let created = segments.lock(call)?.get(call, key, flags, fits, |call, locked| {
         check_total(view, locked.weight(), length)?;
-        if !plan.holds(common) {
-            return Err(Failure::Restart);
-        }
+        is_new = true;
         locked.create(call, key, flags, limits.mni as i64, |tx, segment| {
             tx.set(&common.last_serial, common.last_serial.get() + 1)?;
             segment.initialise(tx, size, common.last_serial.get(), is_huge);
             tx.initialise(&segment.creator, creator);
             tx.initialise(&segment.creator_pid, tx.caller().identity.pid);
-            common.supply(tx, segment, plan.site)
+            segment.backings.iter().for_each(|it| it.initialise(tx, length, is_reserved));
+            Ok(())
         })
-    });
-    created.map(Some)
+    })?;
+    Ok(match created.0 {
+        Ok(id) if is_new && find_room(call, id) == Ok(false) => {
+            Done(Err(report_no_room(view, size)))
+        }
+        _ => created,
+    })
+}
+
+/// Gives a new segment's bytes a place. If no place has room, it removes the segment again and
+/// returns false. After any other failure, the first `shmat` tries once more.
+fn find_room(call: &mut Call, id: Id) -> Attempt<bool> {
+    let provide = |call: &mut Call, locked: &LockedSegment| {
+        locked.provide(call, locked.segment.backing(), Purpose::Use).map(|it| it != Ok(false))
+    };
+    if enter(call, id).and_then(|locked| provide(call, &locked))? {
+        return Ok(true);
+    }
+    collect(call)?;
+    let locked = enter(call, id)?;
+    if provide(call, &locked)? {
+        return Ok(true);
+    }
+    let _ = locked.remove(call)?.then(|| locked.destroy_if_unused(call).map(drop));
+    Ok(false)
+}
+
+#[cold]
+fn report_no_room(view: View, size: u64) -> Errno {
+    match file::may_reach(size) {
+        Ok(()) => _ = view.files().report_full(size),
+        Err(errno) => _ = view.files().report(Cause::System("create a segment's file", errno)),
+    }
+    Errno::NOMEM
 }
 
 /// Checks `shmall`. The registry's `weight` is never less than the pages in use, which are counted
@@ -155,6 +182,7 @@ pub fn control(call: &mut Call, id: Id, command: i32, buffer: User) -> Attempt<D
             Ok(locked.remove(call)?.then(|| locked.destroy_if_unused(call).map(drop)).map(|()| 0))
         }
         libc::SHM_LOCK | libc::SHM_UNLOCK => set_locked(call, id, command == libc::SHM_LOCK),
+        PROBE => refuse(Errno::NOSYS),
         _ => refuse(Errno::INVAL),
     }
 }
@@ -195,6 +223,16 @@ pub fn each_status(
     if is_whole { Ok(()) } else { try_later() }
 }
 
+/// Gives every segment of a namespace's copy its own bytes. `open` finds those of the original.
+pub fn fill_copy(call: &mut Call, open: impl Fn(Id) -> Attempt<Option<Source>>) -> Attempt<()> {
+    sweep(call)?;
+    for found in Segment::registry(call.view).iter(call.view) {
+        let id = found?.1;
+        enter(call, id)?.fill_from(call, open(id)?)?;
+    }
+    Ok(())
+}
+
 fn limits(view: View) -> ShmLimits {
     let [max, all, mni] =
         [Limit::ShmMax, Limit::ShmAll, Limit::ShmMni].map(|limit| limit.get(view) as u64);
@@ -223,6 +261,7 @@ fn inform(call: &mut Call, wants_usage: bool, buffer: User) -> Attempt<Done<i32>
 fn set(call: &mut Call, id: Id, buffer: User) -> Attempt<Done<i32>> {
     let (new, locked) = (buffer.read::<ShmidDs>()?, enter(call, id)?);
     locked.segment.header.check_control(call)?;
+    locked.segment.backing().set_permissions(call.view, &new.perm)?;
     // A look-up by key reads the permissions under the registry's version.
     let registry = Segment::registry(call.view).lock(call)?;
     let tx = call.begin(registry.held());
@@ -230,7 +269,7 @@ fn set(call: &mut Call, id: Id, buffer: User) -> Attempt<Done<i32>> {
     Ok(tx.finish(0))
 }
 
-/// Checks and records the lock. No process is there to keep the pages pinned.
+/// Checks and records the lock. Only the kernel can keep pages pinned, for a segment that it holds.
 #[inline(never)]
 fn set_locked(call: &mut Call, id: Id, pins: bool) -> Attempt<Done<i32>> {
     let is_exempt = call.identity.credentials.has(Capability::IPC_LOCK);
@@ -250,10 +289,13 @@ fn set_locked(call: &mut Call, id: Id, pins: bool) -> Attempt<Done<i32>> {
     let charge = |other: &Segment| {
         if is_locked(other) && other.locked_by.get() == uid { other.pages() } else { 0 }
     };
+    segment.backing().set_locked(call.view, pins)?;
     let registry = Segment::registry(call.view).lock(call)?;
     if let Some(limit) = limit
         && sum(call.view, charge)?.saturating_add(segment.pages()) > limit / page_size() as u64
     {
+        drop(registry);
+        segment.backing().set_locked(call.view, false)?;
         return refuse(Errno::NOMEM);
     }
     let tx = call.begin(registry.held());

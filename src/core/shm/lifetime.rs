@@ -10,17 +10,18 @@ use super::holding::{HOLDINGS_PER_CALL, Holding};
 use super::segment::Segment;
 use crate::caller::Call;
 use crate::journal::Link;
-use crate::memory::{View, Word};
+use crate::memory::View;
 use crate::policy::LONGEST_EXIT;
 use crate::process::{Forking, Liveness, ProcessId, Scope, Tick};
-use crate::registry::{Id, Limit, Locked, Object};
+use crate::registry::{Id, Limit, Object};
+use crate::segment_files::Pool;
 use crate::sys::abi::SHM_DEST;
 use crate::sys::futex::nap;
 use crate::sys::process::Pid;
-use crate::transaction::{Guard, Held, Transaction};
+use crate::transaction::{Guard, Held};
 use crate::{Attempt, Done, Errno, Failure, refuse};
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU64, fence};
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::fence;
 
 /// A segment with its lock held.
 pub struct LockedSegment<'n> {
@@ -211,7 +212,10 @@ impl<'n> LockedSegment<'n> {
         let tx = call.begin(registry.held());
         registry.make_private(&tx, segment)?;
         Common::of(tx.view()).list_removed(&tx, segment)?;
-        tx.publish([segment.header.mode.change(|mode| mode | SHM_DEST)])
+        let done = tx.publish([segment.header.mode.change(|mode| mode | SHM_DEST)])?;
+        drop(registry);
+        segment.backing().note_removal(call.view);
+        Ok(done)
     }
 
     /// Destroys the segment if it has been removed and nothing has it attached.
@@ -242,48 +246,21 @@ impl<'n> LockedSegment<'n> {
         self.destroy(call).map(|()| Fate::Destroyed)
     }
 
-    /// The file goes before the record does, so a kill cannot strand it.
+    /// The bytes go before the record does, so a kill cannot strand them.
     fn destroy(&self, call: &mut Call<'n>) -> Attempt<()> {
-        let (common, backing) = (Common::of(call.view), &self.segment.backing);
-        if backing.erase(call.view) && self.unregister(call, |tx| common.keep(tx, backing))? {
-            return Ok(());
-        }
-        if !backing.delete(call.view) {
-            // Whoever begins again after a kill must not keep a leftover as a spare.
-            backing.stop_tracking(call, self.held())?;
-            match common.leave_over(call, backing) {
-                // Then the file stays until the namespace goes.
-                Err(Failure::NoRoom) => {}
-                result => result?,
-            }
-        }
-        self.unregister(call, |_| Ok(true)).map(drop)
-    }
-
-    /// Takes the segment out of the registry, if `dispose` says that it has dealt with the file.
-    fn unregister(
-        &self,
-        call: &mut Call<'n>,
-        dispose: impl FnOnce(&Transaction) -> Attempt<bool>,
-    ) -> Attempt<bool> {
-        let (segment, common) = (self.segment, Common::of(call.view));
-        let registry: Locked<Segment> = Segment::registry(call.view).lock(call)?;
+        self.segment.backings.iter().try_for_each(|it| it.release(call, self.held()))?;
+        let registry = Segment::registry(call.view).lock(call)?;
         let tx = call.begin(registry.held());
-        if !dispose(&tx)? {
-            return Ok(false);
-        }
-        common.account(&tx, segment.backing.site(), -1)?;
-        common.unlist_removed(&tx, segment)?;
-        let _ = registry.remove(tx, segment)?.then(|| registry.finish_removal(call));
-        Ok(true)
+        Common::of(tx.view()).unlist_removed(&tx, self.segment)?;
+        let _ = registry.remove(tx, self.segment)?.then(|| registry.finish_removal(call));
+        Ok(())
     }
 }
 
 /// Checks the next `count` removed segments. One that is locked is passed over.
 #[inline]
 pub fn check_removed(call: &mut Call, count: usize) -> Attempt<()> {
-    let common = Common::of(call.view);
-    if common.removed.get().is_none() && common.leftovers.get().is_none() {
+    if Common::of(call.view).removed.get().is_none() && !Pool::of(call.view).has_leftovers() {
         return Ok(());
     }
     match call.briefly(|call| check_next_removed(call, count)) {
@@ -294,9 +271,7 @@ pub fn check_removed(call: &mut Call, count: usize) -> Attempt<()> {
 
 #[inline(never)]
 fn check_next_removed(call: &mut Call, count: usize) -> Attempt<()> {
-    /// When this process last left a leftover that it could not reach.
-    static GAVE_UP: AtomicU64 = AtomicU64::new(0);
-    let (view, common, now) = (call.view, Common::of(call.view), Tick::now());
+    let (view, common, pool) = (call.view, Common::of(call.view), Pool::of(call.view));
     let is_listed = |it: &&Segment| it.header.id.get().is_some() && it.is_removed();
     let mut start = None;
     for _ in 0..count {
@@ -316,11 +291,7 @@ fn check_next_removed(call: &mut Call, count: usize) -> Attempt<()> {
             start = start.or(Some(segment));
         }
     }
-    if common.leftovers.get().is_some() && GAVE_UP.load(Relaxed) != now.pack() {
-        common.delete_leftovers(call)?;
-        GAVE_UP.store(common.leftovers.get().map_or(0, |_| now.pack()), Relaxed);
-    }
-    Ok(())
+    if pool.has_leftovers() { pool.delete_leftovers(call) } else { Ok(()) }
 }
 
 /// Visits every segment that still exists, with its lock released and its attach count. Returns

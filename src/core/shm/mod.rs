@@ -13,25 +13,24 @@
 //! | `segment` | A segment's record |
 //! | `common` | What all segments share |
 //! | `lifetime` | Locking a segment, clearing up after the dead, and destroying it |
+//! | `bytes` | Giving a segment's bytes a place, and moving them |
 //! | `control` | `shmget` and `shmctl` |
 //! | `reference` | Raising and lowering the attach count |
 //! | `restore`, `audit` | Taking over from an older format; checking invariants |
 
 mod audit;
-mod backing;
+mod bytes;
 mod common;
 mod control;
 mod holding;
 mod lifetime;
 mod reference;
 mod restore;
-mod room;
 mod segment;
 
-pub use crate::address_space::{ForeignSpace, Inherited, Rearrangement};
 pub(crate) use audit::audit;
-pub(crate) use control::each_status;
 pub use control::{control, get};
+pub(crate) use control::{each_status, fill_copy};
 pub use lifetime::collect;
 pub(crate) use lifetime::sweep;
 pub(crate) use reference::{Admission, Reference};
@@ -45,6 +44,6 @@ pub(crate) const LAYOUT: u64 = digest(&[
     Registry::<Segment>::LAYOUT,
     Segment::LAYOUT,
     common::Common::LAYOUT,
-    common::Leftover::LAYOUT,
+    crate::segment_files::LAYOUT,
     holding::Holding::LAYOUT,
 ]);

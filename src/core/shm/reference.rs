@@ -11,21 +11,24 @@ use crate::caller::Call;
 use crate::memory::{Offset, View, Word};
 use crate::process::{PendingChild, ProcessId};
 use crate::registry::{Access, Id, Object};
+use crate::segment_files::Source;
 use crate::sys::arch::page_size;
-use crate::sys::file::File;
 use crate::sys::process::Pid;
-use crate::{Attempt, Errno, Failure, refuse};
+use crate::{Attempt, Errno, Failure, Result, refuse};
 use rustix::fs::OFlags;
 use rustix::mm::ProtFlags;
 
 /// What `shmat` asks for.
 #[derive(Clone, Copy)]
-pub struct Admission {
+pub struct Admission<'a> {
     pub protection: ProtFlags,
     /// The attachment must not wrap around the address space if it starts here.
     pub start: usize,
     /// Whether the calling process maps the segment itself, as a supervisor does not.
     pub is_for_caller: bool,
+    /// If the segment with this serial must move to be executed, this makes the caller's earlier
+    /// attachments show its new place.
+    pub remap: &'a dyn Fn(u64, &Source) -> Result<()>,
 }
 
 /// A holding, with the process whose it is.
@@ -77,7 +80,7 @@ impl Reference {
     }
 
     /// Counts an attachment that is about to be made. Returns what to map, and its length.
-    pub fn take(call: &mut Call, id: Id, admission: Admission) -> Attempt<(Self, File, usize)> {
+    pub fn take(call: &mut Call, id: Id, admission: Admission) -> Attempt<(Self, Source, usize)> {
         check_removed(call, 1)?;
         let (view, locked) = (call.view, enter(call, id)?);
         let (segment, has) = (locked.segment, |flag| admission.protection.contains(flag));
@@ -89,10 +92,10 @@ impl Reference {
             return refuse(Errno::INVAL);
         }
         let mode = if has(ProtFlags::WRITE) { OFlags::RDWR } else { OFlags::RDONLY };
-        let file = segment.backing.open(call, locked.held(), mode)?;
-        if !admission.is_for_caller {
-            segment.backing.stop_tracking(call, locked.held())?;
+        if has(ProtFlags::EXEC) {
+            locked.move_for_execution(call, |it| (admission.remap)(segment.serial.get(), it))?;
         }
+        let source = locked.open(call, mode, admission.is_for_caller)?;
         let own = Share::of(view, locked.count_caller(call)?);
         // Those who died earlier must leave their stamps before the caller does.
         let _ = locked.bury_dead(call);
@@ -102,7 +105,7 @@ impl Reference {
             own,
             heir: Share::NONE,
         };
-        Ok((reference, file, (segment.pages() as usize).saturating_mul(page_size())))
+        Ok((reference, source, (segment.pages() as usize).saturating_mul(page_size())))
     }
 
     pub fn is_counted(&self) -> bool {
@@ -123,6 +126,10 @@ impl Reference {
 
     pub fn is_removed(&self, view: View) -> bool {
         self.segment(view).is_some_and(Segment::is_removed)
+    }
+
+    pub fn forbids_execution(&self, view: View) -> bool {
+        self.segment(view).is_some_and(|it| it.backing().forbids_execution(view))
     }
 
     /// Counts a copy of the reference.
@@ -167,6 +174,15 @@ impl Reference {
     fn lock<'n>(&self, call: &Call<'n>) -> Attempt<Option<LockedSegment<'n>>> {
         let segment = call.view.get(self.segment.ok_or(Failure::Damaged)?)?;
         LockedSegment::lock(call, segment, |_| segment.serial.get() == self.serial)
+    }
+
+    /// Moves its segment off a `noexec` file system. Returns whether it did.
+    pub fn move_for_execution(
+        &self,
+        call: &mut Call,
+        remap: impl FnOnce(&Source) -> Result<()>,
+    ) -> Attempt<bool> {
+        self.lock(call)?.map_or(Ok(false), |locked| locked.move_for_execution(call, remap))
     }
 
     /// Follows a release. It frees the holdings that have ended, and destroys an unused segment.

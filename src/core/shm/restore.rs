@@ -1,6 +1,5 @@
 //! Making a segment again that an older format stored.
 
-use super::backing::{Contents, Site};
 use super::common::Common;
 use super::segment::{Segment, UNIT};
 use crate::Attempt;
@@ -37,15 +36,14 @@ pub fn restore(call: &mut Call, saved: &SavedSegment) -> Attempt<()> {
     let common = Common::of(call.view);
     let length = saved.size.div_ceil(UNIT).saturating_mul(UNIT).min(i64::MAX as u64);
     // Only `SHM_NORESERVE` gives a segment that is larger than its file system.
-    let is_reserved = saved.is_reserved.unwrap_or_else(|| {
-        call.view.files().space().is_ok_and(|it| length / it.f_frsize.max(1) <= it.f_blocks)
-    });
-    let site = Site { area: Area(saved.area), length, is_reserved };
-    let contents = if saved.has_file { Contents::Ready } else { Contents::Absent };
+    let is_reserved = saved
+        .is_reserved
+        .unwrap_or_else(|| call.view.files().space().is_ok_and(|it| length <= it.size));
     let creator = call.restore_owner(&saved.creator)?;
     let restored = Segment::registry(call.view).restore(call, &saved.header, |tx, segment| {
         segment.initialise(tx, saved.size, saved.serial, saved.is_huge);
-        segment.backing.initialise(tx, site, saved.number, contents);
+        segment.backings.iter().for_each(|it| it.initialise(tx, length, is_reserved));
+        segment.backing().restore(tx, Area(saved.area), saved.number, saved.has_file)?;
         segment.attached_at.store(saved.attached_at);
         segment.detached_at.store(saved.detached_at);
         segment.last_pid.store(saved.last_pid);
@@ -55,7 +53,6 @@ pub fn restore(call: &mut Call, saved: &SavedSegment) -> Attempt<()> {
         if segment.is_removed() {
             common.list_removed(tx, segment)?;
         }
-        common.account(tx, site, 1)?;
         tx.set(&common.last_serial, common.last_serial.get().max(saved.serial))
     });
     restored.map(drop)

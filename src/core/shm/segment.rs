@@ -1,6 +1,5 @@
 //! A segment's record.
 
-use super::backing::Backing;
 use super::holding::Holding;
 use crate::Attempt;
 use crate::caller::{Call, Caller};
@@ -8,6 +7,7 @@ use crate::journal::{Field, Link};
 use crate::memory::{Area, Atomic, View, shared};
 use crate::process::{Liveness, Observer, ProcessId, Scope, Tick};
 use crate::registry::{Header, Object};
+use crate::segment_files::Backing;
 use crate::sys::abi::{SHM_DEST, ShmidDs};
 use crate::sys::arch::page_size;
 use crate::sys::process::Pid;
@@ -20,7 +20,7 @@ pub const UNIT: u64 = 4096;
 shared! {
     /// | Fields | Guarded by |
     /// |---|---|
-    /// | `holdings`, `calls_until_review`, `backing` | The lock in `holdings` |
+    /// | `holdings`, `calls_until_review`, `backings`, `uses_second_backing` | The lock in `holdings` |
     /// | `locked_by`, the two links | The registry's lock |
     /// | `attached_at`, `detached_at`, `last_pid` | Nothing. Whoever has the segment attached writes them |
     /// | The rest | Nothing. They do not change while the segment exists |
@@ -39,7 +39,9 @@ shared! {
         /// Whose `RLIMIT_MEMLOCK` it counts against while it is locked.
         pub(super) locked_by: Field<u32>,
         pub(super) is_huge: Field<bool>,
-        pub(super) backing: Backing,
+        /// The one that is not in use has a place only while the bytes are being moved.
+        pub(super) backings: [Backing; 2],
+        pub(super) uses_second_backing: Field<bool>,
         /// With `shm_rmid_forced`, a segment that was never attached ends with this process.
         pub(super) creator: Field<ProcessId>,
         pub(super) creator_pid: Field<Pid>,
@@ -59,6 +61,11 @@ impl Segment {
         self.detached_at.store(0);
         self.last_pid.store(Pid::default());
         self.calls_until_review.store(0);
+    }
+
+    #[inline]
+    pub fn backing(&self) -> &Backing {
+        &self.backings[usize::from(self.uses_second_backing.get())]
     }
 
     pub(super) fn next_removed(&self) -> &Link<Self> {
@@ -104,7 +111,7 @@ impl Segment {
 
     /// How many of its bytes have been touched, in whole pages.
     pub fn resident(&self, view: View) -> u64 {
-        self.backing.resident(view)
+        self.backing().resident(view)
     }
 
     pub fn raw_lock(&self) -> &RawLock {

@@ -13,8 +13,16 @@ pub enum Cause {
     Missing,
     /// The namespace that `run` gave this process is not at its path.
     OutOfReach,
+    /// A segment's bytes lie where this process cannot get at them.
+    FileOutOfReach,
     OverflowOutOfReach,
+    KernelOutOfReach,
+    /// A segment is in the overflow of the namespace that this one is a copy of.
+    AnothersOverflow,
     NotExecutable,
+    NotLockable,
+    /// The store's file system lacks what this says.
+    UnfitStore(&'static str),
     Untrusted(&'static str),
     /// The text holds its own remedy.
     Refused(&'static str),
@@ -60,7 +68,7 @@ impl Cause {
                 Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOLCK,
             )
             | Self::Deleted
-            | Self::OverflowOutOfReach => Errno::NOMEM,
+            | Self::NotLockable => Errno::NOMEM,
             _ => Errno::ACCESS,
         }
     }
@@ -95,15 +103,36 @@ impl fmt::Display for Cause {
                  `sysvshim run --store` on a directory that is, or name another namespace with \
                  `sysvshim run -n`",
             ),
+            Self::FileOutOfReach => f.write_str(
+                "a segment's file was deleted, or this process has changed its root and cannot see \
+                 it; attach segments before chroot, and keep the namespace where nothing cleans up \
+                 (systemd's RemoveIPC empties /dev/shm at logout)",
+            ),
             Self::OverflowOutOfReach => f.write_str(
-                "a segment that did not fit there is under /var/tmp or /tmp, and this process \
-                 cannot see it; share those directories, or use `sysvshim run --store` with a \
-                 larger file system",
+                "a segment that did not fit there was put under /var/tmp, /tmp or $TMPDIR, and this \
+                 process cannot see it; share that directory, remove the segment with `ipcrm` if it \
+                 is lost, or use `sysvshim run --store` with a larger file system",
+            ),
+            Self::KernelOutOfReach => f.write_str(
+                "a segment that did not fit there was put in the kernel's shared memory, and this \
+                 process cannot use it; share the IPC namespace and allow its calls, remove the \
+                 segment with `ipcrm` if it is lost, or use `sysvshim run --store` with a larger \
+                 file system",
+            ),
+            Self::AnothersOverflow => f.write_str(
+                "it is a copy, and a segment that did not fit in the store stayed with the \
+                 original; make the copy with `sysvshim copy`",
             ),
             Self::NotExecutable => f.write_str(
-                "its file system is mounted noexec, so a segment cannot be executed; use \
-                 `sysvshim run --store` with a directory on another",
+                "its file system is mounted noexec, and a segment could not be moved off it, which \
+                 takes another place and a sole user with one thread; use `sysvshim run --store` \
+                 with a directory on another file system",
             ),
+            Self::NotLockable => f.write_str(
+                "a segment cannot be locked in memory, because it lies on a disk; use \
+                 `sysvshim run --store` with a tmpfs that is large enough",
+            ),
+            Self::UnfitStore(why) => write!(f, "{why}; use `sysvshim run --store` with another file system"),
             Self::Untrusted(why) => write!(
                 f,
                 "{why}, so another user could control it; run this as its owner, choose a directory \
@@ -133,7 +162,7 @@ impl fmt::Display for Cause {
                 if is_extended { 24 } else { 15 }
             ),
             Self::Deleted => f.write_str(
-                "its files were deleted or are out of reach, so it cannot grow or open segments; \
+                "its files were deleted or are out of reach, so it cannot grow; \
                  restart its programs, and keep it where nothing cleans up (systemd's RemoveIPC \
                  empties /dev/shm at logout)",
             ),

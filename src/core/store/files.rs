@@ -3,13 +3,14 @@
 use super::directory::STORE;
 use super::location::STATE;
 use super::{Area, Cause, Directory, Ticket};
-use crate::sys::file::{self, File};
-use crate::sys::text::{Escaped, Path, Text, warn, with_path};
+use crate::sys::counted::{Counted, Reserve};
+use crate::sys::file::{self, File, Space};
+use crate::sys::text::{Escaped, Path, Text, parse, warn, with_path};
 use crate::{Errno, Result};
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rustix::fd::{AsFd, BorrowedFd};
-use rustix::fs::{self, AtFlags, CWD, OFlags, Stat, StatVfs};
+use rustix::fs::{self, AtFlags, CWD, OFlags, Stat};
 
 /// The files in one area of a namespace.
 #[derive(Clone, Default)]
@@ -17,6 +18,8 @@ pub struct Files {
     directory: Directory,
     pub(super) ticket: Ticket,
     pub(super) area: Area,
+    /// The process's `$TMPDIR`, where overflow goes as a last resort.
+    pub(super) temporary: Option<Counted<Text<256>>>,
 }
 
 pub(super) fn name(kind: &str, number: u64) -> Text<48> {
@@ -27,7 +30,14 @@ pub(super) fn name(kind: &str, number: u64) -> Text<48> {
 
 impl Files {
     pub(super) fn new(directory: Directory, ticket: Ticket) -> Self {
-        Self { directory, ticket, area: Area::MAIN }
+        Self { directory, ticket, area: Area::MAIN, temporary: None }
+    }
+
+    pub fn note_temporary(&mut self, path: &[u8]) {
+        static FIRST: Reserve<Text<256>> = Reserve::unused();
+        if path.starts_with(b"/") {
+            self.temporary = FIRST.build(|text| _ = text.push(path)).ok().map(|built| built.0);
+        }
     }
 
     /// The same namespace's files in another area.
@@ -45,7 +55,7 @@ impl Files {
     }
 
     pub fn open_state(&self) -> Result<File> {
-        self.in_main(STATE, |path| file::open(path, OFlags::RDWR))
+        self.in_main(STATE, |path| file::open_for_mapping(CWD, path, OFlags::RDWR))
     }
 
     /// The ticket's directory.
@@ -54,12 +64,22 @@ impl Files {
     }
 
     pub fn open(&self, kind: &str, number: u64, flags: OFlags) -> Result<File> {
-        self.at(&name(kind, number), |directory, path| file::open_at(directory, path, flags))
+        self.at(&name(kind, number), |directory, path| {
+            file::open_for_mapping(directory, path, flags)
+        })
     }
 
     /// Fails if the file exists.
     pub fn create(&self, kind: &str, number: u64, flags: OFlags) -> Result<File> {
         self.at(&name(kind, number), |directory, path| file::create_at(directory, path, flags))
+    }
+
+    /// Creates an empty file, which takes no descriptor. Fails if it exists.
+    pub fn mark(&self, kind: &str, number: u64) -> Result<()> {
+        let mode = fs::Mode::from_raw_mode(0o1444);
+        self.at(&name(kind, number), |directory, path| {
+            fs::mknodat(directory, path, fs::FileType::RegularFile, mode, 0)
+        })
     }
 
     pub fn remove(&self, kind: &str, number: u64) -> Result<()> {
@@ -80,9 +100,23 @@ impl Files {
         file::each_name(self.at(b".", open)?, visit)
     }
 
-    /// The size, the free space and the flags of the area's file system.
-    pub fn space(&self) -> Result<StatVfs> {
-        self.in_main(&self.area.path(self.ticket), |path| fs::statvfs(path))
+    /// Calls `visit` with the number of each file of this kind.
+    pub fn each_number(&self, kind: &str, mut visit: impl FnMut(u64)) -> Result<()> {
+        self.each_name(|name| {
+            let digits =
+                name.to_bytes().strip_prefix(kind.as_bytes()).and_then(|it| it.strip_prefix(b"."));
+            digits.and_then(parse).map(&mut visit);
+            Ok(())
+        })
+    }
+
+    /// What the area's file system offers. It fails if this process cannot reach the area.
+    pub fn space(&self) -> Result<Space> {
+        match self.area {
+            Area::MAIN => self.in_main(b".", |path| fs::statfs(path)),
+            _ => fs::fstatfs(self.open_overflow()?),
+        }
+        .map(Space::from)
     }
 
     /// The path of the area's directory. It takes a kibibyte of stack.
@@ -102,18 +136,19 @@ impl Files {
         path
     }
 
-    pub fn report(&self, cause: Cause) -> Errno {
-        cause.report(self.directory())
+    /// Whether this process may remove the namespace, as only its creator may.
+    pub fn may_be_removed(&self) -> bool {
+        with_path(&[&self.directory, STORE], |store| fs::access(store, fs::Access::WRITE_OK))
+            .is_ok()
     }
 
-    /// Reports a failure to open or create one of the area's files, and returns its errno.
-    pub fn report_file(&self, errno: Errno) -> Errno {
-        match errno {
-            Errno::NOSPC | Errno::DQUOT => Errno::NOSPC,
-            Errno::NOENT if self.area == Area::MAIN => self.report(Cause::Deleted),
-            Errno::NOENT => self.report(Cause::OverflowOutOfReach),
-            _ => self.report(Cause::System("open one of its files", errno)),
-        }
+    /// Deletes all of the namespace's files. The caller holds the exclusive lock of its state file.
+    pub fn remove_namespace(&self) -> super::Result<()> {
+        self.directory.lock()?.remove()
+    }
+
+    pub fn report(&self, cause: Cause) -> Errno {
+        cause.report(self.directory())
     }
 
     /// Reports that no area has room for a segment of `size` bytes, and returns Linux's errno.
@@ -124,7 +159,7 @@ impl Files {
         if !HAS_SPOKEN.swap(true, Relaxed) {
             warn(format_args!(
                 "namespace {}: no room for a segment of {size} bytes on the file system at {}, nor \
-                 under /var/tmp or /tmp; enlarge it (Docker has --shm-size), remove segments, or \
+                 in the kernel or under /var/tmp, /tmp or $TMPDIR; enlarge it (Docker has --shm-size), remove segments, or \
                  use `sysvshim run --store` with a larger one",
                 Escaped(&self.directory),
                 Escaped(self.mount_point()),
@@ -143,8 +178,21 @@ impl Files {
     }
 
     /// Calls `f` with the path of `name` in the ticket's directory.
+    #[inline(never)]
     pub(super) fn in_main<R>(&self, name: &[u8], f: impl FnOnce(&CStr) -> R) -> R {
-        with_path(&[&self.directory, STORE, b"/", &self.ticket, b"/", name], f)
+        // This is on the way of every `shmat`, so the usual short path is put together in place.
+        const SHORT: usize = 192;
+        let parts = [&self.directory, STORE, b"/", &self.ticket, b"/", name];
+        let length = parts.iter().map(|part| part.len()).sum();
+        if length >= SHORT {
+            return with_path(&parts, f);
+        }
+        let (mut path, mut end) = ([0; SHORT], 0);
+        for part in parts {
+            path[end..end + part.len()].copy_from_slice(part);
+            end += part.len();
+        }
+        f(CStr::from_bytes_with_nul(&path[..=length]).unwrap_or_default())
     }
 
     /// Calls `f` with a directory, and the path from there to `name` in this area.

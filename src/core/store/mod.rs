@@ -2,9 +2,9 @@
 //!
 //! ```text
 //! DIRECTORY/            the namespace; for a name, /dev/shm/sysvshim-UID/NAME
-//!   store/              0711: anyone may pass through, only the owner may list
+//!   store/              only the owner, or its group, may list it
 //!     TICKET/           0777, named by 128 random bits
-//!       state, ...      0666
+//!       state, ...      01666
 //!       overflow.N      a link to a directory on another file system
 //! ```
 //!
@@ -15,6 +15,7 @@
 //! A call may have very little stack, so a whole path is put together only for one system call.
 
 mod cause;
+mod cautious;
 mod directory;
 mod files;
 mod found;
@@ -25,11 +26,12 @@ mod trust;
 pub mod unshared;
 
 pub use cause::{Cause, failed_to};
+pub(crate) use cautious::cautiously;
 pub use directory::Directory;
 pub use files::Files;
 pub use found::Found;
 pub use location::{HOME_PREFIX, Request};
-pub use overflow::{Area, OVERFLOW_PLACES};
+pub use overflow::{Area, Demand, sweep_overflow};
 pub use ticket::{Binding, Ticket};
 pub use trust::Absence;
 

@@ -7,10 +7,16 @@
 
 use super::location::home_uid;
 use super::{Absence, Binding, Request, Result, Ticket, failed_to};
-use crate::sys::text::parse;
+use crate::Errno;
+use crate::sys::file::{self, File};
+use crate::sys::text::{parse, with_path};
+use crate::sys::time::{self, SECOND};
+use core::ffi::CStr;
 use core::fmt::Write;
+use rustix::fs::{self, AtFlags, OFlags};
 
 const PREFIX: &str = "unshared-";
+const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
 
 /// The number of one of the kernel's namespaces, by its link in /proc. Zero means unknown.
 pub fn space_behind(link: impl rustix::path::Arg) -> u64 {
@@ -56,7 +62,75 @@ impl Unshared {
     }
 }
 
-/// What a process must note before it unshares, since it may be a stranger to itself afterwards.
+/// Calls `visit` with the name of each such namespace in `home` that surely no process belongs to.
+#[inline(never)]
+pub fn each_abandoned(home: &[u8], mut visit: impl FnMut(&[u8])) {
+    let Ok(home) = with_path(&[home], |path| file::open(path, DIRECTORY)) else { return };
+    let (start, mut survey) = (time::coarse(), None);
+    let _ = file::each_name(&home, |name| {
+        let Some(it) = Unshared::parse(name.to_bytes()).filter(|it| it.ipc_space != 0) else {
+            return Ok(());
+        };
+        // The kernel reuses numbers, so one that is made during the survey could pass for ended.
+        let is_earlier = |status: fs::Stat| {
+            (status.st_ctime as u64).wrapping_mul(SECOND) + status.st_ctime_nsec < start
+        };
+        if fs::statat(&home, name, AtFlags::empty()).is_ok_and(is_earlier)
+            && let (own, Some(inhabited)) =
+                survey.get_or_insert_with(|| (Viewpoint::own(), Spaces::inhabited()))
+            && own.covers(it.viewpoint)
+            && !inhabited.may_hold(it.ipc_space)
+        {
+            visit(name.to_bytes());
+        }
+        Ok(())
+    });
+}
+
+/// A set of the kernel's namespaces, whose numbers lie close together. A clash only delays a sweep.
+struct Spaces([u64; 64]);
+
+impl Spaces {
+    /// The IPC namespaces that any thread is in.
+    fn inhabited() -> Option<Self> {
+        let (mut spaces, processes) = (Self([0; 64]), file::open(c"/proc", DIRECTORY).ok()?);
+        let below = |directory: &File, name: &CStr, rest: &[u8]| {
+            with_path(&[name.to_bytes(), rest], |path| file::open_at(directory, path, DIRECTORY))
+        };
+        let listed = file::each_name(&processes, |process| {
+            let threads =
+                parse::<u32>(process.to_bytes()).map(|_| below(&processes, process, b"/task"));
+            match threads {
+                Some(Ok(threads)) => {
+                    _ = file::each_name(&threads, |thread| {
+                        let link = [
+                            b"/proc/",
+                            process.to_bytes(),
+                            b"/task/",
+                            thread.to_bytes(),
+                            b"/ns/ipc",
+                        ];
+                        let space = with_path(&link, |link| space_behind(link));
+                        spaces.0[space as usize / 64 % 64] |= u64::from(space != 0) << (space % 64);
+                        Ok(())
+                    })
+                }
+                Some(Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM))) => {
+                    return Err(errno);
+                }
+                _ => {}
+            }
+            Ok(())
+        });
+        listed.ok().map(|()| spaces)
+    }
+
+    fn may_hold(&self, space: u64) -> bool {
+        self.0[space as usize / 64 % 64] >> (space % 64) & 1 != 0
+    }
+}
+
+/// What a process saves before it unshares, because `CLONE_NEWUSER` can change its uid.
 #[derive(Clone, Copy)]
 pub struct Departure {
     pub ipc_space: u64,

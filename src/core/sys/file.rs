@@ -1,13 +1,17 @@
-//! Files, by raw system calls. No descriptor outlives the call that opened it.
+//! Files, by raw system calls.
 #![allow(unsafe_code)]
 
 use crate::{Errno, Result};
 use core::ffi::CStr;
 use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ops::Range;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use rustix::fs::{self, AtFlags, CWD, FlockOperation, Mode, OFlags, RawDir};
 use rustix::io::DupFlags;
+use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
+
+const CAREFULLY: OFlags = OFlags::CLOEXEC.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK);
 
 /// An open file. `OwnedFd` would close it through libc, where a pending cancellation would strike.
 pub struct File(RawFd);
@@ -62,23 +66,31 @@ pub fn open(path: &CStr, flags: OFlags) -> Result<File> {
 }
 
 pub fn open_at(directory: impl AsFd, path: &CStr, flags: OFlags) -> Result<File> {
-    fs::openat(
-        directory,
-        path,
-        flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::APPEND,
-        Mode::RUSR | Mode::WUSR,
-    )
-    .map(File::from)
+    fs::openat(directory, path, flags | CAREFULLY | OFlags::APPEND, Mode::RUSR | Mode::WUSR)
+        .map(File::from)
 }
 
-/// Creates a file that any uid may use. The directory around it decides who can reach it.
+/// Opens a file that will be mapped. Some file systems, such as FUSE, would pass `O_APPEND` on to
+/// the pages that they write back, and so put them at the end of the file. Outside /dev/shm the file
+/// is therefore kept from stray writes in another way: it never gets a standard descriptor.
+pub fn open_for_mapping(directory: impl AsFd, path: &CStr, flags: OFlags) -> Result<File> {
+    if flags & OFlags::RWMODE == OFlags::RDONLY || path.to_bytes().starts_with(b"/dev/shm/") {
+        return open_at(directory, path, flags);
+    }
+    let plug = || open(c"/", OFlags::PATH).ok().filter(|it| it.raw() <= libc::STDERR_FILENO);
+    let _plugs = plug().map(|first| (first, plug(), plug()));
+    fs::openat(directory, path, flags | CAREFULLY, Mode::RUSR | Mode::WUSR).map(File::from)
+}
+
+/// Creates a file that any uid may use. The directory around it decides who can reach it. The
+/// sticky bit keeps systemd's cleaner away from it.
 pub fn create(path: &CStr, flags: OFlags) -> Result<File> {
     create_at(CWD, path, flags)
 }
 
 pub fn create_at(directory: impl AsFd, path: &CStr, flags: OFlags) -> Result<File> {
-    let file = open_at(directory, path, flags | OFlags::CREATE | OFlags::EXCL)?;
-    fs::fchmod(&file, Mode::from_raw_mode(0o666))?;
+    let file = open_for_mapping(directory, path, flags | OFlags::CREATE | OFlags::EXCL)?;
+    fs::fchmod(&file, Mode::from_raw_mode(0o1666))?;
     Ok(file)
 }
 
@@ -113,8 +125,63 @@ pub fn back(file: impl AsFd, start: u64, length: u64) -> Result<()> {
     rustix::io::retry_on_intr(|| fs::fallocate(&file, fs::FallocateFlags::empty(), start, length))
 }
 
+/// Gives an empty file this length, with real storage for all of it.
+pub fn allocate(file: impl AsFd, length: u64) -> Result<()> {
+    static ZEROES: [u8; 1] = [0];
+    may_reach(length)?;
+    match back(&file, 0, length) {
+        Err(Errno::OPNOTSUPP | Errno::NOSYS) => {}
+        result => return result,
+    }
+    // As `posix_fallocate` does, this writes the last byte of each block.
+    let block = (fs::fstatvfs(&file)?.f_frsize as usize).clamp(512, 4096);
+    let mut ends = (0..length).rev().step_by(block);
+    ends.try_for_each(|at| rustix::io::pwrite(&file, &ZEROES, at).map(drop))
+}
+
+/// The first stretch of the file from `start` on that is not a hole.
+pub fn next_data(file: impl AsFd, start: u64, length: u64) -> Option<Range<u64>> {
+    let data = match fs::seek(&file, fs::SeekFrom::Data(start)) {
+        Ok(data) => data..fs::seek(&file, fs::SeekFrom::Hole(data)).unwrap_or(length).min(length),
+        Err(Errno::NXIO) => return None,
+        Err(_) => start..length,
+    };
+    Some(data).filter(|it| !it.is_empty())
+}
+
+/// What a file system offers.
+#[derive(Clone, Copy)]
+pub struct Space {
+    /// Both are in bytes, and are vast if the file system has no limit.
+    pub size: u64,
+    pub free: u64,
+    pub is_memory: bool,
+    pub is_writable: bool,
+    pub is_executable: bool,
+}
+
+impl From<fs::StatFs> for Space {
+    fn from(it: fs::StatFs) -> Self {
+        const TMPFS: u32 = 0x0102_1994;
+        const RAMFS: u32 = 0x8584_58f6;
+        let bytes = |blocks: u64| match it.f_blocks {
+            0 => u64::MAX / 4,
+            _ => blocks.saturating_mul(it.f_frsize as u64).min(u64::MAX / 4),
+        };
+        let lacks = |flag: fs::StatVfsMountFlags| it.f_flags as u64 & flag.bits() == 0;
+        Self {
+            size: bytes(it.f_blocks),
+            free: bytes(it.f_bavail),
+            is_memory: matches!(it.f_type as u32, TMPFS | RAMFS),
+            is_writable: lacks(fs::StatVfsMountFlags::RDONLY),
+            is_executable: lacks(fs::StatVfsMountFlags::NOEXEC),
+        }
+    }
+}
+
 /// Takes a lock that lasts until the last descriptor and the last mapping of this open file go.
-/// Returns false if another open file holds a conflicting one.
+/// Overlayfs does not count the mappings. Returns false if another open file holds a conflicting
+/// lock.
 pub fn try_lock(file: impl AsFd, kind: Hold) -> Result<bool> {
     let operation = match kind {
         Hold::Shared => FlockOperation::NonBlockingLockShared,
@@ -124,6 +191,16 @@ pub fn try_lock(file: impl AsFd, kind: Hold) -> Result<bool> {
         Err(Errno::WOULDBLOCK) => Ok(false),
         result => result.map(|()| true),
     }
+}
+
+/// Closes the file, and runs `f` while only a mapping refers to it.
+pub fn while_mapped<R>(file: File, f: impl FnOnce() -> R) -> Result<R> {
+    // SAFETY: the mapping is never touched.
+    let mapping = unsafe { mm::mmap(0 as _, 1, ProtFlags::empty(), MapFlags::PRIVATE, &file, 0) }?;
+    drop(file);
+    let result = f();
+    // SAFETY: nothing refers to it.
+    unsafe { mm::munmap(mapping, 1) }.map(|()| result)
 }
 
 /// Closing is not enough to unlock: another thread may have forked with the descriptor open.
@@ -163,10 +240,14 @@ pub fn each_name(directory: impl AsFd, mut visit: impl FnMut(&CStr) -> Result<()
     find_name(directory, |name| visit(name).err())?.map_or(Ok(()), Err)
 }
 
-/// Creates a directory with exactly this mode, whatever the umask.
-pub fn create_directory(parent: impl AsFd, name: &CStr, mode: Mode) -> Result<()> {
+/// Creates a directory with exactly this mode, whatever the umask. On btrfs its files are written in
+/// place, since a write through a mapping would otherwise need new room, and raise `SIGBUS` without.
+pub fn create_directory(parent: impl AsFd, name: &CStr, mode: Mode) -> Result<File> {
     fs::mkdirat(&parent, name, Mode::RWXU)?;
-    fs::chmodat(&parent, name, mode, AtFlags::empty())
+    let directory = open_at(&parent, name, OFlags::RDONLY | OFlags::DIRECTORY)?;
+    let _ = fs::ioctl_getflags(&directory)
+        .and_then(|flags| fs::ioctl_setflags(&directory, flags | fs::IFlags::NOCOW));
+    fs::fchmod(&directory, mode).map(|()| directory)
 }
 
 /// Removes a directory of plain files.

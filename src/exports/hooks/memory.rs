@@ -1,15 +1,16 @@
-//! Following attachments through `munmap`, `mremap` and `mmap` with `MAP_FIXED`.
+//! Following attachments through `munmap`, `mremap` and `mmap` with `MAP_FIXED`, and letting
+//! `mprotect` make them executable.
 //!
 //! A process with no attachment pays one load. One with attachments searches its table, and takes a
 //! lock only when it touches one of them: allocators call these functions with their own locks
 //! held.
 
 use crate::attachments;
-use crate::call::space;
+use crate::call::{Cancellation, call, space};
 use crate::clib::{errno, set_errno};
 use libc::{c_int, off_t, size_t};
 use sysvshim_core::Phase;
-use sysvshim_core::address_space::Change;
+use sysvshim_core::address_space::{Change, core_dump};
 
 const FAILED: usize = usize::MAX;
 
@@ -20,7 +21,17 @@ hooks! {
     fn mmap[libc::SYS_mmap] | mmap64(
         start: usize, length: size_t, protection: c_int, flags: c_int, file: c_int, offset: off_t
     ) -> usize = |next| {
-        mapping(start, length, flags, || next.call())
+        let start = mapping(start, length, flags, || next.call());
+        if start != FAILED && flags & (libc::MAP_SHARED | libc::MAP_ANONYMOUS) == libc::MAP_SHARED {
+            core_dump::note_shared_mapping(start, length, file);
+        }
+        start
+    };
+    fn mprotect[libc::SYS_mprotect](start: usize, length: size_t, protection: c_int) -> c_int = |next| {
+        match next.call() {
+            -1 if protection & libc::PROT_EXEC != 0 && allow_execution(start, length) => next.call(),
+            result => result,
+        }
     };
     // The last argument is variadic, and garbage unless the flags call for it.
     fn mremap[libc::SYS_mremap](
@@ -40,6 +51,18 @@ fn mapping(start: usize, length: usize, flags: c_int, make: impl Fn() -> usize) 
         FAILED => FAILED,
         start => following(|| Change::unmap(start, length), || start),
     }
+}
+
+/// Follows a refused `mprotect`. Returns whether it is worth trying again.
+#[cold]
+fn allow_execution(start: usize, length: usize) -> bool {
+    let range = Change::unmap(start, length);
+    if errno() != libc::EACCES || !space().is_concerned_by(&range) {
+        return false;
+    }
+    let has_moved = call(Cancellation::NoPoint, |call| space().allow_execution(call, &range));
+    set_errno(libc::EACCES);
+    has_moved == Ok(true)
 }
 
 /// Has `make` make the program's call. If that concerns an attachment, it records the effect.

@@ -1,22 +1,29 @@
-//! `CLONE_NEWIPC`, which gives a fresh namespace here as it does in the kernel.
+//! `CLONE_NEWIPC`, which gives a fresh namespace here as it does in the kernel, and `CLONE_SYSVSEM`.
 
 use super::credentials::changing;
 use super::fork;
 use super::table::RawCall;
+use crate::call::{Cancellation, call, process};
 use crate::clib::for_c;
 use crate::isolation;
 use core::mem::transmute;
 use libc::{CLONE_NEWIPC, c_int, c_long, c_void};
+use sysvshim_core::store::Absence;
 use sysvshim_core::store::unshared::Departure;
 use sysvshim_core::sys::arch::{SYS_FORK, system_call};
 use sysvshim_core::sys::user::User;
+use sysvshim_core::{LAYOUT, Namespace, sem};
 
 type Start = unsafe extern "C" fn(*mut c_void) -> c_int;
 
 hooks! {
     fn unshare[libc::SYS_unshare](flags: c_int) -> c_int = |next| changing(|| {
         let departure = depart(flags.into());
-        match (next.call(), departure) {
+        let result = next.call();
+        if result == 0 && flags & (CLONE_NEWIPC | libc::CLONE_SYSVSEM) != 0 {
+            apply_adjustments();
+        }
+        match (result, departure) {
             (0, Some(departure)) => for_c(isolation::enter(departure).map(|()| 0)),
             (result, _) => result,
         }
@@ -72,8 +79,22 @@ pub unsafe fn raw_clone(call: &RawCall) -> Option<c_long> {
     Some(result)
 }
 
+/// A process that leaves its IPC namespace or its undo list gives back what it took with `SEM_UNDO`.
+pub(super) fn apply_adjustments() {
+    if process::open_namespace().is_some() {
+        let _ = call(Cancellation::NoPoint, sem::exit_sem);
+    }
+}
+
 fn depart(flags: i64) -> Option<Departure> {
-    (flags & i64::from(CLONE_NEWIPC) != 0).then(|| Departure::from(isolation::request()))
+    (flags & i64::from(CLONE_NEWIPC) != 0).then(|| {
+        // A program that starts one sandbox after another must not pile up their namespaces.
+        let request = isolation::request();
+        if let Ok(home) = request.home(Absence::Refuse) {
+            Namespace::sweep_unshared(&home, LAYOUT);
+        }
+        Departure::from(request)
+    })
 }
 
 struct Child {

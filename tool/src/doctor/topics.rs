@@ -2,9 +2,11 @@
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use rustix::fs::{StatVfsMountFlags, statvfs};
-use sysvshim_core::admin::{self, Options};
+use rustix::fs::statfs;
+use sysvshim_core::admin;
+use sysvshim_core::segment_files::is_kernel_open;
 use sysvshim_core::store::Absence;
+use sysvshim_core::sys::file::Space;
 use sysvshim_core::sys::futex::can_wait_on_several;
 
 use super::{Finding, trials};
@@ -64,19 +66,32 @@ fn kernel() -> Result<Finding> {
 
 fn store() -> Result<Finding> {
     let home = admin::home(Absence::Create)?;
-    let space = statvfs(&home).with_context(|| format!("cannot measure {}", home.display()))?;
-    let [total, free] =
-        [space.f_blocks, space.f_bavail].map(|it| it.saturating_mul(space.f_frsize));
-    let is_noexec = space.f_flag.contains(StatVfsMountFlags::NOEXEC);
-    let noexec = if is_noexec { ", noexec" } else { "" };
-    let summary = format!("{}: {} free of {}{noexec}", home.display(), size(free), size(total));
-    let finding = match create_namespace() {
-        Ok(()) => Finding::works(summary),
+    let space = statfs(&home).with_context(|| format!("cannot measure {}", home.display()))?;
+    let Space { size: total, free, is_memory, is_executable, .. } = space.into();
+    let (is_noexec, has_kernel) = (!is_executable, is_kernel_open());
+    let traits = [(!is_memory, ", on a disk"), (is_noexec, ", noexec")];
+    let traits: String = traits.iter().filter(|it| it.0).map(|it| it.1).collect();
+    let summary = format!("{}: {} free of {}{traits}", home.display(), size(free), size(total));
+    let keeps_locks = Private::claim_in(&home).map_err(Into::into).and_then(try_namespace);
+    let loses_locks = matches!(keeps_locks, Ok(false));
+    let finding = match keeps_locks {
+        Ok(_) => Finding::works(summary),
         Err(error) => Finding::fails(Topic::Store, &error.context(summary)),
     };
+    let elsewhere = match has_kernel {
+        true => "segments that do not fit go to the kernel's shared memory; --store moves all",
+        false => "segments that do not fit go to /var/tmp; --store moves all",
+    };
     Ok(finding
-        .advise(free < SMALL_STORE, "segments that do not fit go to /var/tmp; --store moves all")
-        .advise(is_noexec, "executable segments (PHP's JIT) need --store on another file system")
+        .advise(free < SMALL_STORE, elsewhere)
+        .advise(is_noexec, "a segment that a JIT makes executable is moved off this store")
+        .advise(
+            loses_locks,
+            "a mapping holds no lock here, so each program keeps one descriptor open",
+        )
+        .with("in_memory", is_memory)
+        .with("mappings_keep_locks", !loses_locks)
+        .with("kernel_segments", has_kernel)
         .with("directory", home.to_string_lossy())
         .with("size", total)
         .with("free", free)
@@ -85,7 +100,7 @@ fn store() -> Result<Finding> {
 
 fn deaths() -> Result<Finding> {
     // That takes file locks, which are the sign of life where there is no better one.
-    create_namespace()?;
+    try_namespace(Private::claim()?)?;
     let (robust_futex, futex_waitv) = (trials::is_death_flagged()?, can_wait_on_several());
     let sign = if robust_futex { "robust futexes" } else { "file locks" };
     let sleepers = if robust_futex && futex_waitv { "are woken at once" } else { "poll" };
@@ -107,8 +122,8 @@ fn libraries() -> Result<Finding> {
     Ok(Finding::works(summary).with("paths", [path]))
 }
 
-/// Creates a private namespace, which goes again at once.
-fn create_namespace() -> Result<()> {
-    admin::prepare(Private::claim()?.directory(), &Options::default(), &[])?;
-    Ok(())
+/// Creates the namespace, which tries its store, and lets it go again. Returns whether a mapping
+/// keeps its file's lock there.
+fn try_namespace(private: Private) -> Result<bool> {
+    Ok(admin::mappings_keep_locks(private.directory())?)
 }

@@ -8,13 +8,14 @@ use shim_tests::{Namespace, Supervise, needs, public_directory, sysvshim};
 
 use crate::support::{about, assert_refused};
 
-const COMMANDS: [&str; 12] = [
+const COMMANDS: [&str; 13] = [
     "run",
     "enable",
     "disable",
     "status",
     "list",
     "remove",
+    "copy",
     "check",
     "doctor",
     "compare",

@@ -11,7 +11,7 @@ use rustix::fs::{OFlags, Uid};
 use shim_tests::{
     Namespace, Supervise, compile, is_root, public_directory, skip_unless, sysvshim, wait_until,
 };
-use sysvshim_core::store::{Absence, Area, Files, Found, Request};
+use sysvshim_core::store::{Absence, Area, Demand, Files, Found, Request};
 use sysvshim_core::sys::text::Text;
 
 use crate::support::{ACTOR, AS_NOBODY, Store, about, assert_refused, first_line, json};
@@ -107,7 +107,12 @@ fn files_of(directory: &Path) -> Files {
 /// The directory that the area has in a place like /var/tmp.
 fn outside(files: &Files, area: Area) -> PathBuf {
     let path = files.within(area).path();
-    fs::read_link(Path::new(std::ffi::OsStr::from_bytes(&path)).parent().unwrap()).unwrap()
+    let link = Path::new(std::ffi::OsStr::from_bytes(&path)).parent().unwrap();
+    fs::read_link(link).unwrap().parent().unwrap().to_owned()
+}
+
+fn demand(bytes: u64) -> Demand {
+    Demand { bytes, is_executable: false }
 }
 
 fn has_second_file_system() -> bool {
@@ -121,10 +126,10 @@ fn an_overflow_area_is_shared_replaced_when_lost_and_removed_with_its_namespace(
     let namespace = Namespace::new();
     namespace.run("true").finish().success();
     let [one, other] = [(); 2].map(|()| files_of(&namespace.path()));
-    assert_eq!(one.overflow(u64::MAX), Ok(None));
-    assert_eq!([one.overflow(1), other.overflow(1)], [Ok(Some(Area(1))); 2]);
+    assert_eq!(one.overflow(demand(u64::MAX)), Ok(None));
+    assert_eq!([one.overflow(demand(1)), other.overflow(demand(1))], [Ok(Some(Area(1))); 2]);
     fs::remove_dir_all(outside(&one, Area(1))).unwrap();
-    assert_eq!([one.overflow(1), other.overflow(1)], [Ok(Some(Area(2))); 2]);
+    assert_eq!([one.overflow(demand(1)), other.overflow(demand(1))], [Ok(Some(Area(2))); 2]);
 
     one.within(Area(2)).create("test", 7, OFlags::RDWR).unwrap();
     let device = other.within(Area(2)).status("test", 7).unwrap().st_dev;
@@ -144,7 +149,7 @@ fn a_member_that_dropped_its_uid_makes_an_area_that_is_private_and_goes_with_a_k
     let files = files_of(first_line(&launcher).as_ref());
     let member = || {
         rustix::thread::set_thread_uid(Uid::from_raw(61_001)).unwrap();
-        let area = files.overflow(1).unwrap().unwrap();
+        let area = files.overflow(demand(1)).unwrap().unwrap();
         files.within(area).create("test", 7, OFlags::RDWR).unwrap();
     };
     thread::scope(|scope| scope.spawn(member).join()).unwrap();
