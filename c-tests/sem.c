@@ -245,6 +245,34 @@ TEST(a_convoy_on_one_lock_gives_everyone_every_turn) {
     CHECK(value_of(set, 0) == 1 && !semctl(set, 0, GETNCNT));
 }
 
+/* The sleepers on one semaphore keep their places when an array ties it to another. */
+TEST(an_array_joins_the_lines_of_all_its_semaphores) {
+    int set = new_set(2);
+    pid_t first = BLOCK(OK(change(set, 0, -1, 0))), second = BLOCK(OK(change(set, 1, -1, 0)));
+    pid_t both = BLOCK(OK(SEMOP(set, {0, -1, 0}, {1, -1, 0})));
+    pid_t last = BLOCK(OK(change(set, 1, -1, 0)));
+    OK(SEMOP(set, {0, 1, 0}, {1, 1, 0}));
+    REAP(first), REAP(second);
+    OK(change(set, 0, 1, 0));
+    CHECK(semctl(set, 0, GETNCNT) == 0 && semctl(set, 1, GETNCNT) == 2);
+    OK(change(set, 1, 1, 0));
+    REAP(both);
+    OK(change(set, 1, 1, 0));
+    REAP(last);
+    CHECK(value_of(set, 0) == 0 && value_of(set, 1) == 0);
+}
+
+/* Each one that is served makes way for the one ahead of it. */
+TEST(serving_a_later_array_can_free_an_earlier_one) {
+    enum { LINKS = 12 };
+    int set = new_set(LINKS + 1);
+    pid_t chain[LINKS];
+    REPEAT(link, LINKS) chain[link] = BLOCK(OK(SEMOP(set, {link + 1, -1, 0}, {link, 1, 0})));
+    OK(change(set, LINKS, 1, 0));
+    EQUAL(value_of(set, 0), 1);
+    EACH(link, chain) REAP(*link);
+}
+
 TEST(a_sleeper_can_fail_on_a_later_operation) {
     int set = new_set(2);
     pid_t impatient = BLOCK(FAILS(SEMOP(set, {0, -1, 0}, {1, -1, IPC_NOWAIT}), EAGAIN));

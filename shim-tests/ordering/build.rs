@@ -9,7 +9,7 @@ use std::{env, fs};
 
 const CORE: &str = "../../src/core";
 
-const SUBSTITUTIONS: [(&str, &str); 11] = [
+const SUBSTITUTIONS: [(&str, &str); 10] = [
     ("core::sync::atomic", "crate::model::atomic"),
     ("pub mod futex;", "pub use crate::model::futex;"),
     ("pub mod time;", "pub use crate::model::time;"),
@@ -20,9 +20,8 @@ const SUBSTITUTIONS: [(&str, &str); 11] = [
         "crate::model::atomic::copy(to.as_ptr() as *mut u8, from.as_ptr().cast(), length);",
     ),
     // Another turn of a polling loop shows nothing new, and multiplies the executions.
-    ("0..SPINS", "0..1"),
-    ("0..2 * GAP", "0..1"),
-    ("round < YIELDS", "round < 1"),
+    ("0..LOCK_SPINS", "0..1"),
+    ("0..2 * LOCK_GAP", "0..1"),
     ("0..32u32.div_ceil(stride)", "0..1"),
     // An included file can have no comment of this kind.
     ("//!", "//"),

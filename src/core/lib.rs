@@ -57,7 +57,6 @@ pub use failure::{Attempt, Done, Failure, refuse};
 pub use layout::LAYOUT;
 pub use memory::View;
 pub use namespace::{Membership, Namespace};
-use process as members;
 pub use process::PendingChild;
 pub use registry::{Id, Key};
 pub use run::{Thread, run};

@@ -21,7 +21,7 @@ pub fn join<const N: usize>(directory: &Path) -> [Actor; N] {
     request.read(|variable| (variable == "SYSVSHIM_NAMESPACE").then_some(name)).unwrap();
     let namespace =
         Box::leak(Box::new(Namespace::open(&request, LAYOUT, Absence::Create).unwrap()));
-    let start = std::ptr::from_ref(namespace.view().members()).addr();
+    let start = std::ptr::from_ref(namespace.view().process_table()).addr();
     SHARED.set(start..start + (1 << 19));
     let (membership, identity) = (crate::Membership::new(), Identity::own(Pid::own()));
     let space = identity.pid.space;

@@ -4,7 +4,7 @@
 
 use std::thread;
 
-use shim_tests::{Namespace, wait_until};
+use shim_tests::{Namespace, skip_unless, wait_until};
 
 use crate::rig::{
     Actor, Habitat, LONGER_THAN_A_LOOK, Stage, Tracee, in_each_habitat,
@@ -148,8 +148,6 @@ fn a_sleeper_hears_of_the_death_of_any_of_a_hundred_holders() {
     }
 }
 
-/// The kernel wakes only one of those who watch a thread. Here the others would not look by
-/// themselves, since each has stopped sleepers keeping watch ahead of it.
 #[test]
 fn every_set_hears_of_the_death_of_a_holder_that_they_share() {
     let namespace = Namespace::new();
@@ -165,12 +163,105 @@ fn every_set_hears_of_the_death_of_a_holder_that_they_share() {
         })
     };
     let lines = [0, 1, 2].map(&mut queue_up);
-    wait_until("the last in line doze", || lines.iter().all(|line| line[5].is_sound_asleep()));
     lines.iter().flat_map(|line| &line[..5]).for_each(Actor::stop);
     holder.kill();
     for [.., mut last] in lines {
         assert_eq!(last.answer(), "0");
     }
+}
+
+/// The sleeper ahead is the next holder, so a hand-off need wake nobody else.
+#[test]
+fn a_sleeper_watches_the_holder_and_the_sleeper_ahead() {
+    let namespace = Namespace::new();
+    let mut stage = Stage::new(&namespace);
+    let mut holder = observer(&mut stage);
+    holder.run(LOCK);
+    let line = [(); 3].map(|()| {
+        let mut sleeper = stage.actor();
+        sleeper.sleep_in(LOCK);
+        sleeper
+    });
+    assert_eq!(line.each_ref().map(Actor::watched), [1, 2, 2]);
+}
+
+#[test]
+fn a_holder_is_watched_although_the_thread_that_took_the_lock_has_ended() {
+    let namespace = Namespace::new();
+    let mut stage = Stage::new(&namespace);
+    let (_observer, mut holder, mut sleeper) = (observer(&mut stage), stage.actor(), stage.actor());
+    holder.run("errand 0 -1 SEM_UNDO");
+    sleeper.sleep_in(LOCK);
+    assert_eq!(sleeper.watched(), 1);
+    holder.kill();
+    assert_eq!(sleeper.answer(), "0");
+}
+
+#[test]
+fn a_line_goes_on_when_the_holder_and_all_ahead_are_killed_together() {
+    in_each_habitat(|stage| {
+        let mut first = observer(stage);
+        first.run(LOCK);
+        let [doomed @ .., mut last] = [(); 9].map(|()| {
+            let mut sleeper = stage.actor();
+            sleeper.sleep_in(LOCK);
+            sleeper
+        });
+        first.run(UNLOCK);
+        doomed.iter().for_each(Actor::stop);
+        drop(doomed);
+        assert_eq!(last.answer(), "0");
+    });
+}
+
+/// Such an observer can open neither a lease nor a file of /proc.
+#[test]
+fn an_observer_without_files_tells_the_living_from_the_dead() {
+    let lives: [&[&str]; 4] =
+        [&[LOCK], &["errand 0 -1 SEM_UNDO"], &[LOCK, "retire", "getval 0 0"], &[LOCK, "exec"]];
+    for (habitat, blinding) in [(Habitat::Pod, "jail"), (Habitat::Host, "rlimit RLIMIT_NOFILE 3")] {
+        // A process whose main thread has ended is never taken for dead without the kernel's word.
+        let is_judged = |life: &[&str]| habitat == Habitat::Host || !life.contains(&"retire");
+        for life in lives {
+            let namespace = Namespace::new();
+            let mut stage = Stage::on_shim(&namespace, habitat);
+            let (mut observer, mut holder) = (observer(&mut stage), stage.actor());
+            observer.run_all(&[LOCK, UNLOCK, blinding]);
+            holder.run_all(life);
+            assert_eq!(observer.run("getval 0 0"), "0", "{blinding}: {life:?}");
+            holder.kill();
+            if is_judged(life) {
+                assert_eq!(observer.run("getval 0 0"), "1", "{blinding}: {life:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_container_s_daemon_keeps_its_lock_after_closing_its_descriptors() {
+    let namespace = Namespace::new();
+    let mut stage = Stage::on_shim(&namespace, Habitat::Pod);
+    let (mut on_host, mut holder) = (stage.spawn("fork"), stage.actor());
+    on_host.run_all(&["semget 1 1 IPC_CREAT", "setval 0 0 1"]);
+    holder.run_all(&[LOCK, "exec BARE", "closeall"]);
+    assert_eq!(on_host.run("getval 0 0"), "0");
+    holder.kill();
+    assert_eq!(on_host.run("getval 0 0"), "1");
+}
+
+/// Without pidfds a process is known by its start time, which a time namespace shifts.
+#[test]
+fn a_holder_in_another_time_namespace_keeps_its_lock_through_an_exec() {
+    let namespace = Namespace::new();
+    let mut stage = Stage::on_shim(&namespace, Habitat::Pod);
+    let [mut observer, mut holder] = [(); 2].map(|()| stage.spawn("fork"));
+    observer.run_all(&["semget 1 1 IPC_CREAT", "setval 0 0 1", "deny FAIL SYS_pidfd_open"]);
+    holder.run("deny FAIL SYS_pidfd_open");
+    skip_unless!(!holder.ask("timeshift").starts_with('E'), "needs time namespaces");
+    holder.run_all(&[LOCK, "exec BARE"]);
+    assert_eq!(observer.run("getval 0 0"), "0");
+    holder.hang_up();
+    assert_eq!(observer.run(LOCK), "0");
 }
 
 #[test]
@@ -181,7 +272,6 @@ fn a_holder_whose_own_threads_are_first_in_line_is_watched_by_others() {
         pool.run("repeat 8 aside 0 -1 SEM_UNDO");
         wait_until("the threads sleep", || first.run("getncnt 0 0") == "8");
         outsider.sleep_in(LOCK);
-        wait_until("the outsider dozes", || outsider.is_sound_asleep());
         first.run("semop 0  0 1 0");
         pool.kill();
         assert_eq!(outsider.answer(), "0");

@@ -1,7 +1,10 @@
 //! Waiters are served in order, and neither the busy nor the stopped keep them waiting.
 
+use std::time::Duration;
+use std::{fs, thread};
+
 use rustix::process::Signal;
-use shim_tests::{Namespace, wait_until};
+use shim_tests::{Namespace, skip_unless, wait_until};
 
 use crate::rig::{Actor, Stage, Tracee, on_kernel_and_in_each_habitat};
 
@@ -61,6 +64,57 @@ fn a_waiter_has_queued_before_it_gives_up_the_processor() {
     assert_eq!(receiver.finish(), "E2BIG");
 }
 
+/// A waiter that is held before it has fallen asleep looks just like one that is about to.
+#[test]
+fn a_waiter_that_is_stopped_on_its_way_to_sleep_is_given_nothing() {
+    let namespace = Namespace::new();
+    let mut stage = Stage::new(&namespace);
+    let mut giver = giver(&mut stage);
+    for (wait, give) in WAITS {
+        let _stopped = descheduled_in(&mut stage, wait);
+        let [mut next] = line_up(&mut stage, wait);
+        giver.run(give);
+        assert!(!next.answer().starts_with('E'));
+    }
+}
+
+#[test]
+fn a_frozen_sleeper_is_passed_over() {
+    let hierarchies = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"];
+    let group = hierarchies.into_iter().filter_map(|it| tempfile::tempdir_in(it).ok()).find(|it| {
+        it.path().join("cgroup.freeze").exists() || fs::remove_dir(it.path()).is_err()
+    });
+    skip_unless!(group.is_some(), "needs a writable cgroup2 hierarchy");
+    let group = group.unwrap().keep();
+    let namespace = Namespace::new();
+    let mut stage = Stage::new(&namespace);
+    let mut giver = giver(&mut stage);
+    let lines = WAITS.map(|(wait, _)| line_up::<2>(&mut stage, wait));
+    for [frozen, _] in &lines {
+        fs::write(group.join("cgroup.procs"), frozen.pid.to_string()).unwrap();
+    }
+    fs::write(group.join("cgroup.freeze"), "1").unwrap();
+    let events = || fs::read_to_string(group.join("cgroup.events")).unwrap();
+    wait_until("the group is frozen", || events().contains("frozen 1"));
+    for ([_frozen, mut running], (_, give)) in lines.into_iter().zip(WAITS) {
+        giver.run(give);
+        assert!(!running.answer().starts_with('E'));
+    }
+    wait_until("the group can be removed", || fs::remove_dir(&group).is_ok());
+}
+
+/// The waiter gets no CPU between the post and its deadline.
+#[test]
+fn a_wait_looks_before_it_times_out() {
+    let namespace = Namespace::new();
+    let mut stage = Stage::new(&namespace);
+    let mut giver = giver(&mut stage);
+    let mut waiter = descheduled_in(&mut stage, "semtimedop 0 0 -1 200");
+    giver.run("semop 0  0 1 0");
+    thread::sleep(Duration::from_millis(250));
+    assert_eq!(waiter.finish(), "0");
+}
+
 #[test]
 fn a_sleeper_sees_a_zero_that_comes_and_goes() {
     on_kernel_and_in_each_habitat(|stage| {
@@ -89,7 +143,6 @@ fn a_loop_of_setall_starves_nobody() {
     }
 }
 
-/// Nobody here is due to look for itself, so only the call that makes way can wake the last.
 #[test]
 fn stopped_sleepers_delay_nobody() {
     on_kernel_and_in_each_habitat(|stage| {
@@ -97,7 +150,6 @@ fn stopped_sleepers_delay_nobody() {
         giver.run_all(&["msgget 2 IPC_CREAT", "msgset 1 0666 8", "msgsnd 1 1 8"]);
         let waits = [WAITS[0], WAITS[1], ("msgsnd 1 1 8", "msgrcv 1 0 8")];
         let lines = waits.map(|(wait, _)| line_up::<11>(stage, wait));
-        wait_until("the last in line dozes", || lines[2][10].is_sound_asleep());
         for ([stopped @ .., mut last], (_, give)) in lines.into_iter().zip(waits) {
             stopped.iter().for_each(Actor::stop);
             giver.run(give);
@@ -106,9 +158,9 @@ fn stopped_sleepers_delay_nobody() {
     });
 }
 
-/// Those whom a killed poster alerted are interrupted before they would have looked for themselves.
+/// The sleepers ahead are interrupted before they would have looked for themselves.
 #[test]
-fn sleepers_who_leave_pass_on_what_a_dead_waker_left() {
+fn the_last_in_line_finds_what_a_dead_waker_left() {
     const REQUEUE: u64 = libc::FUTEX_CMP_REQUEUE as u64;
     let namespace = Namespace::new();
     let mut stage = Stage::new(&namespace);
@@ -116,7 +168,6 @@ fn sleepers_who_leave_pass_on_what_a_dead_waker_left() {
     poster.run("getval 0 0");
     let greedy = line_up::<4>(&mut stage, "semop 0  0 -2 0");
     let [mut modest] = line_up(&mut stage, "semop 0  0 -1 0");
-    wait_until("the last in line dozes", || modest.is_sound_asleep());
 
     // It asks whether the last one is asleep once it has posted, and before it serves.
     let mut poster = Tracee::before(poster, "semop 0  0 1 0");

@@ -1,16 +1,15 @@
-/* Sleeping, alerting, hand-off and withdrawal on one semaphore. The names are those of
- * src/core/waiting and src/core/sem. A message is handed over by the same `serve`.
+/* Sleeping, hand-off and withdrawal on one semaphore. The names are those of src/core/wait and
+ * src/core/sem. A message is handed over by the same `serve`.
  *
  * Each of the WAKERS posts once, and may be killed at any step, also while it recovers another.
- * If HOLDER is 1, the first takes its post back in the same call, with SEM_UNDO. Its death may flag
- * its robust word, or leave only its lease to tell. Each of the SLEEPERS takes one post, and may be
- * signalled.
+ * If HOLDER is 1, the first starts as the holder of a SEM_UNDO lock, and either releases that or
+ * ends with it. Its death may flag its robust word, or leave only its lease to tell. Each of the
+ * SLEEPERS takes one post, and may be signalled.
  *
- * A list has one sentry here, besides a sleeper that is being served. Memory is sequentially
- * consistent. Stopped threads, killed sleepers and who is served first are not modelled.
+ * Memory is sequentially consistent. Stopped threads and who is served first are not modelled.
  *
- * A timed look would hide a lost wake-up. So no half second need ever pass, unless a waker died
- * inside its call or without a flag, or a sleeper left while there was a holder. Then one does.
+ * A periodic look would hide a lost wake-up. So a sleeper's timer runs out only if a waker died
+ * inside its call or without a flag.
  *
  * Each FAULT_ macro plants one mistake, which the check must find. */
 
@@ -19,33 +18,32 @@
 #define ACCEPTED 255
 #define VALUE 0
 #define ADJUSTMENT 1
-#define RARE 0
-#define REGULAR 1
-#define SOON 2
+#define WAKE_UPS 2
 
-mtype = { Empty, Waiting, Served };
+mtype = { Empty, Waiting, Performed, Retry };
 
 typedef Thread {
     /* The journal, and who recovers it while its writer is dead. */
-    byte length, place[2], old[2], recoverer = NOBODY;
+    byte length, place[3], old[3], recoverer = NOBODY;
     /* The wait slot. Its state, number and waker are one word. */
     mtype state = Empty;
-    byte number, waker = NOBODY, offer = NOBODY, promise;
-    bool is_sentry, is_due;
+    byte number, waker = NOBODY, offer = NOBODY;
     /* Whether its futex has changed since it last read that. */
     bool is_rung;
-    /* The number in its entry on the list of sleepers. */
+    /* The number in its entry on the wait queue. */
     byte listed;
     /* What the kernel knows. */
     bool is_dead, is_flagged, is_asleep, is_watching, is_timed_out
 };
 
 Thread thread[THREADS];
-byte field[2], lock = NOBODY;
-bool may_run = true;
+byte field[3], lock = NOBODY;
+/* Whether the quiet interval holds nothing but zero. No journal covers it. */
+bool is_narrowed;
+bool may_run;
 
 /* The observer's books. */
-byte posts, takings;
+byte posts = HOLDER, takings;
 bool may_take_a_look;
 
 #define me _pid
@@ -53,6 +51,7 @@ bool may_take_a_look;
 #define all_sleepers(s) for (s : WAKERS .. (THREADS - 1))
 #define when(condition, action) if :: condition -> action :: else fi
 #define is_waiting(t) (thread[t].state == Waiting && thread[t].number == thread[t].listed)
+#define is_served(t) (thread[t].state == Performed || thread[t].state == Retry)
 #define is_told (own.is_watching && thread[0].is_flagged)
 
 /* A thread's code is atomic but for these steps. One comes before each access to shared memory that
@@ -148,40 +147,12 @@ inline wake(t) {
 }
 
 inline wake_now() {
-    when(to_wake != NOBODY, wake(to_wake); to_wake = NOBODY)
-}
-
-inline alert(t, level) {
-    step();
-    thread[t].is_sentry = true;
-    step();
-#ifdef FAULT_PROMISE_BEFORE_WAKE
-    when(thread[t].promise < level, thread[t].promise = SOON; wake(t))
-#else
-    when(thread[t].promise < level, wake(t); step(); thread[t].promise = SOON)
-#endif
-}
-
-inline alert_sentry(level, except) {
-    all_sleepers(other) {
-        if
-        :: other != except && is_waiting(other) ->
-            alert(other, level);
-#ifdef FAULT_SENTRY_NOT_CHECKED_AGAIN
-            break
-#else
-            when(is_waiting(other), break)
-#endif
-        :: else
-        fi
-    };
+    all_sleepers(other) { when(to_wake & (1 << other), wake(other)) };
+    to_wake = 0;
     other = 0
 }
 
-inline serve(t) {
-#ifndef FAULT_SERVED_WITHOUT_ALERT
-    alert(t, REGULAR);
-#endif
+inline serve(t, outcome) {
     own.offer = t;
     step();
     if
@@ -190,12 +161,11 @@ inline serve(t) {
 #else
     :: is_waiting(t) ->
 #endif
-        thread[t].state = Served;
+        thread[t].state = outcome;
         thread[t].waker = me;
         commit(me);
         own.offer = NOBODY;
-        wake_now();
-        to_wake = t
+        to_wake = to_wake | (1 << t)
     :: else ->
         own.offer = NOBODY;
 #ifdef FAULT_REFUSAL_KEPT
@@ -206,28 +176,47 @@ inline serve(t) {
     fi
 }
 
-inline serve_all() {
+inline update_queue() {
+#ifdef FAULT_DUTY_CLEARED_FIRST
+    step();
+    field[WAKE_UPS] = 0;
+#endif
     all_sleepers(s) {
         if
-        :: field[VALUE] > 0 && is_waiting(s) && thread[s].is_due ->
-            alert_sentry(REGULAR, s);
-            set(VALUE, field[VALUE] - 1);
-            serve(s)
+        :: field[VALUE] > 0 && is_waiting(s) ->
+            /* A waiter that is not asleep yet may be told to try again. */
+            if
+            :: set(VALUE, field[VALUE] - 1); serve(s, Performed)
+            :: !thread[s].is_asleep && thread[s].number == 1 -> serve(s, Retry)
+            fi
         :: else
         fi
     };
-    s = 0
+    s = 0;
+    step();
+#ifdef FAULT_WIDENED_AFTER_ONE
+    is_narrowed = false;
+#else
+    is_narrowed = field[VALUE] == 0;
+#endif
+    step();
+    field[WAKE_UPS] = 0
 }
 
 inline catch_up() {
-    do
-    :: serve_all();
-        when(!field[ADJUSTMENT] || !thread[0].is_dead, break);
-        alert_sentry(REGULAR, NOBODY);
+    when(field[WAKE_UPS], update_queue());
+    if
+    :: field[ADJUSTMENT] && thread[0].is_dead ->
+#ifndef FAULT_UNDO_WITHOUT_DUTY
+        step();
+        field[WAKE_UPS] = 1;
+#endif
         set(VALUE, field[VALUE] + 1);
         set(ADJUSTMENT, 0);
-        commit(me)
-    od
+        commit(me);
+        update_queue()
+    :: else
+    fi
 }
 
 /* The sleeper's side. */
@@ -250,46 +239,31 @@ inline withdraw() {
 inline leave_receipt() {
     step();
 #ifndef FAULT_NO_RECEIPT
-    when(own.state == Served && thread[own.waker].offer == me, thread[own.waker].offer = ACCEPTED)
+    when(is_served(me) && thread[own.waker].offer == me, thread[own.waker].offer = ACCEPTED)
 #endif
 }
 
-inline look_at_object() {
-    acquire();
-    catch_up();
-    step();
-    has_holder = field[ADJUSTMENT];
-    own.is_watching = has_holder && !thread[0].is_dead;
-    when(has_holder, alert_sentry(REGULAR, NOBODY));
-    release()
+/* A death that cannot be watched for is polled for. */
+inline watch() {
+    own.is_watching = field[ADJUSTMENT] && !thread[0].is_flagged;
+    is_polling = field[ADJUSTMENT] && !own.is_watching
 }
 
 inline look() {
     must_look = false;
-    attention = (attention == SOON -> REGULAR : RARE);
-#ifndef FAULT_PROMISE_LOWERED_AFTER_LOOK
     step();
-    own.promise = attention;
+    flag = field[ADJUSTMENT] && thread[0].is_dead;
+    step();
+    watch();
+    step();
+#ifndef FAULT_LOOK_IGNORES_DUTY
+    flag = flag || field[WAKE_UPS];
 #endif
     step();
-    own.is_sentry = false;
-    look_at_object();
-    step();
-#ifdef FAULT_PROMISE_LOWERED_AFTER_LOOK
-    own.promise = attention;
+#ifndef FAULT_LOOK_IGNORES_LOCK
+    flag = flag || lock != NOBODY;
 #endif
-    if
-#ifndef FAULT_LATE_PROMISE_IGNORED
-    :: own.promise == SOON -> attention = SOON
-#endif
-    :: else ->
-#ifndef FAULT_SENTRY_KEEPS_NO_WATCH
-        /* A death that cannot be watched for is polled for. */
-        when(own.is_sentry && has_holder,
-            attention = (own.is_watching -> REGULAR : SOON); step(); own.promise = REGULAR);
-#endif
-        skip
-    fi
+    when(flag, flag = false; acquire(); catch_up(); step(); watch(); release())
 }
 
 /* The kernel wakes one of those who watch a robust word. */
@@ -308,75 +282,69 @@ inline doze() {
     own.is_rung = false;
 #endif
     own.is_asleep = !own.is_rung && !is_told;
-    /* Whether something will end this sleep by itself. */
+    /* This chooses whether something will end the sleep by itself. */
     if
-    :: own.is_asleep && attention != RARE -> own.is_timed_out = true
+    :: own.is_asleep && is_polling -> own.is_timed_out = true
     :: own.is_asleep -> is_signalled = true
-    :: !own.is_asleep || attention != SOON
+    :: !own.is_asleep || !is_polling
     fi;
     step();
-    !own.is_asleep || is_signalled || (own.is_timed_out && attention != RARE);
+    !own.is_asleep || is_signalled || own.is_timed_out;
     must_look = own.is_asleep && own.is_timed_out;
     own.is_asleep = false;
-    own.is_timed_out = false;
-    when(is_told, step(); tell_a_watcher())
+    own.is_timed_out = false
 }
 
 inline sleep() {
-    step();
-    own.is_rung = false;
-#ifndef FAULT_EARLY_ALERT_IGNORED
-    when(own.is_sentry, attention = SOON);
-#endif
     do
     :: step();
-        when(own.is_rung, attention = SOON; own.is_rung = false);
+        own.is_rung = false;
+        step();
+#ifdef FAULT_NEWS_NOT_PASSED_ON
+        when(is_told, must_look = true);
+#else
+        when(is_told, must_look = true; tell_a_watcher());
+#endif
         step();
         if
-        :: own.state != Waiting -> break
-        :: own.state == Waiting && is_signalled && !has_holder && !own.is_sentry -> break
-        :: own.state == Waiting && !is_signalled && !must_look && !is_told -> doze()
-        :: else -> look(); when(is_signalled, break)
+        :: own.state != Waiting || is_signalled -> break
+        :: own.state == Waiting && !is_signalled && must_look -> look()
+        :: else -> doze()
         fi
     od;
-    withdraw();
-#ifndef FAULT_SENTRY_LEAVES_WITHOUT_LOOK
-    when(own.state != Served && own.is_sentry, look_at_object());
-#endif
-    may_take_a_look = may_take_a_look || field[ADJUSTMENT]
+    withdraw()
 }
 
 /* The cast. */
 
-#define LOCALS byte to_wake = NOBODY, other, s; bool flag
+#define LOCALS byte to_wake, other, s; bool flag
 
 active [WAKERS] proctype poster() {
     LOCALS;
     atomic {
+        may_run;
+        if
+        :: me < HOLDER -> step(); goto flagged
+        :: skip
+        fi;
         acquire();
         catch_up();
+        when(me < HOLDER, set(ADJUSTMENT, 0));
+        set(VALUE, field[VALUE] + 1);
         if
-        :: me < HOLDER ->
-#ifdef FAULT_NEW_HOLDER_NOT_ANNOUNCED
-            alert_sentry(REGULAR, NOBODY);
-#else
-            alert_sentry(SOON, NOBODY);
+        :: is_narrowed ->
+#ifndef FAULT_NO_DUTY
+            set(WAKE_UPS, 1);
 #endif
-            set(ADJUSTMENT, 1)
+            commit(me);
+            posts = posts + (me >= HOLDER);
+            update_queue()
         :: else ->
-#ifndef FAULT_NO_ALERT
-            alert_sentry(REGULAR, NOBODY);
-#endif
-            set(VALUE, field[VALUE] + 1)
+            commit(me);
+            posts = posts + (me >= HOLDER)
         fi;
-        commit(me);
-        posts++;
-        serve_all();
         release();
-        if
-        :: goto done
-        :: me < HOLDER -> step(); goto flagged
-        fi;
+        goto done;
 killed:
         may_take_a_look = true;
         if
@@ -387,7 +355,7 @@ flagged:
         :: skip
         fi;
         own.is_dead = true;
-        to_wake = NOBODY; other = 0; s = 0; flag = false;
+        to_wake = 0; other = 0; s = 0; flag = false;
 done:
         skip
     }
@@ -395,47 +363,28 @@ done:
 
 active [SLEEPERS] proctype sleeper() {
     LOCALS;
-    byte attention;
-    bool must_look, has_holder, is_signalled;
+    bool must_look, is_polling, is_signalled;
     atomic {
+        may_run;
         do
         :: acquire();
             catch_up();
             when(field[VALUE] > 0, field[VALUE]--; takings++; release(); goto done);
-            /* Only its first wait may begin by yielding, during which it is not due. */
-            if
-            :: own.is_due = true
-            :: own.number == 0
-            fi;
-            has_holder = field[ADJUSTMENT];
-            attention = (has_holder -> SOON : REGULAR);
-            own.is_sentry = false;
-            own.promise = attention;
+#ifndef FAULT_NO_NARROWING
+            is_narrowed = true;
+#endif
+#ifndef FAULT_HOLDER_NOT_WATCHED
+            watch();
+#endif
+            leave_receipt();
             begin_wait();
             own.listed = own.number;
             release();
-            when(own.is_due, break);
-            step();
-            if
-            :: own.is_due = true; step()
-            :: skip
-            fi;
-            if
-            :: field[VALUE] > 0 -> withdraw(); when(own.state == Served, break)
-#ifdef FAULT_YIELDER_LEAVES_WITHOUT_LOOK
-            :: withdraw(); when(own.state == Served, break); goto done
-#endif
-            :: own.is_due = true;
-#ifndef FAULT_NO_LOOK_AFTER_YIELDING
-                attention = SOON;
-                must_look = true;
-#endif
-                break
-            fi
+            sleep();
+            when(own.state != Retry || is_signalled, break)
         od;
-        sleep();
-        takings = takings + (own.state == Served);
-        attention = RARE; must_look = false; has_holder = false; is_signalled = false;
+        takings = takings + (own.state == Performed);
+        must_look = false; is_polling = false; is_signalled = false;
         own.is_watching = false;
         /* It goes on to wait for something else, which must get no outcome from here. */
         leave_receipt();
@@ -450,6 +399,7 @@ done:
 }
 
 active proctype scheduler() {
+    field[ADJUSTMENT] = HOLDER;
     do
     :: d_step { !may_run -> may_run = true }
     od

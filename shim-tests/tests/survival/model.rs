@@ -26,7 +26,6 @@ const SMALL_CASTS: [Cast; 4] = [
 ];
 /// Its states are too many to store. They are hashed into a GiB of bits, which misses a few.
 const LARGE_CAST: Cast = Cast { wakers: 2, holders: 1, sleepers: 2 };
-const FAULT_OF_THE_LARGE_CAST: &str = "FAULT_LATE_PROMISE_IGNORED";
 
 /// Searches the interleavings, and returns Spin's report.
 fn search(cast: Cast, fault: Option<&str>) -> String {
@@ -67,14 +66,10 @@ fn every_planted_fault_is_found() {
     needs!("spin");
     let model = fs::read_to_string(project_path(MODEL)).unwrap();
     let conditions = model.lines().filter_map(|line| line.strip_prefix("#if")?.split(' ').nth(1));
-    let mut faults: BTreeSet<_> = conditions.collect();
-    assert_eq!(faults.len(), 18);
+    let faults: BTreeSet<_> = conditions.collect();
+    assert_eq!(faults.len(), 15);
     let finds = |cast, fault| search(cast, Some(fault)).contains("pan:1: assertion violated");
-    assert!(faults.remove(FAULT_OF_THE_LARGE_CAST));
     for fault in faults.into_iter().step_by(effort(3, 1)) {
         assert!(SMALL_CASTS.into_iter().any(|cast| finds(cast, fault)), "{fault}");
-    }
-    if effort(false, true) {
-        assert!(finds(LARGE_CAST, FAULT_OF_THE_LARGE_CAST));
     }
 }

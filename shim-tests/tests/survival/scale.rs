@@ -21,15 +21,13 @@ fn keyed_sets_fit_their_share_of_6_gib_and_the_next_gets_enospc() {
     assert_sound(&namespace.path());
 }
 
-/// Only behind an undo holder do a few keep watch, twice a second. A wake-up costs some tens of
-/// microseconds, so this allowance is about a thousandth of a CPU.
 #[test]
-fn idle_sleepers_of_every_kind_hardly_wake() {
-    const WAKE_UPS_A_SECOND: u64 = 25;
+fn an_idle_sleeper_of_any_kind_wakes_about_once_a_second() {
+    let sleepers: u64 = effort(200, 1000);
     let watch = |kind| {
         let namespace = Namespace::new();
         let mut command = namespace.preload(victim("scale"));
-        (kind, command.args(["idle", effort("200", "1000"), kind, "2"]).finish().success())
+        (kind, command.args(["idle", &sleepers.to_string(), kind, "2"]).finish().success())
     };
     let kinds = ["receivers", "senders", "takers", "zero-waiters", "arrays", "lockers"];
     let outputs = thread::scope(|scope| {
@@ -37,12 +35,12 @@ fn idle_sleepers_of_every_kind_hardly_wake() {
     });
     for (kind, output) in outputs {
         report(&format!("{kind}: {}", output.trim().replace('\n', ", ")));
-        assert!(figure(&output, "wake-ups") <= WAKE_UPS_A_SECOND * figure(&output, "seconds"));
+        assert!(figure(&output, "wake-ups") <= 2 * sleepers * figure(&output, "seconds"));
     }
 }
 
-/// Waking all each time would give a hundred wake-ups per bystander. Each may wake once or twice
-/// for a look of its own, and once more as it nears the front.
+/// Waking all each time would give a hundred wake-ups per bystander. Each may wake once a second
+/// for a look of its own.
 #[test]
 fn of_2000_processes_1000_sleep_on_one_object_and_wake_one_by_one() {
     for kind in ["queue", "set"] {

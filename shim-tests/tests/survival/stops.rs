@@ -12,7 +12,7 @@ use crate::rig::{
     on_kernel_and_in_each_habitat, on_many_stages, report, spread,
 };
 
-/// More than twice the longest that a waiter goes without looking for the dead.
+/// More than the longest that a waiter goes without looking for the dead.
 const LONG_STOP: Duration = Duration::from_millis(1100);
 
 /// The victim uses queue 0 or set 0. The survivor's objects have the ID 1.
@@ -32,7 +32,7 @@ fn a_stop_harms_nobody(steps: &[Step], needy: &str) {
 
 fn stop_at_each_point(sweep: &Sweep, needy: &str) {
     let points = sweep.decisive_points(effort(20, usize::MAX));
-    // From another PID namespace, it takes a quarter of a second to see that a holder is stuck.
+    // From another PID namespace, it takes half a second to see that a holder is stuck.
     let delays = on_many_stages(&sweep.namespace, sweep.habitat, 12, &points, |stage, &point| {
         let ending = if point % 2 == 0 { Ending::Continues } else { Ending::Dies };
         (point, stop_at(sweep, stage, point, needy, Duration::ZERO, ending))

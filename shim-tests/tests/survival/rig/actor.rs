@@ -13,12 +13,11 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use shim_tests::wait_until;
 
-/// Only a hang makes one call take this long. It ends before the minute after which any sleeper
-/// looks for itself, which would hide a lost wake-up.
+/// Only a hang makes one call take this long.
 pub const PATIENCE: Duration = Duration::from_secs(45);
 
-/// Longer than a sleeper that has been alerted waits before it looks at its object.
-pub const LONGER_THAN_A_LOOK: Duration = Duration::from_millis(700);
+/// Every sleeper looks at its object more often than this.
+pub const LONGER_THAN_A_LOOK: Duration = Duration::from_millis(1000);
 
 const SLEEPING_CALLS: [i64; 7] = [
     libc::SYS_futex,
@@ -124,20 +123,25 @@ impl Actor {
         self.status("NSpid:").split_whitespace().map(String::from).collect()
     }
 
-    /// How often it has fallen asleep.
-    pub fn naps(&self) -> u64 {
-        self.status("voluntary_ctxt_switches:").trim().parse().unwrap()
-    }
-
     fn status(&self, label: &str) -> String {
         self.about("status").lines().find_map(|line| line.strip_prefix(label)).unwrap().to_owned()
     }
 
-    /// Whether it has stopped looking at its object by itself.
-    pub fn is_sound_asleep(&self) -> bool {
-        let before = self.naps();
-        std::thread::sleep(LONGER_THAN_A_LOOK);
-        self.is_asleep() && self.naps() == before
+    /// How many other processes it is waiting on, so that the kernel wakes it when one of them dies.
+    pub fn watched(&self) -> usize {
+        let mut words = None;
+        wait_until("an actor sleeps", || {
+            let call = self.about("syscall");
+            words = match call.split(' ').collect::<Vec<_>>()[..] {
+                [number, _, count, ..] if number.parse() == Ok(libc::SYS_futex_waitv) => {
+                    usize::from_str_radix(&count[2..], 16).ok()
+                }
+                [number, ..] => (number.parse() == Ok(libc::SYS_futex)).then_some(1),
+                [] => None,
+            };
+            words.is_some()
+        });
+        words.unwrap() - 1
     }
 
     pub fn mapped_bytes(&self) -> u64 {

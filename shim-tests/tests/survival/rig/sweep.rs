@@ -20,7 +20,7 @@ use super::{
 
 const SAMPLED_POINTS: usize = 32;
 const MOST_OTHER_POINTS: usize = 1000;
-/// A sleeper whose waker died may wait half a second, so many such trials run at once.
+/// A sleeper whose waker died may wait nearly a second, so many such trials run at once.
 const IDLE_STAGES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -150,6 +150,21 @@ static long do_aside(void)
     return -pthread_create(&(pthread_t){0}, NULL, operate_and_stay, operation);
 }
 
+static void *operate_and_end(void *operation)
+{
+    REQUIRE(semop(0, operation, 1) == 0);
+    return NULL;
+}
+
+/* NUMBER CHANGE FLAGS: a new thread does that to set 0, and has ended when this answers. */
+static long do_errand(void)
+{
+    pthread_t thread;
+    struct sembuf operation = {argument[0], argument[1], argument[2]};
+    REQUIRE(pthread_create(&thread, NULL, operate_and_end, &operation) == 0);
+    return -pthread_join(thread, NULL);
+}
+
 /* ID NUMBER CHANGE MILLISECONDS */
 static long do_semtimedop(void)
 {
@@ -277,6 +292,29 @@ static long do_retire(void)
     pthread_exit(NULL);
 }
 
+/* Moves into a directory that has neither /proc nor the namespace's files. */
+static long do_jail(void) { return chroot("/usr/include") ?: chdir("/"); }
+
+/* Closes every descriptor but the standard ones, as a daemon does. */
+static long do_closeall(void)
+{
+    for (int file = STDERR_FILENO + 1; file < 1024; file++)
+        close(file);
+    return 0;
+}
+
+/* Like descend, into a time namespace whose boot was a day earlier. */
+static long do_timeshift(void)
+{
+    enum { NEW_TIME_NAMESPACE = 0x80 };
+    if (unshare(NEW_TIME_NAMESPACE))
+        return -1;
+    int offsets = open("/proc/self/timens_offsets", O_WRONLY);
+    REQUIRE(dprintf(offsets, "boottime 86400 0\n") > 0 && close(offsets) == 0);
+    argument[0] = 0;
+    return do_descend();
+}
+
 /* COUNT: takes that many robust mutexes. They become the attachment, for munmap to break the list. */
 static long do_hoard(void)
 {
@@ -376,7 +414,8 @@ static const struct command {
     COMMAND(fork),   COMMAND(beget),   COMMAND(rlimit),  COMMAND(login),      COMMAND(survey),
     COMMAND(windup), COMMAND(contain), COMMAND(deny),    COMMAND(namesake),   COMMAND(aside),
     COMMAND(exec),   COMMAND(descend), COMMAND(retire),  COMMAND(whodunit),   COMMAND(getncnt),
-    COMMAND(hoard),  COMMAND(pulse),   COMMAND(mlockall),
+    COMMAND(hoard),  COMMAND(pulse),   COMMAND(mlockall), COMMAND(errand),    COMMAND(jail),
+    COMMAND(closeall), COMMAND(timeshift),
 };
 
 #define CONSTANT(name) {#name, name}

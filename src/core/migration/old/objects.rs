@@ -4,7 +4,7 @@ use super::State;
 use super::offsets::{adjustment, message, only_1, owner, queue, root, semaphore, set};
 use super::record::{Format, Number, Record};
 use super::tables::{Kind, saved_header};
-use crate::members::SavedOwner;
+use crate::process::SavedOwner;
 use crate::msg::{SavedMessage, SavedQueue};
 use crate::sem::{SavedAdjustment, SavedSet};
 use crate::sys::process::{Birth, Pid, PidSpace};
