@@ -59,7 +59,7 @@ pub use memory::View;
 pub use namespace::{Membership, Namespace};
 pub use process::PendingChild;
 pub use registry::{Id, Key};
-pub use run::{Thread, run};
+pub use run::{Thread, run, run_at_once};
 pub use rustix::io::Errno;
 use wait as waiting;
 

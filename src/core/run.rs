@@ -29,6 +29,16 @@ pub fn run<'n, R>(
     }
 }
 
+/// Runs `body`, which either answers at once or does nothing. This gives no answer either if something
+/// has to be attended to first.
+#[inline(always)]
+pub fn run_at_once<'n, R>(
+    caller: &'n Caller<'n>,
+    body: impl FnOnce(&mut Call<'n>) -> Option<R>,
+) -> Option<R> {
+    if proc::has_drafts(caller.view) { None } else { caller.attempt(body) }
+}
+
 /// An error that follows an effect is a refusal from here on, which is never tried again.
 #[inline(always)]
 fn attempt<'n, R>(

@@ -6,7 +6,7 @@
 //! manual says. Pointers to nothing are fine, and give `EFAULT`.
 #![allow(unsafe_code)]
 
-use crate::call::{Cancellation, call, space};
+use crate::call::{Cancellation, call, call_at_once, space};
 use crate::clib::{Next, Symbols, for_c, is_single_threaded, segment_size};
 use crate::{attachments, config, trace};
 use core::mem::transmute;
@@ -17,7 +17,8 @@ use sysvshim_core::{Errno, Id, Key, msg, sem, shm};
 
 macro_rules! exports {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty
-        = $number:ident, $cancellation:ident, $(|$call:ident| $body:expr)? $(=> $result_without_call:expr)?;)*) => {
+        = $number:ident, $cancellation:ident,
+        $(at_once |$quick_call:ident| $quick_body:expr,)? $(|$call:ident| $body:expr)? $(=> $result_without_call:expr)?;)*) => {
         $(
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> $result {
@@ -33,10 +34,19 @@ macro_rules! exports {
                     // SAFETY: passed on to the caller.
                     unsafe {
                         match config::is_plain() {
-                            true => serve($($argument,)* cancellation),
+                            true => serve_quickly($($argument,)* cancellation),
                             false => serve_as_configured($($argument,)* cancellation),
                         }
                     }
+                }
+
+                #[inline(always)]
+                unsafe fn serve_quickly($($argument: $type,)* cancellation: Cancellation) -> $result {
+                    $(if let Some(result) = call_at_once(#[inline(always)] move |$quick_call| $quick_body) {
+                        return for_c(result.map(Answer::number)) as $result;
+                    })?
+                    // SAFETY: passed on to the caller.
+                    unsafe { serve($($argument,)* cancellation) }
                 }
 
                 #[inline(never)]
@@ -176,11 +186,15 @@ exports! {
         = SYS_semget, NoPoint, |call| sem::get(call, Key(key), count, flags);
     // The kernel reads only the low half of the count.
     fn semop(set: c_int, array: User, count: u32) -> c_int
-        = SYS_semop, NoPoint, |call| {
+        = SYS_semop, NoPoint,
+        at_once |call| sem::operate_alone(call, Id(set), array, count, User::NULL),
+        |call| {
             sem::operate(call, Id(set), array, count, User::NULL)
         };
     fn semtimedop(set: c_int, array: User, count: u32, timeout: User) -> c_int
-        = SYS_semtimedop, NoPoint, |call| {
+        = SYS_semtimedop, NoPoint,
+        at_once |call| sem::operate_alone(call, Id(set), array, count, timeout),
+        |call| {
             sem::operate(call, Id(set), array, count, timeout)
         };
     // The variadic union travels in a register, like a fixed argument.

@@ -81,9 +81,10 @@ fn a_waiter_that_is_stopped_on_its_way_to_sleep_is_given_nothing() {
 #[test]
 fn a_frozen_sleeper_is_passed_over() {
     let hierarchies = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"];
-    let group = hierarchies.into_iter().filter_map(|it| tempfile::tempdir_in(it).ok()).find(|it| {
-        it.path().join("cgroup.freeze").exists() || fs::remove_dir(it.path()).is_err()
-    });
+    let group = hierarchies
+        .into_iter()
+        .filter_map(|it| tempfile::tempdir_in(it).ok())
+        .find(|it| it.path().join("cgroup.freeze").exists() || fs::remove_dir(it.path()).is_err());
     skip_unless!(group.is_some(), "needs a writable cgroup2 hierarchy");
     let group = group.unwrap().keep();
     let namespace = Namespace::new();

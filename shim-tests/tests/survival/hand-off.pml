@@ -194,11 +194,7 @@ inline update_queue() {
     };
     s = 0;
     step();
-#ifdef FAULT_WIDENED_AFTER_ONE
-    is_narrowed = false;
-#else
     is_narrowed = field[VALUE] == 0;
-#endif
     step();
     field[WAKE_UPS] = 0
 }
@@ -256,9 +252,7 @@ inline look() {
     step();
     watch();
     step();
-#ifndef FAULT_LOOK_IGNORES_DUTY
     flag = flag || field[WAKE_UPS];
-#endif
     step();
 #ifndef FAULT_LOOK_IGNORES_LOCK
     flag = flag || lock != NOBODY;

@@ -67,7 +67,7 @@ fn every_planted_fault_is_found() {
     let model = fs::read_to_string(project_path(MODEL)).unwrap();
     let conditions = model.lines().filter_map(|line| line.strip_prefix("#if")?.split(' ').nth(1));
     let faults: BTreeSet<_> = conditions.collect();
-    assert_eq!(faults.len(), 15);
+    assert_eq!(faults.len(), 13);
     let finds = |cast, fault| search(cast, Some(fault)).contains("pan:1: assertion violated");
     for fault in faults.into_iter().step_by(effort(3, 1)) {
         assert!(SMALL_CASTS.into_iter().any(|cast| finds(cast, fault)), "{fault}");

@@ -32,6 +32,11 @@ impl<'a> Change<'a> {
         let old = atomic.untyped().read();
         Self { word: atomic.untyped(), old, new: change(T::unpack(old)).pack() }
     }
+
+    #[inline(always)]
+    pub fn is_needless(self) -> bool {
+        self.old == self.new
+    }
 }
 
 impl<T: Word> Field<T> {

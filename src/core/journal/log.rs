@@ -105,7 +105,7 @@ impl<'n> Log<'n> {
     #[inline(always)]
     pub fn set<T: Word>(self, field: &Field<T>, value: T) -> Attempt<()> {
         let change = field.change(|_| value);
-        if change.old == change.new { Ok(()) } else { self.make(change) }
+        if change.is_needless() { Ok(()) } else { self.make(change) }
     }
 
     #[inline(always)]
@@ -174,6 +174,51 @@ impl<'n> Log<'n> {
             // All that this thread wrote is mapped, so only damage can make this fail.
             let _ = self.journal.roll_back(self.view);
             self.commit();
+        }
+    }
+}
+
+/// The writing end of an empty journal, in a namespace that is mapped in one window. It keeps the
+/// journal's length to itself, and fails when the inline entries are used up.
+pub struct ShortLog<'n> {
+    journal: &'n Journal,
+    view: View<'n>,
+    base: usize,
+    length: usize,
+}
+
+impl<'n> ShortLog<'n> {
+    #[inline(always)]
+    pub fn new(journal: &'n Journal, view: View<'n>) -> Option<Self> {
+        Some(Self { journal, view, base: view.only_base()?, length: 0 })
+    }
+
+    /// Writes the entry, only then counts it, and only then makes the change.
+    #[inline(always)]
+    pub fn make(&mut self, change: Change) -> Attempt<()> {
+        let entry = self.journal.entries.get(self.length).ok_or(NoRoom)?;
+        entry.record(change, change.word.address() - self.base, false);
+        self.length += 1;
+        self.journal.length.store(self.length as u32);
+        change.word.write(change.new);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn commit(&mut self) {
+        self.journal.length.store(0);
+        self.length = 0;
+    }
+
+    #[inline(always)]
+    pub fn roll_back(&self) {
+        #[cold]
+        #[inline(never)]
+        fn roll_back(journal: &Journal, view: View) {
+            Log::new(journal, view).roll_back();
+        }
+        if self.length != 0 {
+            roll_back(self.journal, self.view);
         }
     }
 }

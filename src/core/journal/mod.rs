@@ -14,4 +14,4 @@ mod log;
 
 pub use field::{Buffer, Change, Field, Link};
 pub use list::Next;
-pub use log::{Entry, Journal, Log};
+pub use log::{Entry, Journal, Log, ShortLog};

@@ -136,6 +136,13 @@ impl<T: Object> Registry<T> {
         Ok(object)
     }
 
+    /// The slot in which the caller last found an ID like `id`. It may hold another by now.
+    #[inline(always)]
+    pub fn recent<'n>(&self, caller: &Caller<'n>, id: Id) -> Option<&'n T> {
+        let recent = &caller.recent[T::AREA as usize - Area::Queues as usize];
+        caller.view.get(recent[id.0 as usize % recent.len()].get()?.cast()).ok()
+    }
+
     #[cold]
     #[inline(never)]
     fn find_in_table<'n>(&self, view: View<'n>, id: Id) -> Attempt<&'n T> {

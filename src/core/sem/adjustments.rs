@@ -1,13 +1,13 @@
 //! The `SEM_UNDO` records of one semaphore.
 //!
-//! Every call on the semaphore asks whether their owners are alive, so they lie side by side in an
-//! array. An adjustment that is back at zero is removed, and the last one takes its place.
+//! A lock has one adjustment at a time, which lies in place. Several lie side by side in an array,
+//! because every call on the semaphore asks whether their owners are alive.
 
 use crate::journal::{Field, Link};
 use crate::memory::{View, shared, word};
 use crate::process::ProcessId;
 use crate::sys::process::Pid;
-use crate::transaction::Transaction;
+use crate::transaction::{Transaction, Writer};
 use crate::{Attempt, Errno, Failure::Damaged, refuse};
 
 /// What is added to a semaphore when `owner` dies. Linux calls the amount `semadj`.
@@ -33,11 +33,12 @@ shared! {
 shared! {
     /// The set's lock guards all of it.
     pub struct Adjustments {
-        pub count: Field<u32>,
-        /// This is zero while `inline` is enough.
+        /// This many of the array are in use. If that is none, `only` may be.
+        count: Field<u32>,
         pub capacity: Field<u32>,
         pub array: Link<Adjustment>,
-        inline: [Adjustment; 1],
+        /// It is unused while its amount is zero.
+        only: [Adjustment; 1],
     }
 }
 
@@ -48,85 +49,110 @@ pub struct Actor {
     pub pid: Pid,
 }
 
-impl Adjustments {
+impl Adjustment {
     #[inline(always)]
-    fn room<'a>(&'a self, view: View<'a>) -> Attempt<&'a [Adjustment]> {
-        match self.capacity.get() {
-            0 => Ok(&self.inline),
-            capacity => view.array(&self.array, capacity),
+    fn set(&self, tx: &mut impl Writer, actor: Actor, amount: i32) -> Attempt<()> {
+        let Ok(amount) = i16::try_from(amount) else { return refuse(Errno::RANGE) };
+        tx.make(self.share.change(|_| Share { owner: actor.owner, amount }))?;
+        tx.set(&self.pid, actor.pid)
+    }
+
+    fn copy(&self, tx: &Transaction, from: &Self) -> Attempt<()> {
+        tx.set(&self.share, from.share.get())?;
+        tx.set(&self.pid, from.pid.get())
+    }
+}
+
+impl Adjustments {
+    fn array<'a>(&self, view: View<'a>) -> Attempt<&'a [Adjustment]> {
+        view.array(&self.array, self.capacity.get())
+    }
+
+    pub fn all<'a>(&'a self, view: View<'a>) -> Attempt<&'a [Adjustment]> {
+        match self.count.get() as usize {
+            0 => Ok(&self.only[..usize::from(self.only[0].share.get().amount != 0)]),
+            count => self.array(view)?.get(..count).ok_or(Damaged),
         }
     }
 
+    /// The amount of the adjustment of `owner`, provided that no other process may have one.
     #[inline(always)]
-    pub fn all<'a>(&'a self, view: View<'a>) -> Attempt<&'a [Adjustment]> {
-        self.room(view)?.get(..self.count.get() as usize).ok_or(Damaged)
+    pub fn sole_amount(&self, owner: ProcessId) -> Option<i32> {
+        let share = self.only[0].share.get();
+        (self.count.get() == 0 && (share.owner == owner || share.amount == 0))
+            .then_some(share.amount.into())
     }
 
-    /// Whether any process but `owner` has an adjustment.
+    /// Changes the amount that [`Adjustments::sole_amount`] has returned.
     #[inline(always)]
-    pub fn has_other_than(&self, view: View, owner: ProcessId) -> Attempt<bool> {
-        Ok(match self.count.get() {
-            0 => false,
-            1 => self.room(view)?.first().ok_or(Damaged)?.share.get().owner != owner,
-            _ => true,
-        })
+    pub fn set_sole_amount(&self, tx: &mut impl Writer, actor: Actor, amount: i32) -> Attempt<()> {
+        self.only[0].set(tx, actor, amount)
     }
 
     /// Adds `amount` to the adjustment of `actor`. Returns false if there is no room for a new one.
-    #[inline(always)]
-    pub fn add(&self, tx: &Transaction, actor: Actor, amount: i32) -> Attempt<bool> {
-        let all = self.all(tx.view())?;
-        let own = all.iter().find(|it| it.share.get().owner == actor.owner);
-        let sum = amount + own.map_or(0, |it| it.share.get().amount.into());
-        let Ok(amount) = i16::try_from(sum) else { return refuse(Errno::RANGE) };
-        match own {
-            Some(own) if amount == 0 => self.remove(tx, all, own)?,
-            Some(own) => tx.set(&own.share, Share { owner: actor.owner, amount })?,
+    pub fn add(&self, tx: &mut Transaction, actor: Actor, amount: i32) -> Attempt<bool> {
+        if let Some(old) = self.sole_amount(actor.owner) {
+            return self.set_sole_amount(tx, actor, old + amount).map(|()| true);
+        }
+        match self.all(tx.view())?.iter().find(|it| it.share.get().owner == actor.owner) {
+            Some(own) => match i32::from(own.share.get().amount) + amount {
+                0 => self.remove(tx, own)?,
+                sum => own.set(tx, actor, sum)?,
+            },
             None => return self.push(tx, actor, amount),
         }
         Ok(true)
     }
 
-    /// Gives `actor` a new adjustment. Returns false if there is no room for it.
-    #[inline(always)]
-    pub fn push(&self, tx: &Transaction, actor: Actor, amount: i16) -> Attempt<bool> {
-        let count = self.count.get();
-        let Some(fresh) = self.room(tx.view())?.get(count as usize) else { return Ok(false) };
-        tx.set(&fresh.share, Share { owner: actor.owner, amount })?;
-        tx.set(&fresh.pid, actor.pid)?;
-        tx.make(self.count.change(|_| count + 1)).map(|()| true)
+    /// Gives `actor` a further adjustment. Returns false if there is no room for it.
+    pub fn push(&self, tx: &mut Transaction, actor: Actor, amount: i32) -> Attempt<bool> {
+        let (all, array) = (self.all(tx.view())?, self.array(tx.view())?);
+        if all.is_empty() {
+            return self.set_sole_amount(tx, actor, amount).map(|()| true);
+        }
+        let Some(fresh) = array.get(all.len()) else { return Ok(false) };
+        if self.count.get() == 0 {
+            array[0].copy(tx, &self.only[0])?;
+            self.remove(tx, &self.only[0])?;
+        }
+        fresh.set(tx, actor, amount)?;
+        Transaction::set(tx, &self.count, all.len() as u32 + 1).map(|()| true)
     }
 
-    /// Removes `adjustment`, which is one of `all`.
-    #[inline(always)]
-    pub fn remove(
-        &self,
-        tx: &Transaction,
-        all: &[Adjustment],
-        adjustment: &Adjustment,
-    ) -> Attempt<()> {
-        if let Some(last) = all.last().filter(|&last| !core::ptr::eq(last, adjustment)) {
-            tx.set(&adjustment.share, last.share.get())?;
-            tx.set(&adjustment.pid, last.pid.get())?;
+    /// Removes an adjustment. In the array, the last one takes its place.
+    pub fn remove(&self, tx: &Transaction, adjustment: &Adjustment) -> Attempt<()> {
+        match self.count.get().checked_sub(1) {
+            None => tx.make(adjustment.share.change(|share| Share { amount: 0, ..share })),
+            Some(last) => {
+                adjustment.copy(tx, self.array(tx.view())?.get(last as usize).ok_or(Damaged)?)?;
+                tx.set(&self.count, last)
+            }
         }
-        tx.set(&self.count, all.len() as u32 - 1)
+    }
+
+    /// Forgets them all, which is one change.
+    pub fn clear(&self, tx: &Transaction) -> Attempt<()> {
+        match self.count.get() {
+            0 => tx.set(&self.only[0].share, Share { amount: 0, ..self.only[0].share.get() }),
+            _ => tx.set(&self.count, 0),
+        }
     }
 
     /// Makes room for one more adjustment.
     pub fn reserve(&self, mut tx: Transaction) -> Attempt<()> {
-        let all = self.all(tx.view())?;
-        if all.len() == self.room(tx.view())?.len() {
-            let capacity = 2 * all.len() + 4;
+        let (used, old) = (self.all(tx.view())?.len(), self.array(tx.view())?);
+        if used != 0 && used >= old.len() {
+            let capacity = 2 * used + 4;
             let offset = tx.allocate_zeroed::<Adjustment>(capacity)?;
             for (to, from) in
-                tx.view().slice_at::<Adjustment>(offset.bytes(), capacity)?.iter().zip(all)
+                tx.view().slice_at::<Adjustment>(offset.bytes(), capacity)?.iter().zip(old)
             {
                 tx.initialise(&to.share, from.share.get());
                 tx.initialise(&to.pid, from.pid.get());
             }
             tx.free(self.array.get())?;
-            tx.set(&self.array, Some(offset))?;
-            tx.set(&self.capacity, capacity as u32)?;
+            Transaction::set(&tx, &self.array, Some(offset))?;
+            Transaction::set(&tx, &self.capacity, capacity as u32)?;
         }
         tx.commit();
         Ok(())

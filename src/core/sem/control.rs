@@ -38,7 +38,26 @@ pub fn get(call: &mut Call, key: Key, count: i32, flags: i32) -> Attempt<Done<Id
 }
 
 /// `value` and `buffer` are the two readings of the last argument, which is a union.
+#[inline(always)]
 pub fn control(
+    call: &mut Call,
+    id: Id,
+    number: i32,
+    command: i32,
+    value: i32,
+    buffer: User,
+) -> Attempt<Done<i32>> {
+    match command {
+        libc::GETVAL | libc::GETPID | libc::GETNCNT | libc::GETZCNT => Set::registry(call.view)
+            .find(call, id.checked()?)?
+            .query(call, id, number, command)
+            .map(Done::with),
+        _ => command_on_set(call, id, number, command, value, buffer),
+    }
+}
+
+#[inline(never)]
+fn command_on_set(
     call: &mut Call,
     id: Id,
     number: i32,
@@ -53,9 +72,6 @@ pub fn control(
         libc::SEM_STAT => return stat(call, Lookup::Index(id, Access::READ), buffer),
         libc::SEM_STAT_ANY => return stat(call, Lookup::Index(id, Access::NONE), buffer),
         libc::IPC_INFO | libc::SEM_INFO => return info(call, command == libc::SEM_INFO, buffer),
-        libc::GETVAL | libc::GETPID | libc::GETNCNT | libc::GETZCNT => {
-            return find()?.query(call, id, number, command).map(Done::with);
-        }
         libc::GETALL => find()?.get_all(call, id, buffer),
         libc::SETVAL if !(0..=SEMVMX).contains(&value) => refuse(Errno::RANGE),
         libc::SETVAL => find()?.set_value(call, id, number, value),
@@ -101,6 +117,7 @@ fn info(call: &mut Call, with_usage: bool, buffer: User) -> Attempt<Done<i32>> {
 }
 
 impl Set {
+    #[inline(always)]
     fn lock_for<'a, 'n: 'a>(
         &'a self,
         call: &Call<'n>,
@@ -125,6 +142,7 @@ impl Set {
         })
     }
 
+    #[inline(always)]
     fn query(&self, call: &mut Call, id: Id, number: i32, command: i32) -> Attempt<i32> {
         let set = self.lock_for(call, id, Access::READ)?;
         let semaphore = set.semaphores.get(number as usize).ok_or(Errno::INVAL)?;
@@ -161,7 +179,7 @@ impl Set {
         self.header.check(call, Access::WRITE)?;
         let activity = set.catch_up_on(call, semaphore, number)?;
         let tx = call.begin(set.held());
-        activity.map_or(Ok(()), |activity| tx.set(&activity.adjustments.count, 0))?;
+        activity.map_or(Ok(()), |activity| activity.adjustments.clear(&tx))?;
         tx.set(&semaphore.value, value)?;
         tx.set(&semaphore.pid, tx.caller().identity.pid)?;
         tx.set(&self.header.changed, timestamp())?;
@@ -179,7 +197,7 @@ impl Set {
         set.catch_up_on_all(call)?;
         call.reserve(set.body.activities(call.view).count() + 2 * count + 2)?;
         let tx = call.begin(set.held());
-        set.body.activities(tx.view()).try_for_each(|it| tx.set(&it?.adjustments.count, 0))?;
+        set.body.activities(tx.view()).try_for_each(|it| it?.adjustments.clear(&tx))?;
         tx.make(set.body.duties.change(|duties| duties | WAKE_UPS))?;
         for (part, semaphores) in set.semaphores.chunks(PART).enumerate() {
             let mut room = [MaybeUninit::<u16>::uninit(); PART];
@@ -225,7 +243,8 @@ impl LockedSet<'_> {
         number: i32,
     ) -> Attempt<Option<&'n Activity>> {
         let activity = call.view.follow(&semaphore.activity)?;
-        if self.is_behind(call, activity)? {
+        let is_shared = |it: &Activity| it.amount_if_alone(call.known_owner()).is_none();
+        if self.body.duties.get() != 0 || activity.is_some_and(is_shared) {
             self.catch_up(call, once(number as u32))?;
         }
         Ok(activity)

@@ -17,10 +17,12 @@
 //! | `update` | Serving the sleepers after a change |
 //! | `undo` | Catching up |
 //! | `wait`, `operate` | `semop` and `semtimedop` |
+//! | `alone` | The same without their cost, where no other process is involved |
 //! | `control` | `semget` and `semctl` |
 //! | `restore`, `audit` | Taking over from an older format, and checking invariants |
 
 mod adjustments;
+mod alone;
 mod audit;
 mod control;
 mod operate;
@@ -32,6 +34,7 @@ mod undo;
 mod update;
 mod wait;
 
+pub use alone::operate_alone;
 pub(crate) use audit::audit;
 pub use control::{control, get};
 pub use operate::operate;

@@ -1,11 +1,12 @@
-//! `semop` and `semtimedop`. Every array takes the same path, whether it proceeds, fails or waits.
+//! `semop` and `semtimedop`, with everything checked in Linux's order.
 
 use super::adjustments::Actor;
 use super::operation::{Operation, Operations};
 use super::perform::Hitch;
-use super::set::{LockedSet, Semaphore, Set, WAKE_UPS};
+use super::set::{Semaphore, Set, WAKE_UPS};
 use super::wait::BlockedSemop;
 use crate::caller::{Call, WaitLimit};
+use crate::memory::Word;
 use crate::process::ProcessId;
 use crate::registry::{Access, Id, Limit, Object};
 use crate::sys::abi::{Sembuf, Timespec};
@@ -16,17 +17,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 /// A longer array is copied to the slot's scratch space, to spare the program's stack.
-const MOST_ON_STACK: usize = 8;
-
-/// A call whose arguments have been read.
-#[derive(Clone, Copy)]
-pub struct Request<'a> {
-    pub id: Id,
-    pub operations: Operations<'a>,
-    /// The bits of all the operations together, which show whether any alters or is undone.
-    union: Operation,
-    highest: u16,
-}
+const MOST_ON_STACK: usize = 32;
 
 pub enum Try<'a> {
     Performed(Done<()>),
@@ -35,6 +26,21 @@ pub enum Try<'a> {
 }
 
 #[inline(always)]
+pub(super) fn read(array: User) -> Option<Operation> {
+    array.read_halves().ok().map(Operation::new)
+}
+
+#[inline(always)]
+pub(super) fn duration(timeout: Timespec) -> Option<Nanoseconds> {
+    match (u64::try_from(timeout.seconds), timeout.nanoseconds as u64) {
+        (Ok(seconds), rest @ 0..SECOND) => {
+            Some(seconds.saturating_mul(SECOND).saturating_add(rest))
+        }
+        _ => None,
+    }
+}
+
+#[inline(never)]
 pub fn operate(
     call: &mut Call,
     id: Id,
@@ -45,130 +51,88 @@ pub fn operate(
     let timeout = (!timeout.is_null()).then(|| timeout.read::<Timespec>()).transpose()?;
     if count > Limit::SemOpm.get(call.view) as u32 {
         return refuse(Errno::TOOBIG);
-    } else if count == 0 {
-        return refuse(Errno::INVAL);
     }
+    let count = count as usize;
     let on_stack = [const { AtomicU64::new(0) }; MOST_ON_STACK];
-    let room = match on_stack.get(..count as usize) {
+    let room = match on_stack.get(..count) {
+        Some([]) => return refuse(Errno::INVAL),
         Some(room) => room,
-        None => borrow_room(call, array, count as usize)?,
+        None => {
+            array.probe(count * size_of::<Sembuf>())?;
+            let scratch = call.scratch(count * size_of::<AtomicU64>())?;
+            call.view.slice_at(call.view.position_of(scratch.as_ptr().addr()), count)?
+        }
     };
-    let result = read_and_run(call, id, array, room, timeout);
-    if room.len() > MOST_ON_STACK {
+    let mut copy_and_run = || {
+        for (place, word) in room.iter().enumerate() {
+            word.store(
+                read(array.skip(place * size_of::<Sembuf>())).ok_or(Errno::FAULT)?.pack(),
+                Relaxed,
+            );
+        }
+        let timeout = timeout.map_or(Some(Nanoseconds::MAX), duration).ok_or(Errno::INVAL)?;
+        run(call, id, Operations(room), timeout)
+    };
+    let result = copy_and_run();
+    if count > MOST_ON_STACK {
         call.free_large_buffers();
     }
     result
 }
 
-#[cold]
-#[inline(never)]
-fn borrow_room<'n>(call: &mut Call<'n>, array: User, count: usize) -> Attempt<&'n [AtomicU64]> {
-    array.probe(count * size_of::<Sembuf>())?;
-    let scratch = call.scratch(count * size_of::<AtomicU64>())?;
-    call.view.slice_at(call.view.position_of(scratch.as_ptr().addr()), count)
-}
-
 #[inline(always)]
-fn read_and_run(
-    call: &mut Call,
-    id: Id,
-    array: User,
-    room: &[AtomicU64],
-    timeout: Option<Timespec>,
-) -> Attempt<Done<()>> {
-    let mut request = Request { id, operations: Operations(room), union: Operation(0), highest: 0 };
-    for (place, word) in room.iter().enumerate() {
-        let operation = Operation::new(array.skip(place * size_of::<Sembuf>()).read_halves()?);
-        word.store(operation.0, Relaxed);
-        request.union.0 |= operation.0;
-        request.highest = request.highest.max(operation.number());
-    }
-    let timeout = timeout.map_or(Ok(Nanoseconds::MAX), duration)?;
+fn run(call: &mut Call, id: Id, operations: Operations, timeout: Nanoseconds) -> Attempt<Done<()>> {
     // Only a call that can wait may be ended by a signal while it waits for the lock.
-    if timeout != Nanoseconds::MAX || request.operations.iter().any(Operation::may_block) {
+    if timeout != Nanoseconds::MAX || operations.iter().any(Operation::may_block) {
         call.limit_waits(WaitLimit::For(timeout));
     }
     let set = Set::registry(call.view).find(call, id)?;
-    if request.union.has_undo() {
+    if operations.iter().any(Operation::is_undone) {
         call.owner()?;
     }
-    match set.try_semop(call, request)? {
-        Try::Performed(done) => Ok(done),
-        Try::Blocked(semaphore, value) => wait_for(call, set, request, (semaphore, value)),
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn wait_for<'a, 'n: 'a>(
-    call: &mut Call<'n>,
-    set: &'a Set,
-    semop: Request<'a>,
-    blocked: (&'a Semaphore, i32),
-) -> Attempt<Done<()>> {
-    wait::until(call, BlockedSemop { set, semop, blocked, ahead: ProcessId::NOBODY })
-}
-
-#[inline(always)]
-fn duration(timeout: Timespec) -> Attempt<Nanoseconds> {
-    match (u64::try_from(timeout.seconds), timeout.nanoseconds as u64) {
-        (Ok(seconds), rest @ 0..SECOND) => Ok(seconds.saturating_mul(SECOND).saturating_add(rest)),
-        _ => refuse(Errno::INVAL),
-    }
+    let blocked = match set.try_semop(call, id, operations)? {
+        Try::Performed(done) => return Ok(done),
+        Try::Blocked(semaphore, value) => (semaphore, value),
+    };
+    wait::until(call, BlockedSemop { set, id, operations, blocked, ahead: ProcessId::NOBODY })
 }
 
 impl Set {
     /// Performs the operations if they can all proceed, and serves the sleepers that this concerns.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn try_semop<'a, 'n: 'a>(
         &'a self,
         call: &mut Call<'n>,
-        request: Request,
+        id: Id,
+        operations: Operations,
     ) -> Attempt<Try<'a>> {
-        let Request { id, operations, union, highest } = request;
-        let set = self.lock(call, id)?;
-        if usize::from(highest) >= set.semaphores.len() {
+        let (set, alters) = (self.lock(call, id)?, operations.alter());
+        if operations.numbers().any(|number| number as usize >= set.semaphores.len()) {
             return refuse(Errno::FBIG);
         }
-        self.header.check(call, if union.alters() { Access::WRITE } else { Access::READ })?;
+        self.header.check(call, if alters { Access::WRITE } else { Access::READ })?;
+        set.catch_up(call, operations.numbers())?;
         let actor = Actor { owner: call.known_owner(), pid: call.identity.pid };
-        let mut has_caught_up = set.body.duties.get() != 0;
-        if has_caught_up {
-            set.catch_up_on_all(call)?;
-        }
         loop {
-            let tx = set.begin_operations(call, operations)?;
-            let hitch = match set.perform(&tx, actor, operations, has_caught_up)? {
+            let mut tx = set.begin_operations(call, operations)?;
+            match set.perform(&mut tx, actor, operations)? {
                 Ok(false) if set.body.duties.get() == 0 => {
                     return Ok(Try::Performed(tx.finish(())));
                 }
                 Ok(_) => {
                     tx.make(set.body.duties.change(|duties| duties | WAKE_UPS))?;
-                    return Ok(Try::Performed(
-                        tx.finish(()).then(|| set.follow_semop(call, request)),
-                    ));
+                    let has_zeroed = || alters && set.has_zeroed(operations);
+                    let done =
+                        tx.finish(()).then(|| set.update(call, operations.numbers(), has_zeroed));
+                    return Ok(Try::Performed(done));
                 }
-                Err(hitch) => hitch,
-            };
-            drop(tx);
-            match hitch {
-                Hitch::Blocked(semaphore) => {
+                Err(Hitch::Blocked(semaphore)) => {
+                    drop(tx);
                     return Ok(Try::Blocked(semaphore, semaphore.value.get()));
                 }
-                Hitch::MustReserve => set.reserve_adjustments(call, operations)?,
-                Hitch::MustCatchUp => {
-                    set.catch_up(call, operations.numbers())?;
-                    has_caught_up = true;
-                }
+                Err(Hitch::MustReserve) => drop(tx),
             }
+            set.reserve_adjustments(call, operations)?;
         }
-    }
-}
-
-impl LockedSet<'_> {
-    #[inline(never)]
-    fn follow_semop(&self, call: &mut Call, request: Request) -> Attempt<()> {
-        let has_zeroed = || request.union.alters() && self.has_zeroed(request.operations);
-        self.update(call, request.operations.numbers(), has_zeroed)
     }
 }

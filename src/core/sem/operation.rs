@@ -1,7 +1,7 @@
 //! One `sembuf`, and the values at which it can proceed.
 
 use crate::Attempt;
-use crate::memory::{View, word};
+use crate::memory::{View, Word, word};
 use crate::wait::Waiter;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -26,7 +26,7 @@ impl Interval {
 
     #[inline(always)]
     pub fn contains(self, value: i32) -> bool {
-        (self.low..=self.high).contains(&value)
+        self.low <= value && value <= self.high
     }
 
     pub fn and(self, other: Self) -> Self {
@@ -35,30 +35,48 @@ impl Interval {
     }
 }
 
-/// A `sembuf` in one word, so that a call, its scratch space and a sleeper's entry hold it alike.
-/// For a sleeper, the top quarter is what the earlier operations of the call add to this semaphore.
+/// A `sembuf`. It is stored in one word, by a call and by a sleeper's entry alike.
 #[derive(Clone, Copy)]
-pub struct Operation(pub u64);
+pub struct Operation {
+    number: u16,
+    change: i16,
+    flags: u16,
+    /// For a sleeper, this is what the earlier operations of the call add to the same semaphore.
+    earlier: i16,
+}
+
+word!(
+    Operation as AtomicU64,
+    |it| [it.number, it.change as u16, it.flags, it.earlier as u16]
+        .iter()
+        .rfold(0, |bits, &half| bits << 16 | u64::from(half)),
+    |bits| Operation {
+        number: bits as u16,
+        change: (bits >> 16) as i16,
+        flags: (bits >> 32) as u16,
+        earlier: (bits >> 48) as i16,
+    }
+);
 
 impl Operation {
     #[inline(always)]
     pub fn new([number, change, flags]: [u16; 3]) -> Self {
-        Self(u64::from(number) | u64::from(change) << 16 | u64::from(flags) << 32)
+        Self { number, change: change as i16, flags, earlier: 0 }
     }
 
     #[inline(always)]
     pub fn number(self) -> u16 {
-        self.0 as u16
+        self.number
     }
 
     #[inline(always)]
     pub fn change(self) -> i32 {
-        ((self.0 >> 16) as i16).into()
+        self.change.into()
     }
 
     #[inline(always)]
     fn has_flag(self, flag: i32) -> bool {
-        self.0 & (flag as u64) << 32 != 0
+        i32::from(self.flags) & flag != 0
     }
 
     #[inline(always)]
@@ -67,8 +85,8 @@ impl Operation {
     }
 
     #[inline(always)]
-    pub fn has_undo(self) -> bool {
-        self.has_flag(libc::SEM_UNDO)
+    pub fn is_undone(self) -> bool {
+        self.has_flag(libc::SEM_UNDO) && self.alters()
     }
 
     #[inline(always)]
@@ -79,20 +97,20 @@ impl Operation {
     /// The value after the operation, or `None` if it has to wait.
     #[inline(always)]
     pub fn applied_to(self, value: i32) -> Option<i32> {
-        Some(value.wrapping_add(self.change()))
-            .filter(|&new| if self.alters() { new >= 0 } else { new == 0 })
+        let (new, most) =
+            (value.wrapping_add(self.change()), if self.alters() { i32::MAX } else { 0 });
+        (new as u32 <= most as u32).then_some(new)
     }
 
     /// Records that the call's earlier operations add `sum` to this semaphore. An operation is only
     /// reached if they all proceed, so a sum that does not fit does not matter.
     pub fn after(self, sum: i32) -> Self {
-        let sum = sum.clamp(-SEMVMX, SEMVMX) as i16;
-        Self(self.0 & u64::MAX >> 16 | u64::from(sum as u16) << 48)
+        Self { earlier: sum.clamp(-SEMVMX, SEMVMX) as i16, ..self }
     }
 
     /// The values, before the whole call, at which this operation neither waits nor fails.
     pub fn proceeds_at(self) -> Interval {
-        let earlier = i32::from((self.0 >> 48) as i16);
+        let earlier = i32::from(self.earlier);
         let (low, high) = match self.change() {
             0 => (0, 0),
             change @ ..0 => (-change, i32::MAX - SEMVMX),
@@ -123,7 +141,7 @@ impl<'a> Operations<'a> {
 
     #[inline(always)]
     pub fn iter(self) -> impl ExactSizeIterator<Item = Operation> + Clone + 'a {
-        self.0.iter().map(|word| Operation(word.load(Relaxed)))
+        self.0.iter().map(|word| Operation::unpack(word.load(Relaxed)))
     }
 
     pub fn numbers(self) -> impl Iterator<Item = u32> + Clone + 'a {
@@ -137,14 +155,14 @@ impl<'a> Operations<'a> {
 
 /// The semaphore and the change of the one operation that a sleeper waits for.
 pub fn blocking_operation(sleeper: &Waiter) -> Option<(u16, i32)> {
-    let operation = Operation(sleeper.words.get(sleeper.entry.blocking.load() as usize)?.get());
+    let operation =
+        Operation::unpack(sleeper.words.get(sleeper.entry.blocking.load() as usize)?.get());
     Some((operation.number(), operation.change()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::Word;
 
     const VALUES: [i32; 8] = [0, 1, 2, 3, 100, SEMVMX - 3, SEMVMX - 1, SEMVMX];
 

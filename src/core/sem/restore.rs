@@ -46,8 +46,8 @@ pub fn restore(
         let actor = Actor { pid: owner.pid, owner: call.restore_owner(&owner)? };
         let adjustments = &set.provide_activity(call, number)?.adjustments;
         adjustments.reserve(call.begin(set.held()))?;
-        let tx = call.begin(set.held());
-        adjustments.push(&tx, actor, i16::try_from(amount).or(Err(Damaged))?)?;
+        let mut tx = call.begin(set.held());
+        adjustments.push(&mut tx, actor, amount).or(Err(Damaged))?;
         tx.commit();
     }
     Ok(())

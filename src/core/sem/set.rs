@@ -5,6 +5,7 @@ use super::operation::Interval;
 use crate::caller::Call;
 use crate::journal::{Field, Link};
 use crate::memory::{Area, Atomic, View, shared};
+use crate::process::ProcessId;
 use crate::registry::{Header, Id, Object};
 use crate::sys::process::Pid;
 use crate::transaction::{Guard, Held, Lock, Transaction, provide};
@@ -102,6 +103,12 @@ impl Activity {
         &self.next_merged
     }
 
+    /// The amount of the adjustment of `owner`, provided that no other process's death could matter.
+    #[inline(always)]
+    pub fn amount_if_alone(&self, owner: ProcessId) -> Option<i32> {
+        if self.is_merged.get() { None } else { self.adjustments.sole_amount(owner) }
+    }
+
     /// Whether a sleeper may have to be tried again once the semaphore has this value.
     #[inline(always)]
     pub fn is_concerned_by(&self, value: i32) -> bool {
@@ -150,6 +157,14 @@ impl Set {
         let body = self.body.lock(call)?;
         self.header.confirm(id)?;
         Ok(LockedSet { body, semaphores: self.body.unlocked().semaphores(call.view)? })
+    }
+
+    /// The same if the lock is free and all is well.
+    #[inline(always)]
+    pub fn try_lock<'a, 'n: 'a>(&'a self, call: &Call<'n>, id: Id) -> Option<LockedSet<'a>> {
+        let body = self.body.try_lock(call)?;
+        self.header.confirm(id).ok()?;
+        Some(LockedSet { body, semaphores: self.body.unlocked().semaphores(call.view).ok()? })
     }
 
     pub(super) fn initialise(&self, tx: &mut Transaction, count: u32) -> Attempt<()> {

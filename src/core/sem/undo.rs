@@ -2,6 +2,7 @@
 //!
 //! While the owners of a semaphore's adjustments live, that costs a few loads for each.
 
+use super::adjustments::Adjustment;
 use super::operation::{Interval, SEMVMX};
 use super::set::{Activity, LockedSet, Set, UNDO, WAKE_UPS};
 use crate::caller::Call;
@@ -51,7 +52,7 @@ impl LockedSet<'_> {
     #[inline(always)]
     fn undo_for_the_dead(&self, call: &mut Call, activity: &Activity) -> Attempt<()> {
         let (view, own) = (call.view, call.known_owner());
-        if !activity.adjustments.has_other_than(view, own)? {
+        if activity.adjustments.sole_amount(own).is_some() {
             return Ok(());
         }
         // A removal moves the last adjustment, so the search goes backwards.
@@ -80,15 +81,14 @@ impl LockedSet<'_> {
             let (activity, view) = (activity?, call.view);
             let semaphore = self.semaphore(activity.number.get())?;
             // Processes that were dead when their namespace was migrated all have one name.
-            while let all = activity.adjustments.all(view)?
-                && let Some(found) = all.iter().rfind(|it| it.share.get().owner == owner)
-            {
+            let is_owners = |it: &&Adjustment| it.share.get().owner == owner;
+            while let Some(found) = activity.adjustments.all(view)?.iter().rfind(is_owners) {
                 let value = semaphore.value.get().saturating_add(found.share.get().amount.into());
                 let tx = call.begin(self.held());
                 tx.set(&semaphore.value, value.clamp(0, SEMVMX))?;
                 tx.set(&semaphore.pid, found.pid.get())?;
                 tx.set(&self.body.operated, timestamp())?;
-                activity.adjustments.remove(&tx, all, found)?;
+                activity.adjustments.remove(&tx, found)?;
                 tx.commit();
             }
         }
@@ -107,16 +107,6 @@ impl LockedSet<'_> {
             }
         }
         Ok(false)
-    }
-
-    /// Whether a call on the semaphore `activity` belongs to has anything to catch up on.
-    #[inline(always)]
-    pub fn is_behind(&self, call: &Call, activity: Option<&Activity>) -> Attempt<bool> {
-        let has_others = |it: &Activity| {
-            Ok(it.is_merged.get()
-                || it.adjustments.has_other_than(call.view, call.known_owner())?)
-        };
-        Ok(self.body.duties.get() != 0 || activity.map_or(Ok::<_, Failure>(false), has_others)?)
     }
 }
 

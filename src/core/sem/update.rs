@@ -221,12 +221,16 @@ impl LockedSet<'_> {
         let perform = |call: &mut Call<'n>| {
             let process = sleeper.process(call.view)?;
             let actor = Actor { owner: process.owner(), pid: process.pid() };
-            for _ in 0..2 * u32::from(sleeper.can_take(call)?) {
-                let tx = self.begin_operations(call, operations)?;
-                match self.perform(&tx, actor, operations, true)? {
+            if !sleeper.can_take(call)? {
+                return Ok(None);
+            }
+            // The second try follows the reserving of room for its adjustments.
+            for _ in 0..2 {
+                let mut tx = self.begin_operations(call, operations)?;
+                match self.perform(&mut tx, actor, operations)? {
                     Ok(_) => return Ok(sleeper.serve(tx, Outcome::Performed)),
                     Err(Hitch::MustReserve) => drop(tx),
-                    Err(Hitch::Blocked(_) | Hitch::MustCatchUp) => break,
+                    Err(Hitch::Blocked(_)) => break,
                 }
                 self.reserve_adjustments(call, operations)?;
             }

@@ -1,13 +1,14 @@
 //! A `semop` that has to wait.
 
-use super::operate::{Request as Semop, Try};
+use super::operate::Try;
 use super::operation::Operations;
 use super::set::LockedSet;
 use super::set::{Activity, Semaphore, Set, SetActivity, UNDO, WAKE_UPS, ZERO_ARRAYS};
 use crate::caller::Call;
-use crate::memory::View;
+use crate::memory::{View, Word};
 use crate::policy::SHORT_STRIDE;
 use crate::process::{Liveness, Outcome, ProcessId, Scope, Tick};
+use crate::registry::Id;
 use crate::transaction::provide;
 use crate::wait::{Holders, Request, WaitQueue};
 use crate::{Attempt, Done, Failure::Damaged};
@@ -15,7 +16,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 pub struct BlockedSemop<'a> {
     pub set: &'a Set,
-    pub semop: Semop<'a>,
+    pub id: Id,
+    pub operations: Operations<'a>,
     /// The semaphore that it was last found blocked on, and the value that this had.
     pub blocked: (&'a Semaphore, i32),
     /// The process of the sleeper ahead of it.
@@ -33,7 +35,13 @@ impl<'a, 'n: 'a> Request<'n> for BlockedSemop<'a> {
     }
 
     fn try_now(&mut self, call: &mut Call<'n>) -> Attempt<Option<Done<()>>> {
-        match self.set.try_semop(call, self.semop)? {
+        let mut operations = self.operations.iter();
+        if self.set.try_alone(call, self.id, operations.len() as u32, || operations.next())
+            == Some(Ok(()))
+        {
+            return Ok(Some(Done::with(())));
+        }
+        match self.set.try_semop(call, self.id, self.operations)? {
             Try::Performed(done) => return Ok(Some(done)),
             Try::Blocked(semaphore, value) => self.blocked = (semaphore, value),
         }
@@ -41,8 +49,8 @@ impl<'a, 'n: 'a> Request<'n> for BlockedSemop<'a> {
     }
 
     fn enqueue(&mut self, call: &mut Call<'n>, holders: &mut Holders<'n>) -> Attempt<bool> {
-        let (view, operations) = (call.view, self.semop.operations);
-        let set = self.set.lock(call, self.semop.id)?;
+        let (view, operations) = (call.view, self.operations);
+        let set = self.set.lock(call, self.id)?;
         set.catch_up(call, operations.numbers())?;
         set.add_up(call, operations)?;
         let Some(position) = set.find_blocking(operations)? else { return Ok(false) };
@@ -53,14 +61,14 @@ impl<'a, 'n: 'a> Request<'n> for BlockedSemop<'a> {
         let ahead = queue.newest(view)?.map(|sleeper| sleeper.process(view)).transpose()?;
         self.ahead = ahead.map_or(ProcessId::NOBODY, |process| process.owner());
         self.watch(call, holders)?;
-        let entry = queue.add(call, set.held(), operations.iter().map(|it| it.0), 0)?;
+        let entry = queue.add(call, set.held(), operations.iter().map(Word::pack), 0)?;
         entry.blocking.store(position);
         call.begin_wait(entry);
         Ok(true)
     }
 
     fn look(&mut self, call: &mut Call<'n>, holders: &mut Holders<'n>) -> Attempt<()> {
-        self.set.header.confirm(self.semop.id)?;
+        self.set.header.confirm(self.id)?;
         // What is read without the lock may be half changed, so any doubt is settled under it.
         let (body, now, mut are_alive) = (&self.set.body, Tick::now(), true);
         let checked = self.each_holder(call, |holder| {
@@ -71,8 +79,8 @@ impl<'a, 'n: 'a> Request<'n> for BlockedSemop<'a> {
             && body.unlocked().duties.get() & (WAKE_UPS | UNDO) == 0
             && !body.raw.is_taken();
         if !(are_alive && is_sound) {
-            let set = self.set.lock(call, self.semop.id)?;
-            set.catch_up(call, self.semop.operations.numbers())?;
+            let set = self.set.lock(call, self.id)?;
+            set.catch_up(call, self.operations.numbers())?;
             self.watch(call, holders)?;
         }
         Ok(())
@@ -92,7 +100,7 @@ impl BlockedSemop<'_> {
     ) -> Attempt<()> {
         let (view, mut last) = (call.view, None);
         let semaphores = self.set.body.unlocked().semaphores(view)?;
-        for number in self.semop.operations.numbers().filter(|&it| last.replace(it) != Some(it)) {
+        for number in self.operations.numbers().filter(|&it| last.replace(it) != Some(it)) {
             let semaphore = semaphores.get(number as usize).ok_or(Damaged)?;
             let Some(activity) = view.follow(&semaphore.activity)? else { continue };
             let owners = activity.adjustments.all(view)?.iter().map(|it| it.share.get().owner);
@@ -126,7 +134,7 @@ impl LockedSet<'_> {
             operations.0.iter().zip(operations.iter()).zip(activities)
         {
             let Activity { sum, .. } = activity?;
-            word.store(operation.after(sum.load()).0, Relaxed);
+            word.store(operation.after(sum.load()).pack(), Relaxed);
             sum.store(sum.load().saturating_add(operation.change()));
         }
         Ok(())

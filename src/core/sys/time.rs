@@ -35,6 +35,12 @@ fn function(cache: &AtomicUsize, name: &str, fallback: usize) -> usize {
 
 #[inline]
 fn read(clock: clockid_t) -> Nanoseconds {
+    let time = read_parts(clock);
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
+#[inline(always)]
+fn read_parts(clock: clockid_t) -> timespec {
     unsafe extern "C" fn ask(clock: clockid_t, time: *mut timespec) -> c_int {
         let arguments = [clock as usize, time as usize, 0, 0, 0, 0];
         // SAFETY: the caller passes a `timespec` to write.
@@ -45,7 +51,7 @@ fn read(clock: clockid_t) -> Nanoseconds {
     let mut time = timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: either function has this signature, and `time` is writable.
     unsafe { core::mem::transmute::<usize, ClockGettime>(address)(clock, &mut time) };
-    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+    time
 }
 
 pub fn now() -> Nanoseconds {
@@ -67,7 +73,7 @@ pub fn boot_time() -> u64 {
 #[inline(always)]
 pub fn timestamp() -> i64 {
     unsafe extern "C" fn derive(_: *mut i64) -> i64 {
-        (coarse() / SECOND) as i64
+        read_parts(libc::CLOCK_REALTIME_COARSE).tv_sec
     }
     static CACHE: AtomicUsize = AtomicUsize::new(0);
     let address = function(&CACHE, "time", derive as *const () as usize);

@@ -7,10 +7,12 @@ mod buffers;
 mod heap;
 mod lock;
 mod paged;
+mod short;
 
 pub use heap::{Heap, Tag};
 pub use lock::{Guard, Held, Lock, RawLock};
 pub use paged::{Paged, provide};
+pub use short::Writer;
 
 use crate::caller::{Call, Caller};
 use crate::journal::{Change, Field, Link, Log, Next};

@@ -8,6 +8,6 @@ mod thread;
 
 pub use space::space;
 pub use thread::{
-    Cancellation, Scratch, call, cancel_thread, expect_asynchronous_cancellation,
+    Cancellation, Scratch, call, call_at_once, cancel_thread, expect_asynchronous_cancellation,
     note_cancel_state, pending_child, scratch, traced, without_handlers,
 };

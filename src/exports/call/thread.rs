@@ -107,6 +107,23 @@ pub fn without_handlers<R: Copy>(body: impl FnOnce() -> R) -> Result<R> {
     Ok(result)
 }
 
+/// Runs `body`, which either answers at once or does nothing, if the thread is ready for a call.
+#[inline(always)]
+pub fn call_at_once<R>(body: impl FnOnce(&mut Call<'static>) -> Option<R>) -> Option<R> {
+    let local = Local::own();
+    let gate = &local.interruptions.gate;
+    if gate.phase() != Phase::Outside || HABITS.load(Acquire) != HAS_CALLED {
+        return None;
+    }
+    gate.move_to(Phase::Inside);
+    let answer = local.current_caller().and_then(
+        #[inline(always)]
+        |caller| sysvshim_core::run_at_once(caller, body),
+    );
+    local.leave();
+    answer
+}
+
 /// A thread that is inside a call.
 #[derive(Clone, Copy)]
 struct Calling {
