@@ -60,6 +60,18 @@ static long cpu_of_crowd(void) {
     return cpu;
 }
 
+static long switches_of_crowd(void) {
+    long sum = 0, switches;
+    for (long member = 0; member < crowd_size; member++) {
+        char path[48];
+        snprintf(path, sizeof path, "/proc/%d/schedstat", crowd[member]);
+        FILE *file = fopen(path, "r");
+        CHECK(file != NULL && fscanf(file, "%*d %*d %ld", &switches) == 1 && fclose(file) == 0);
+        sum += switches;
+    }
+    return sum;
+}
+
 /* Times `rounds` of `work` once the crowd is asleep, then ends the crowd. The CPU time includes
  * the crowd's, so that sleepers who poll show. */
 static struct cost time_beside_crowd(void (*work)(int id), int id, long rounds) {
@@ -67,11 +79,12 @@ static struct cost time_beside_crowd(void (*work)(int id), int id, long rounds) 
         while (!is_asleep(crowd[member])) wait_a_little();
     work(id);
 
-    long cpu_before = cpu_of_crowd();
+    long switches_before = switches_of_crowd(), cpu_before = cpu_of_crowd();
     struct cost start = start_clocks();
     for (long round = 0; round < rounds; round++) work(id);
     struct cost cost = stop_clocks(start);
     cost.cpu += cpu_of_crowd() - cpu_before;
+    cost.switches += switches_of_crowd() - switches_before;
 
     for (long member = 0; member < crowd_size; member++) CHECK(kill(crowd[member], SIGKILL) == 0);
     for (int member = 0, status; member < crowd_size; member++)
@@ -97,6 +110,19 @@ void crowd_of_sleepers(char **arguments) {
     for (long member = 0; member < sleepers; member++)
         while (semctl(set, 1 + member, GETNCNT) != 1) wait_a_little();
     report_cost(time_beside_crowd(post_and_take, set, pairs), 2 * pairs);
+}
+
+static void sleep_for_a_second(int set) {
+    (void)set;
+    CHECK(sleep(1) == 0);
+}
+
+/* Nobody posts. One operation is one second of the whole crowd's waiting. */
+void idle_sleepers(char **arguments) {
+    long sleepers = number(arguments[0]), seconds = number(arguments[1]);
+    int set = new_set(1 + sleepers);
+    gather_crowd(sleepers, sleep_on_own_semaphore, set);
+    report_cost(time_beside_crowd(sleep_for_a_second, set, seconds), seconds);
 }
 
 static void wait_for_zero(int set, int member) {

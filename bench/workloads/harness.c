@@ -58,15 +58,21 @@ long read_clock(clockid_t clock) {
 
 long now(void) { return read_clock(CLOCK_MONOTONIC); }
 
+static long count_switches(void) {
+    struct rusage usage;
+    CHECK(getrusage(RUSAGE_SELF, &usage) == 0);
+    return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
 /* The CPU clock takes a system call to read, so both functions read it outside the wall time. */
 struct cost start_clocks(void) {
-    long cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID);
-    return (struct cost){.wall = now(), .cpu = cpu};
+    long switches = count_switches(), cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID);
+    return (struct cost){.wall = now(), .cpu = cpu, .switches = switches};
 }
 
 struct cost stop_clocks(struct cost start) {
-    long wall = now() - start.wall;
-    return (struct cost){.wall = wall, .cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID) - start.cpu};
+    long wall = now() - start.wall, cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID) - start.cpu;
+    return (struct cost){.wall = wall, .cpu = cpu, .switches = count_switches() - start.switches};
 }
 
 long cpu_of_children(void) {
@@ -118,14 +124,15 @@ struct cost run_workers(int count, work_function *work, void *context) {
     for (int worker = 0; worker < count; worker++) start_worker(worker, work, context);
     for (int worker = 0, status; worker < count; worker++) CHECK(wait(&status) > 0 && status == 0);
 
-    long first_start = LONG_MAX, last_end = 0, cpu = 0;
+    long first_start = LONG_MAX, last_end = 0, cpu = 0, switches = 0;
     for (const struct shift *shift = crew->shifts; shift < crew->shifts + count; shift++) {
         long end = shift->start.wall + shift->cost.wall;
         if (shift->start.wall < first_start) first_start = shift->start.wall;
         if (end > last_end) last_end = end;
         cpu += shift->cost.cpu;
+        switches += shift->cost.switches;
     }
-    return (struct cost){.wall = last_end - first_start, .cpu = cpu};
+    return (struct cost){.wall = last_end - first_start, .cpu = cpu, .switches = switches};
 }
 
 void run_program(char *const arguments[], char *const environment[]) {
@@ -152,6 +159,7 @@ void report_cost(struct cost cost, long operations) {
     report("operations", operations);
     report("ns", (double)cost.wall / operations);
     report("cpu_ns", (double)cost.cpu / operations);
+    report("switches", (double)cost.switches / operations);
 }
 
 struct state_mappings find_state_mappings(void) {

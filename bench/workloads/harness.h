@@ -28,9 +28,10 @@ void *shared_memory(size_t size);
 /* Sets the IPC namespace's value of kernel.NAME. */
 void set_kernel_number(const char *name, long value);
 
-/* Wall-clock and CPU time in nanoseconds: a reading of both clocks, or the time between two. */
+/* Wall-clock and CPU time in nanoseconds, and context switches: one reading, or the difference
+ * between two. */
 struct cost {
-    long wall, cpu;
+    long wall, cpu, switches;
 };
 
 long read_clock(clockid_t clock);
@@ -65,7 +66,7 @@ double percentile(double *samples, size_t count, int percent);
 /* Prints one line of the result. */
 void report(const char *metric, double value);
 
-/* Reports `operations`, and `ns` and `cpu_ns` for each of them. */
+/* Reports `operations`, and `ns`, `cpu_ns` and `switches` for each of them. */
 void report_cost(struct cost cost, long operations);
 
 /* Times `trips` exchanges between two processes, then as many again one by one for `p50_ns` and

@@ -26,9 +26,12 @@ void create_keyed_sets(long count);
 workload segment_cycle;
 int new_segment(size_t size);
 
+/* contention.c */
+workload array_lock, held_lock, accept_lock, reader_writer_lock, barrier;
+
 /* crowds.c */
 workload crowd_of_sleepers, crowd_of_holders, crowd_of_attachers, crowd_of_attachments;
-workload crowd_at_a_barrier, do_nothing_for_ever;
+workload crowd_at_a_barrier, idle_sleepers, do_nothing_for_ever;
 
 /* leftovers.c */
 workload after_undo, after_depth;

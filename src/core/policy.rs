@@ -1,37 +1,39 @@
 //! Every constant that decides how long to wait, each beside the workload that it pays for.
 //!
-//! The workloads' names are those of `make bench`.
+//! The workloads are those of `bench/workloads/main.c`, which `make bench` runs.
 
 use crate::sys::time::{MICROSECOND, MILLISECOND, Nanoseconds, SECOND};
 
 // Spinning and yielding.
 
-/// A blocked call spins for this long, which is less than a sleep would cost. It pays for
-/// `sem-pingpong` and `msg-pingpong`. Any longer, and `job-queue` would spin between its messages.
+/// A blocked call spins for this long, which is less than a sleep would cost. It pays for `semop-
+/// round-trip` and `message-round-trip`. Any longer, and `message-paced` would spin between its
+/// messages.
 pub const SPIN: Nanoseconds = 4 * MICROSECOND;
 
 /// A thread that has just woken another spins for this long instead, since an idle CPU is slow to
-/// start. It lets `sem-pingpong` recover from one sleep, and the line of `sem-mutex-4` drain.
+/// start. It lets `semop-round-trip` recover from one sleep, and the line of `semop-lock 4` drain.
 pub const WAKE_UP: Nanoseconds = 50 * MICROSECOND;
 
 /// A spinning `semop` or `msgrcv` looks after this many pauses, which pays for the round trips.
 pub const SHORT_STRIDE: u32 = 2;
 
-/// A spinning `msgsnd` looks less often, so that room appears in batches in `msg-stream-64`.
+/// A spinning `msgsnd` looks less often, so that room appears in batches in `message-stream`.
 pub const LONG_STRIDE: u32 = 16;
 
-/// A call that has queued yields at most this often. It pays for `sem-pingpong-1cpu`.
+/// A call that has queued yields at most this often. It pays for `semop-round-trip one-cpu`.
 pub const MOST_YIELDS: u32 = 8;
 
 /// A turn on the CPU that is longer than this was a busy program's time slice, and not a partner's
-/// reply. Telling them apart pays for both `stress-msg-160` and `msg-pingpong-busy`.
+/// reply. Telling them apart pays for both `stress-ng --msg 160` and the round trips on a busy
+/// machine.
 pub const LONG_TURN: Nanoseconds = 500 * MICROSECOND;
 
-/// A waiter that is not asleep yet can be overtaken for this long. It pays for `msg-pairs-80`, whose
-/// wakers would otherwise have to ask /proc about every waiter.
+/// A waiter that is not asleep yet can be overtaken for this long. It pays for `message-stream 80`,
+/// whose wakers would otherwise have to ask /proc about every waiter.
 pub const GRACE: Nanoseconds = MILLISECOND;
 
-// A thread's balance for each of those two tactics. It pays for `slot-pool`, where neither helps.
+// A thread's balance for each of those two tactics. It pays for `held-lock`, where neither helps.
 
 /// This is about the CPU time that a sleep and its wake-up cost.
 pub const SLEEP_COST: Nanoseconds = 8 * MICROSECOND;
@@ -47,7 +49,7 @@ pub const MOST_DEBT: Nanoseconds = 4 * MILLISECOND;
 // Streams of messages.
 
 /// An end of a queue that keeps finding less than this many bytes at the other end pauses for
-/// [`BATCH_PAUSES`] before it looks again. That pays for `msg-stream-64`.
+/// [`BATCH_PAUSES`] before it looks again. That pays for `message-stream`.
 pub const BATCH_BYTES: u64 = 1024;
 pub const BATCH_PAUSES: u32 = 32;
 
@@ -57,11 +59,11 @@ pub const BATCH_PAUSES: u32 = 32;
 /// waker can cause. `idle-sleepers` pays for it.
 pub const LOOK: Nanoseconds = 900 * MILLISECOND;
 
-/// A death that cannot be watched for is first polled for after this long. Most waits of
-/// `accept-lock` on an old kernel end sooner.
+/// A death that cannot be watched for is first polled for after this long. Most waits of `accept-
+/// lock` on an old kernel end sooner.
 pub const FIRST_POLL: Nanoseconds = 25 * MILLISECOND;
 
-/// Something that is about to happen is first polled for after this long, as in `sem-death`.
+/// Something that is about to happen is first polled for after this long, as in `semop-death`.
 pub const SHORTEST_NAP: Nanoseconds = 50 * MICROSECOND;
 
 /// A sleeper watches at most this many processes. Their words take 2.5 KiB of its stack.
@@ -70,19 +72,20 @@ pub const MOST_WATCHED: usize = 64;
 /// A waker waits this long for a sleeper that may be frozen, and then passes it over.
 pub const SIGN_OF_LIFE: Nanoseconds = 50 * MILLISECOND;
 
-/// How long to nap before the next look at something that may give no wake-up. The lateness stays in
-/// proportion to the time already `waited`, and a crowd of waiters leaves the CPU to their helper.
+/// How long to nap before the next look at something that may give no wake-up. The lateness stays
+/// in proportion to the time already `waited`, and a crowd of waiters leaves the CPU to their
+/// helper.
 pub fn next_nap(shortest: Nanoseconds, waited: Nanoseconds) -> Nanoseconds {
     (shortest + waited / 2).min(LOOK)
 }
 
 // Locks.
 
-/// A thread backs off this often before it sleeps for a lock. It pays for `msg-fan-in-4`.
+/// A thread backs off this often before it sleeps for a lock. It pays for `message-stream 1 4`.
 pub const LOCK_SPINS: u32 = 8;
 
 /// A receiver stays away from its lock for this many pauses when a sender that holds the other one
-/// has asked for it. That pays for `stress-msg-1`.
+/// has asked for it. That pays for `stress-ng --msg 1`.
 pub const LOCK_GAP: u32 = 16;
 
 /// A lock is reserved for a thread that has waited this long, so that a loop cannot starve it.
@@ -102,11 +105,12 @@ pub const LOCK_PATIENCE: Nanoseconds = 500 * MILLISECOND;
 pub const TICK: Nanoseconds = 50 * MILLISECOND;
 
 /// A silent robust word is believed for this long after the kernel last confirmed it. It pays for
-/// `sem-holders-300`, and keeps a death that a broken robust list hides under a second.
+/// `crowd-of-holders`, and keeps a death that a broken robust list hides under a second.
 pub const TRUST: Nanoseconds = 950 * MILLISECOND;
 
 /// A process whose main thread has ended counts as exiting for this long, and as alive afterwards.
-/// It is the longest that `IPC_STAT` waits for the attach count of a process that is on its way out.
+/// It is the longest that `IPC_STAT` waits for the attach count of a process that is on its way
+/// out.
 pub const LONGEST_EXIT: Nanoseconds = 20 * MILLISECOND;
 
 /// A child that cannot be asked about is expected for this long after its fork.

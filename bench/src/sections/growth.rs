@@ -8,10 +8,9 @@ use crate::report::Figures;
 use crate::table::{count, table, times_on_both};
 
 /// Each with its usual size, which stands for `#` in its label.
-const CASES: [(&str, &str, u64); 8] = [
+const CASES: [(&str, &str, u64); 7] = [
     ("semop beside # sleepers on other semaphores", "crowd-of-sleepers", 10),
     ("semop beside # waits for zero", "crowd-at-a-barrier", 10),
-    ("A message passed among # receivers, per hop", "message-relay", 10),
     ("IPC_STAT beside # attachers of another segment", "crowd-of-attachers", 3),
     ("mmap beside # attachments", "crowd-of-attachments", 200),
     ("A call on a set with # adjustments at zero", "after-undo", 300),

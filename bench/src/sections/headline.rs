@@ -13,8 +13,8 @@ use crate::table::{comparison, count, table, times_on_both};
 const THROUGHPUT: [(&str, &str); 10] = [
     ("semop, uncontended", "semop-alone plain"),
     ("semop with SEM_UNDO", "semop-alone undo"),
+    ("Lock with an array, and unlock", "array-lock 1"),
     ("Four processes on one SEM_UNDO lock", "semop-lock 4"),
-    ("64 processes on one SEM_UNDO lock", "semop-lock 64"),
     ("Send plus receive, uncontended", "message-alone 1"),
     ("Stream of 64 bytes, one pair", "message-stream 1 1 64"),
     ("Stream of 64 bytes, four senders", "message-stream 1 4 64"),
@@ -62,10 +62,14 @@ pub fn run(bench: &mut Bench<'_>) -> Result<Figures> {
     }
 
     // A pilot run would end before so many had got going.
-    let (rivals, lockings) = (bench.scaled(500), bench.scaled(100_000));
-    let job = Job::workload(&format!("semop-lock {rivals} {lockings}"));
-    let label = format!("{rivals} processes on one SEM_UNDO lock");
-    let mut crowded = vec![bench.compare(&label, &job)?];
+    let (rivals, turns) = (bench.scaled(100), bench.scaled(30_000));
+    let mut crowded = Vec::new();
+    for (label, workload) in
+        [("Barrier of #, for each", "barrier"), ("# processes on one lock", "semop-lock")]
+    {
+        let job = Job::workload(&format!("{workload} {rivals} {turns}"));
+        crowded.push(bench.compare(&label.replace('#', &count(rivals)), &job)?);
+    }
     for (label, workload, full_size) in CROWDS {
         let size = bench.scaled(full_size);
         let job = Job::open_ended(&format!("{workload} {size}"));
@@ -113,7 +117,6 @@ fn objects(bench: &mut Bench<'_>) -> Result<Vec<Measurement>> {
         (format!("Create {many} keys, per key"), Job::workload(&format!("key-create {keys}"))),
         (format!("Look up among {many} keys"), Job::open_ended(&format!("key-look-up {keys}"))),
         (format!("List {many} sets in 4 KiB reads, per row"), listing(4 << 10)),
-        (format!("List {many} sets in 1 MiB reads, per row"), listing(1 << 20)),
         ("Segment create, attach, touch, remove".into(), Job::open_ended("segment-cycle 65536")),
     ]
     .iter()

@@ -2,6 +2,7 @@
 
 mod costs;
 mod counters;
+mod crowds;
 mod depth;
 mod floors;
 mod growth;
@@ -26,6 +27,8 @@ const MOST_KEYS: u64 = 31_900;
 pub enum Section {
     /// Every kind of call, on an idle machine, in a crowd and on a busy machine
     Headline,
+    /// CPU time and context switches where many processes share a lock or a barrier
+    Crowds,
     /// CPU time at 1,000 messages a second
     Paced,
     /// What preloading adds to a process that uses no IPC
@@ -61,7 +64,7 @@ impl Section {
     pub fn page(self) -> &'static str {
         use Section::*;
         match self {
-            Headline | Paced | Preload | Fakeroot | FirstCall | Death => "performance.md",
+            Headline | Crowds | Paced | Preload | Fakeroot | FirstCall | Death => "performance.md",
             Supervisor => "supervision.md",
             Growth | Floors | Keys | Listing | Depth | Counters | CacheLines | Scale => {
                 "experiments.md"
@@ -72,6 +75,7 @@ impl Section {
     pub fn run(self, bench: &mut Bench<'_>) -> Result<Figures> {
         match self {
             Self::Headline => headline::run(bench),
+            Self::Crowds => crowds::run(bench),
             Self::Paced => costs::paced(bench),
             Self::Preload => costs::preload(bench),
             Self::Fakeroot => costs::fakeroot(bench),

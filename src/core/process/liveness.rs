@@ -63,22 +63,23 @@ impl<'n> View<'n> {
     /// system call.
     #[inline(always)]
     pub(crate) fn witness(self, id: ProcessId, scope: Scope) -> Attempt<Option<Witness<'n>>> {
-        let process = self.process(id)?;
+        let (mut id, mut process) = (id, self.process(id)?);
+        if scope == Scope::Process && process.is_at(id, Stage::Execed) {
+            id = process.successor.load();
+            process = self.process(id)?;
+        }
         // The state is read last, because the word may already be the next process's.
         if !process.robust.is_flagged() && process.is_at(id, Stage::Watched) {
             return Ok(Some(Witness { word: &process.robust, process }));
         }
-        self.substitute_witness(id, scope)
+        self.watcher_of(id)
     }
 
     #[cold]
     #[inline(never)]
-    fn substitute_witness(self, id: ProcessId, scope: Scope) -> Attempt<Option<Witness<'n>>> {
+    fn watcher_of(self, id: ProcessId) -> Attempt<Option<Witness<'n>>> {
         let process = self.process(id)?;
-        let (watcher, successor) = (process.watcher.load(), process.successor.load());
-        if scope == Scope::Process && process.is_at(id, Stage::Execed) {
-            return self.witness(successor, Scope::AddressSpace);
-        }
+        let watcher = process.watcher.load();
         let slot = self.slot(watcher.number())?;
         let is_silent = slot.is_watched() && slot.process() == id && slot.seems_to_run(watcher);
         // The kernel flags no word of a thread that execs, unless it is the main one.

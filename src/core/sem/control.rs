@@ -246,6 +246,7 @@ impl LockedSet<'_> {
         let is_shared = |it: &Activity| it.amount_if_alone(call.known_owner()).is_none();
         if self.body.duties.get() != 0 || activity.is_some_and(is_shared) {
             self.catch_up(call, once(number as u32))?;
+            return call.view.follow(&semaphore.activity);
         }
         Ok(activity)
     }

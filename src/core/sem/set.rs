@@ -109,6 +109,13 @@ impl Activity {
         if self.is_merged.get() { None } else { self.adjustments.sole_amount(owner) }
     }
 
+    /// Whether it has neither a sleeper nor an adjustment.
+    pub fn is_idle(&self) -> bool {
+        self.amount_if_alone(ProcessId::NOBODY) == Some(0)
+            && self.pending_alter.is_empty()
+            && self.pending_const.is_empty()
+    }
+
     /// Whether a sleeper may have to be tried again once the semaphore has this value.
     #[inline(always)]
     pub fn is_concerned_by(&self, value: i32) -> bool {
@@ -134,6 +141,33 @@ impl Body {
         let set = view.follow(&self.activity);
         let all = set.ok().flatten().map(|set| view.walk(&set.all, Activity::next));
         set.err().map(Err).into_iter().chain(all.into_iter().flatten())
+    }
+
+    /// Frees the activities that `is_unwanted`, and tells any sleeper there that the set has gone.
+    pub fn free_activities(
+        &self,
+        call: &mut Call,
+        held: Held,
+        is_unwanted: fn(&Activity) -> bool,
+    ) -> Attempt<()> {
+        let Some(set) = call.view.follow(&self.activity)? else { return Ok(()) };
+        let (semaphores, mut link) = (self.semaphores(call.view)?, &set.all);
+        for activity in self.activities(call.view) {
+            let activity = activity?;
+            if !is_unwanted(activity) {
+                link = &activity.next;
+                continue;
+            }
+            activity.pending_alter.dismantle(call, held)?;
+            activity.pending_const.dismantle(call, held)?;
+            let mut tx = call.begin(held);
+            tx.set(link, activity.next.get())?;
+            tx.set(&semaphores.get(activity.number.get() as usize).ok_or(Damaged)?.activity, None)?;
+            tx.free(activity.adjustments.array.get())?;
+            tx.free(tx.view().link(activity))?;
+            tx.commit();
+        }
+        Ok(())
     }
 
     /// Every wait queue of the set.
@@ -250,14 +284,9 @@ impl Object for Set {
     fn dismantle(&self, call: &mut Call, held: Held) -> Attempt<()> {
         let body = self.body.unlocked();
         if let Some(set) = call.view.follow(&body.activity)? {
-            body.queues(call.view).try_for_each(|queue| queue?.dismantle(call, held))?;
-            for activity in body.activities(call.view) {
-                let (activity, mut tx) = (activity?, call.begin(held));
-                tx.set(&set.all, activity.next.get())?;
-                tx.free(activity.adjustments.array.get())?;
-                tx.free(tx.view().link(activity))?;
-                tx.commit();
-            }
+            set.pending_alter.dismantle(call, held)?;
+            set.pending_const.dismantle(call, held)?;
+            body.free_activities(call, held, |_| true)?;
         }
         let mut tx = call.begin(held);
         tx.free_link(&body.activity)?;

@@ -11,6 +11,9 @@ use crate::registry::Object;
 use crate::sys::time::timestamp;
 use crate::{Attempt, Done, Errno, Failure};
 
+/// A walk that passes more idle activities than this frees them all, so that the next need not.
+const MOST_IDLE: usize = 16;
+
 impl LockedSet<'_> {
     /// Brings up to date all that a call on the semaphores `numbers` can observe.
     #[inline(never)]
@@ -45,7 +48,16 @@ impl LockedSet<'_> {
                 .try_for_each(|it| it.map(|it| it.quiet.store(Interval::NONE)))?;
             self.update_all(call)?;
         }
-        self.body.activities(view).try_for_each(|it| self.undo_for_the_dead(call, it?))
+        let mut idle = 0;
+        for activity in self.body.activities(view) {
+            self.undo_for_the_dead(call, activity?)?;
+            idle += usize::from(activity?.is_idle());
+        }
+        if idle > MOST_IDLE && self.body.duties.get() == 0 {
+            let _ = call
+                .briefly(|call| self.body.free_activities(call, self.held(), Activity::is_idle));
+        }
+        Ok(())
     }
 
     /// Undoes for every dead process that has an adjustment on the semaphore.
