@@ -10,10 +10,10 @@
 //! | `memory` | Typed shared memory |
 //! | `journal` | Fields, and the undo log through which they change |
 //! | `policy` | Every constant that decides how long to wait |
-//! | `process` | Who takes part, and who has died |
+//! | `process` | Who takes part, and who is alive |
 //! | `caller` | A thread as it uses a namespace, and its call in progress |
 //! | `transaction` | Locks, transactions and the heap |
-//! | `waiting` | Sleeping and being served |
+//! | `wait` | The wait loop, and serving sleepers |
 //! | `namespace` | Opening and joining |
 //! | `registry` | IDs, keys, permissions and limits, written once for all three mechanisms |
 //! | `segment_files` | Where a segment's bytes lie |

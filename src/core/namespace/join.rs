@@ -3,13 +3,12 @@
 use super::Namespace;
 use crate::caller::{Call, Caller, Gate};
 use crate::memory::{Atomic, Word};
-use crate::policy::next_nap;
+use crate::policy::{SHORTEST_NAP, next_nap};
 use crate::process::{Arming, Claim, Observer, PendingChild, ProcessClaim, ProcessId, SavedOwner};
 use crate::process::{PER_PAGE, RESERVED};
 use crate::sys::futex::nap;
 use crate::sys::identity::Identity;
 use crate::sys::process::{self, Pid, PidSpace};
-use crate::sys::time::MILLISECOND;
 use crate::{Attempt, Failure};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
@@ -54,6 +53,7 @@ struct Newcomer<'a, 'n> {
     gate: &'n Gate,
     identity: &'a Identity,
     arming: Arming<'n>,
+    tid: i32,
 }
 
 impl Namespace {
@@ -67,7 +67,7 @@ impl Namespace {
         identity: &Identity,
     ) -> Attempt<Caller<'static>> {
         let (view, observer) = (self.view(), Observer { view: self.view(), space });
-        let newcomer = Newcomer { observer, gate, identity, arming: Arming::ALLOWED };
+        let newcomer = Newcomer::new(observer, gate, identity, Arming::ALLOWED);
         let mut thread = loop {
             // A process that others have taken for dead gets a new record.
             let known = membership.process();
@@ -93,7 +93,7 @@ impl Namespace {
     /// Gives the calling thread a slot and a record of its own, until the result is dropped.
     pub fn visit<'n>(&'n self, gate: &'n Gate, identity: &Identity) -> Attempt<Caller<'n>> {
         let observer = Observer { view: self.view(), space: identity.pid.space };
-        let newcomer = Newcomer { observer, gate, identity, arming: Arming::FORBIDDEN };
+        let newcomer = Newcomer::new(observer, gate, identity, Arming::FORBIDDEN);
         let record = newcomer.claim_record()?;
         Ok(Caller::new(observer, newcomer.claim_slot(record.id)?, Some(record), identity, gate))
     }
@@ -109,7 +109,16 @@ impl Namespace {
     }
 }
 
-impl<'n> Newcomer<'_, 'n> {
+impl<'a, 'n> Newcomer<'a, 'n> {
+    fn new(
+        observer: Observer<'n>,
+        gate: &'n Gate,
+        identity: &'a Identity,
+        arming: Arming<'n>,
+    ) -> Self {
+        Self { observer, gate, identity, arming, tid: rustix::thread::gettid().as_raw_pid() }
+    }
+
     fn claim_record(self) -> Attempt<ProcessClaim<'n>> {
         self.search(&self.observer.view.process_table().process_cursor, |it| self.try_record(it))
     }
@@ -121,14 +130,17 @@ impl<'n> Newcomer<'_, 'n> {
 
     fn try_record(self, number: u16) -> Attempt<Option<ProcessClaim<'n>>> {
         let Some(record) = self.observer.claim_record(number, true)? else { return Ok(None) };
-        let own = rustix::process::getpid().as_raw_pid();
-        record.begin(Pid { number: own, space: self.observer.space }, self.identity.pid);
+        let mut host = Pid { number: self.tid, space: self.observer.space };
+        if host != self.identity.pid {
+            host.number = rustix::process::getpid().as_raw_pid();
+        }
+        record.begin(host, self.identity.pid);
         Ok(Some(record))
     }
 
     fn try_slot(self, number: u16, process: ProcessId) -> Attempt<Option<Claim<'n>>> {
         let mut claim = self.observer.claim_slot(number, process)?;
-        claim.iter_mut().for_each(|claim| claim.move_in(self.arming));
+        claim.iter_mut().for_each(|claim| claim.move_in(self.tid, self.arming));
         Ok(claim)
     }
 
@@ -153,7 +165,7 @@ impl<'n> Newcomer<'_, 'n> {
             if self.grow(length)? {
                 continue;
             }
-            let pause = next_nap(MILLISECOND, waited);
+            let pause = next_nap(SHORTEST_NAP, waited);
             nap(pause);
             waited += pause;
             if self.gate.is_signalled() || self.gate.is_cancelled() {

@@ -203,9 +203,9 @@ impl Drop for ProcessClaim<'_> {
 }
 
 impl<'n> Claim<'n> {
-    /// Describes the calling thread in its new slot, and arms the robust word if it can.
-    pub fn move_in(&mut self, Arming(may_arm, _): Arming<'n>) {
-        let (presence, tid) = (&self.slot.presence, rustix::thread::gettid().as_raw_pid());
+    /// Describes the calling thread, `tid`, in its new slot, and arms the robust word if it can.
+    pub fn move_in(&mut self, tid: i32, Arming(may_arm, _): Arming<'n>) {
+        let presence = &self.slot.presence;
         let is_watched = may_arm
             && surviving_traps(|| {
                 // SAFETY: the mapping is static, and the claim keeps other threads out until this

@@ -23,10 +23,11 @@ pub struct PidSpace(pub u32);
 
 impl Pid {
     pub fn own() -> Self {
-        // A pidfd is quicker than /proc, but a filter might kill for it.
+        // A pidfd works where there is no /proc, but a filter might kill for it.
         let pid = getpid();
-        let space = (!is_filtered()).then(|| PidSpace::through_pidfd(pid)).flatten();
-        Self { number: pid.as_raw_pid(), space: space.unwrap_or_else(PidSpace::through_proc) }
+        let through_pidfd = || (!is_filtered()).then(|| PidSpace::through_pidfd(pid))?;
+        let space = PidSpace::through_proc().or_else(through_pidfd);
+        Self { number: pid.as_raw_pid(), space: space.unwrap_or(PidSpace::UNKNOWN) }
     }
 
     /// The same in a forked descendant of `self`, which may have lost sight of /proc. A child in
@@ -51,10 +52,10 @@ impl PidSpace {
     pub const INITIAL: Self = Self(0xEFFF_FFFC);
 
     /// The calling process's.
-    fn through_proc() -> Self {
+    fn through_proc() -> Option<Self> {
         match space(c"/proc/self/ns/pid") {
-            0 if is_proc_ours() => Self::INITIAL,
-            inode => Self::numbered(inode),
+            0 => is_proc_ours().then_some(Self::INITIAL),
+            inode => Some(Self::numbered(inode)),
         }
     }
 
