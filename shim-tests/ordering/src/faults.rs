@@ -21,7 +21,7 @@ pub const FAULTS: [Fault; 8] = [
     fault(Effect::Relaxed, "transaction/lock.rs", "try_acquire", "lock"),
     fault(Effect::Relaxed, "journal/log.rs", "append", "ring"),
     fault(Effect::Relaxed, "msg/select.rs", "select", "ring"),
-    fault(Effect::Relaxed, "process/wait_slot.rs", "offer", "receiver"),
+    fault(Effect::Relaxed, "process/wait_slot.rs", "offer", "late sender"),
     fault(Effect::Relaxed, "process/wait_slot.rs", "wake", "receiver"),
     fault(Effect::Silent, "process/wait_slot.rs", "wake", "sender"),
     fault(Effect::Silent, "process/wait_slot.rs", "wake", "semaphore"),

@@ -2,16 +2,20 @@
 
 use crate::actor::Actor;
 use crate::model::explore;
+use crate::model::time::{Nanoseconds, pass};
+use crate::policy::GRACE;
 use crate::{Errno, Id};
 use libc::IPC_NOWAIT;
 
 pub type Scenario = fn([Actor; 2], usize) -> u64;
 
 /// Each with as many preemptions as can be explored in full within seconds.
-pub const ALL: [(&str, Scenario, usize); 6] = [
+pub const ALL: [(&str, Scenario, usize); 7] = [
     ("lock", two_posts_both_count, 2),
     ("ring", messages_arrive_whole_and_in_order, 2),
-    ("receiver", a_sleeping_receiver_is_woken, 2),
+    ("receiver", a_sleeping_receiver_is_woken::<0>, 2),
+    // By then a receiver that is not asleep is handed the message too.
+    ("late sender", a_sleeping_receiver_is_woken::<{ 2 * GRACE }>, 2),
     ("sender", a_sleeping_sender_is_woken, 2),
     ("semaphore", a_sleeping_semop_is_woken, 1),
     ("time-out", a_post_is_taken_or_stays, 1),
@@ -54,12 +58,19 @@ fn messages_arrive_whole_and_in_order([sender, receiver]: [Actor; 2], preemption
     )
 }
 
-fn a_sleeping_receiver_is_woken([sender, receiver]: [Actor; 2], preemptions: usize) -> u64 {
+fn a_sleeping_receiver_is_woken<const DELAY: Nanoseconds>(
+    [sender, receiver]: [Actor; 2],
+    preemptions: usize,
+) -> u64 {
     let queue = used_queue(receiver, 1);
     let receive = move || assert_eq!(receiver.receive(queue, 0), Ok(1));
+    let send = move || {
+        pass(DELAY);
+        sender.send(queue, 1).unwrap();
+    };
     explore(
         preemptions,
-        move || [Box::new(receive) as Work<_>, Box::new(move || sender.send(queue, 1).unwrap())],
+        move || [Box::new(receive) as Work<_>, Box::new(send)],
         move |_| assert_eq!(receiver.receive(queue, IPC_NOWAIT), Err(Errno::NOMSG)),
     )
 }
