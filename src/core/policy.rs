@@ -40,7 +40,7 @@ pub const SLEEP_COST: Nanoseconds = 8 * MICROSECOND;
 /// This is about the CPU time that a yield to another thread costs.
 pub const YIELD_COST: Nanoseconds = 2 * MICROSECOND;
 /// A tactic that never pays may waste this much for each wait.
-pub const ALLOWANCE: Nanoseconds = MICROSECOND / 4;
+pub const ALLOWANCE: Nanoseconds = MICROSECOND / 16;
 /// A tactic that has stopped paying is given up once it has wasted this much.
 pub const MOST_CREDIT: Nanoseconds = 4 * WAKE_UP;
 /// No single try is charged more than a time slice, even if the thread was stopped meanwhile.

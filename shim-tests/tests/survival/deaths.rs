@@ -172,7 +172,7 @@ fn every_set_hears_of_the_death_of_a_holder_that_they_share() {
 
 /// The sleeper ahead is the next holder, so a hand-off need wake nobody else.
 #[test]
-fn a_sleeper_watches_the_holder_and_the_sleeper_ahead() {
+fn a_sleeper_watches_the_sleeper_ahead_and_then_the_holder_too() {
     let namespace = Namespace::new();
     let mut stage = Stage::new(&namespace);
     let mut holder = observer(&mut stage);
@@ -182,7 +182,8 @@ fn a_sleeper_watches_the_holder_and_the_sleeper_ahead() {
         sleeper.sleep_in(LOCK);
         sleeper
     });
-    assert_eq!(line.each_ref().map(Actor::watched), [1, 2, 2]);
+    assert!(line.iter().all(|sleeper| sleeper.watched() > 0));
+    wait_until("each has looked", || line.each_ref().map(Actor::watched) == [1, 2, 2]);
 }
 
 #[test]

@@ -114,8 +114,18 @@ impl<'n> Observer<'n> {
     pub(crate) fn liveness(self, id: ProcessId, scope: Scope, now: Tick) -> Attempt<Liveness> {
         match self.view.witness(id, scope)? {
             Some(it) if it.process.confirmed.load().is_within(TRUST, now) => Ok(Alive),
+            Some(it) if self.confirm(it.process, now) => Ok(Alive),
             _ => self.inquire(id, scope, now),
         }
+    }
+
+    /// Confirms a silent word in the cheapest way, which works only within one PID namespace.
+    #[cold]
+    #[inline(never)]
+    fn confirm(self, process: &Process, now: Tick) -> bool {
+        let host = process.host.load();
+        let is_listed = host.space.is(self.space) && process.robust.is_still_listed(host.number);
+        is_listed.then(|| process.confirmed.store(now)).is_some()
     }
 
     /// The same as a plain answer, for which this waits while the process is exiting.

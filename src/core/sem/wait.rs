@@ -5,7 +5,7 @@ use super::operation::Operations;
 use super::set::LockedSet;
 use super::set::{Activity, Semaphore, Set, SetActivity, UNDO, WAKE_UPS, ZERO_ARRAYS};
 use crate::caller::Call;
-use crate::memory::{View, Word};
+use crate::memory::Word;
 use crate::policy::SHORT_STRIDE;
 use crate::process::{Liveness, Outcome, ProcessId, Scope, Tick};
 use crate::registry::Id;
@@ -60,7 +60,12 @@ impl<'a, 'n: 'a> Request<'n> for BlockedSemop<'a> {
         }
         let ahead = queue.newest(view)?.map(|sleeper| sleeper.process(view)).transpose()?;
         self.ahead = ahead.map_or(ProcessId::NOBODY, |process| process.owner());
-        self.watch(call, holders)?;
+        // The sleepers ahead watch a lone holder, and one of them will be the next.
+        let mut count = 0;
+        self.each_holder(call, |_| count += 1)?;
+        if !self.watch_ahead(call, holders) || count != 1 {
+            self.each_holder(call, |holder| holders.add(view, holder))?;
+        }
         let entry = queue.add(call, set.held(), operations.iter().map(Word::pack), 0)?;
         entry.blocking.store(position);
         call.begin_wait(entry);
@@ -72,8 +77,7 @@ impl<'a, 'n: 'a> Request<'n> for BlockedSemop<'a> {
         // What is read without the lock may be half changed, so any doubt is settled under it.
         let (body, now, mut are_alive) = (&self.set.body, Tick::now(), true);
         let checked = self.each_holder(call, |holder| {
-            are_alive &= call.observer.recheck(holder, Scope::Process, now)? == Liveness::Alive;
-            Ok(())
+            are_alive &= call.observer.recheck(holder, Scope::Process, now) == Ok(Liveness::Alive);
         });
         let is_sound = checked.and_then(|()| self.watch(call, holders)).is_ok()
             && body.unlocked().duties.get() & (WAKE_UPS | UNDO) == 0
@@ -93,32 +97,28 @@ impl<'a, 'n: 'a> Request<'n> for BlockedSemop<'a> {
 
 impl BlockedSemop<'_> {
     /// Shows `visit` every other process that has an adjustment on one of the call's semaphores.
-    fn each_holder(
-        &self,
-        call: &Call,
-        mut visit: impl FnMut(ProcessId) -> Attempt<()>,
-    ) -> Attempt<()> {
+    fn each_holder(&self, call: &Call, mut visit: impl FnMut(ProcessId)) -> Attempt<()> {
         let (view, mut last) = (call.view, None);
         let semaphores = self.set.body.unlocked().semaphores(view)?;
         for number in self.operations.numbers().filter(|&it| last.replace(it) != Some(it)) {
             let semaphore = semaphores.get(number as usize).ok_or(Damaged)?;
             let Some(activity) = view.follow(&semaphore.activity)? else { continue };
             let owners = activity.adjustments.all(view)?.iter().map(|it| it.share.get().owner);
-            owners.filter(|&owner| owner != call.known_owner()).try_for_each(&mut visit)?;
+            owners.filter(|&owner| owner != call.known_owner()).for_each(&mut visit);
         }
         Ok(())
     }
 
-    fn watch<'n>(&self, call: &Call<'n>, holders: &mut Holders<'n>) -> Attempt<()> {
-        let view: View<'n> = call.view;
+    /// Starts afresh with the sleeper ahead. Returns false if there is none that can be watched.
+    fn watch_ahead<'n>(&self, call: &Call<'n>, holders: &mut Holders<'n>) -> bool {
         holders.clear();
-        if self.ahead != call.known_owner() && self.ahead != ProcessId::NOBODY {
-            holders.add_next(view, self.ahead);
-        }
-        self.each_holder(call, |holder| {
-            holders.add(view, holder);
-            Ok(())
-        })
+        let is_other = self.ahead != call.known_owner() && self.ahead != ProcessId::NOBODY;
+        is_other && holders.add_next(call.view, self.ahead)
+    }
+
+    fn watch<'n>(&self, call: &Call<'n>, holders: &mut Holders<'n>) -> Attempt<()> {
+        self.watch_ahead(call, holders);
+        self.each_holder(call, |holder| holders.add(call.view, holder))
     }
 }
 

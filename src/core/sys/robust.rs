@@ -11,11 +11,15 @@
 #![allow(unsafe_code)]
 
 use super::arch::system_call;
+use super::trap::is_filtered;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 const OWNER: u32 = libc::FUTEX_TID_MASK;
 const WORDS: usize = 12;
+/// glibc and musl both keep the links of a robust mutex at these offsets.
+const PREVIOUS: usize = 24;
+const NEXT: usize = 32;
 
 const _: () = assert!(size_of::<libc::pthread_mutex_t>() <= size_of::<Mutex>());
 
@@ -66,6 +70,8 @@ impl Mutex {
 pub struct RobustWord {
     /// Which word of the mutex the kernel flags.
     index: AtomicU32,
+    /// For a process's word, this is the low half of the address of the list that it is on.
+    list: AtomicU32,
     mutex: Mutex,
 }
 
@@ -133,20 +139,30 @@ impl RobustWord {
         // SAFETY: passed on to the caller.
         let index =
             unsafe { if thread == leader { self.mutex.lock(thread) } else { self.lend(leader) } };
-        index.map(|index| self.index.store(index as u32, Release)).is_some()
+        if let Some(index) = index {
+            // The mutex is first on the list, so its backward link is the list's head.
+            self.list.store(self.mutex.0[PREVIOUS / 4].load(Acquire), Release);
+            self.index.store(index as u32, Release);
+        }
+        index.is_some()
+    }
+
+    /// Whether the main thread `leader` still has the list that this process's word was put on. The
+    /// kernel takes the list away when the thread ends, even if it cannot walk it.
+    pub fn is_still_listed(&self, leader: i32) -> bool {
+        !is_filtered()
+            && robust_list(leader).is_ok_and(|it| it != 0 && it as u32 == self.list.load(Acquire))
     }
 
     /// Puts the mutex on the robust list of `leader`, another thread, if that list is empty.
     ///
-    /// glibc and musl link at the same two places, and only ever write to the links of a neighbour.
+    /// libc only ever writes to the links of a neighbour on that list.
     /// So the worst that a race with `leader` can do is to drop our mutex from the list, which is no
     /// worse than a broken list.
     ///
     /// # Safety
     /// As for [`RobustWord::arm_for_process`].
     unsafe fn lend(&self, leader: i32) -> Option<usize> {
-        const PREVIOUS: usize = 24;
-        const NEXT: usize = 32;
         let address = robust_list(leader).ok().filter(|&address| address != 0)?;
         // SAFETY: the kernel has named the list's head, which libc keeps as long as the thread.
         let head = unsafe { &*(address as *const ListHead) };

@@ -18,11 +18,13 @@ pub struct Holders<'n> {
     count: usize,
     /// Whether there is a holder whose death the kernel will not announce.
     pub(super) has_unwatched: bool,
+    /// Whether the kernel can wait on several words, once this wait has had to ask.
+    can_watch: Option<bool>,
 }
 
 impl<'n> Holders<'n> {
     pub(super) fn new() -> Self {
-        Self { words: [None; MOST_WATCHED], count: 0, has_unwatched: false }
+        Self { words: [None; MOST_WATCHED], count: 0, has_unwatched: false, can_watch: None }
     }
 
     pub fn clear(&mut self) {
@@ -35,9 +37,10 @@ impl<'n> Holders<'n> {
     }
 
     /// Adds the process of the sleeper ahead, which will be the holder when this one's turn is next.
-    /// So nobody has to be woken to learn that a lock has changed hands.
-    pub fn add_next(&mut self, view: View<'n>, ahead: ProcessId) {
-        self.watch(view, ahead);
+    /// So nobody has to be woken to learn that a lock has changed hands. Returns false if that
+    /// process cannot be watched.
+    pub fn add_next(&mut self, view: View<'n>, ahead: ProcessId) -> bool {
+        self.watch(view, ahead)
     }
 
     fn watch(&mut self, view: View<'n>, process: ProcessId) -> bool {
@@ -54,7 +57,7 @@ impl<'n> Holders<'n> {
 
     /// Falls back on polling if the kernel cannot wait on several words.
     pub(super) fn prepare(&mut self) {
-        if self.count != 0 && !futex::can_wait_on_several() {
+        if self.count != 0 && !*self.can_watch.get_or_insert_with(futex::can_wait_on_several) {
             (self.count, self.has_unwatched) = (0, true);
         }
     }

@@ -106,7 +106,7 @@ impl WaitQueue {
         Ok(entry)
     }
 
-    /// Comes before the queue gains an entry. It retires the stale ones whenever the queue has doubled,
+    /// Comes before the queue gains an entry. It retires the stale ones whenever the queue has grown by half,
     /// so they take little memory, and each wait pays a constant share of the walk.
     fn sweep_if_due(&self, call: &mut Call, held: Held) -> Attempt<()> {
         let mut left = self.until_sweep.load();
@@ -115,6 +115,7 @@ impl WaitQueue {
                 left += 1;
                 Ok(Step::<()>::Continue)
             })?;
+            left /= 2;
         }
         self.until_sweep.store(left.saturating_sub(1));
         Ok(())
