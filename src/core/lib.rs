@@ -61,7 +61,6 @@ pub use process::PendingChild;
 pub use registry::{Id, Key};
 pub use run::{Thread, run, run_at_once};
 pub use rustix::io::Errno;
-use wait as waiting;
 
 /// The result of a system call, or of a whole System V call.
 pub type Result<T> = core::result::Result<T, Errno>;

@@ -14,7 +14,7 @@ use crate::segment_files::Pool;
 use crate::store::Absence;
 use crate::sys::process::PidSpace;
 use crate::transaction::Heap;
-use crate::waiting::Entry;
+use crate::wait::Entry;
 use crate::{Attempt, Failure, LAYOUT, msg, sem, shm};
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -17,12 +17,10 @@ pub enum Area {
     Sets,
     Segments,
     /// The queues that are empty and still have a ring.
-    #[allow(dead_code)]
     IdleQueues,
     /// What the segments keep beside their registry.
     Attachments,
     /// The spare files of segments, and the accounts of their places.
-    #[allow(dead_code)]
     SegmentFiles,
     /// The first page of the table of processes and threads.
     FirstPage,

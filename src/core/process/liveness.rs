@@ -181,7 +181,6 @@ impl<'n> Observer<'n> {
     }
 
     /// Whether any process has the namespace open.
-    #[allow(dead_code)]
     pub(crate) fn is_any_alive(self) -> Attempt<bool> {
         let now = Tick::now();
         self.view.processes().try_fold(false, |is_any, found| {
