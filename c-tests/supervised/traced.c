@@ -218,3 +218,17 @@ ROLE(unshare_and_start_a_child) {
     OK(get_set(KEY, CREATE));
     IN_CHILD(execl(child, child, "expect_set", NULL); _exit(127));
 }
+
+/* Goes to a new IPC namespace and back. Then it enters that of process `arguments[0]`. */
+ROLE(move_by_setns) {
+    int first = open("/proc/self/ns/ipc", O_RDONLY), queue = OK(msgget(KEY, CREATE));
+    OK(unshare(CLONE_NEWIPC));
+    int second = open("/proc/self/ns/ipc", O_RDONLY), set = OK(get_set(KEY, CREATE));
+    OK(setns(first, CLONE_NEWIPC));
+    EQUAL(msgget(KEY, 0), queue);
+    FAILS(get_set(KEY, 0), ENOENT);
+    OK(setns(second, 0));
+    EQUAL(get_set(KEY, 0), set);
+    OK(setns(open(text("/proc/%ld/ns/ipc", arguments[0]), O_RDONLY), CLONE_NEWIPC));
+    FAILS(msgget(KEY, CREATE), EACCES);
+}

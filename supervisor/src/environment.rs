@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use sysvshim_core::store::location::Terms;
+use sysvshim_core::store::location::{ENTERED, Terms};
 use sysvshim_core::store::unshared::Departure;
 use sysvshim_core::store::{Binding, Cause, Request};
 
@@ -93,6 +93,14 @@ impl Environment {
         let changes = new.0.iter().filter(|&(name, value)| old.0.get(name) != Some(value));
         variables.0.extend(changes.map(|(name, value)| (name.clone(), value.clone())));
         (!variables.mean_the_same_as(&self.variables)).then_some(variables)
+    }
+
+    /// An environment whose calls fail with a message. It is for a kernel namespace that no thread of
+    /// this tree has been in, since nothing tells which objects are used there.
+    pub fn unknown(&self) -> Self {
+        let mut variables = self.variables.clone();
+        variables.set(NAMESPACE, ENTERED);
+        Self::new(variables, self.user.clone())
     }
 
     /// An environment with a fresh namespace, for the kernel's IPC namespace with this inode. The

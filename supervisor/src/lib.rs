@@ -89,11 +89,6 @@ pub fn probe() -> Result<impl Display> {
         .map_or("this process is supervised already".into(), |it| it.interception.way.to_string()))
 }
 
-/// The tool's hidden subcommand, which nothing starts any more.
-pub fn run_tracer() -> Result<()> {
-    Ok(())
-}
-
 impl Supervisor {
     /// Starts a tracer on the namespace that the command's environment names. The tracer is forked,
     /// so this process must have only one thread.

@@ -43,3 +43,19 @@ fn a_limit_that_a_supervised_program_sets_is_not_the_hosts() {
     command.arg("a_write_through_a_link_of_another_name_sets_the_same_limit");
     assert_eq!(command.finish().success(), "8192\n");
 }
+
+#[test]
+fn setns_leads_to_the_objects_of_a_known_namespace_and_to_a_refusal_in_any_other() {
+    // The shell stays in a namespace that the supervised tree has never been in.
+    let (namespace, mut command) = (Namespace::new(), Sandbox::NoRoom.enter());
+    command.args(["sh", "-ec", r#"unshare --ipc "$@" $$; :"#, "sh"]).arg(namespace.tool());
+    command
+        .args(["run", "--namespace"])
+        .arg(namespace.path())
+        .arg(static_build("supervised/traced"));
+    let outcome = command.arg("move_by_setns").finish();
+    assert!(
+        outcome.success().ends_with(" checks\n") && outcome.stderr.contains("setns"),
+        "{outcome}"
+    );
+}

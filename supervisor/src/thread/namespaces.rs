@@ -24,11 +24,19 @@ impl Thread {
         let (before, namespaces) = (ipc_namespace(tracee.id()), &self.process.tracer.namespaces);
         let stop = let_call_run(tracee).await?;
         let after = ipc_namespace(tracee.id());
-        if matches!(stop, Stop::Return(0)) && (known.syscall == Syscall::Unshare || after != before)
-        {
+        let is_unshare = known.syscall == Syscall::Unshare;
+        // A `setns` that names no kind of namespace may have been about another kind.
+        let is_asked_for = is_unshare || known.arguments[1] as i32 != 0;
+        let has_moved = if before == 0 || after == 0 { is_asked_for } else { after != before };
+        if matches!(stop, Stop::Return(0)) && has_moved {
             namespaces.note(before, &self.process.environment);
-            let entered = namespaces.find(after).filter(|_| known.syscall == Syscall::Setns);
-            let environment = entered.map_or_else(|| self.unshared(after), Ok)?;
+            let environment = if is_unshare {
+                self.unshared(after)?
+            } else {
+                namespaces
+                    .find(after)
+                    .unwrap_or_else(|| Rc::new(self.process.environment.unknown()))
+            };
             self.process = Rc::new(self.process.moved_to(environment));
         }
         Ok(stop)
