@@ -1,7 +1,7 @@
 # `make bench BENCH='keys listing'` runs two sections; `make bench BENCH=--help` lists the options.
 BENCH ?=
 
-BENCH_DRIVER = $(CARGO) run --quiet --locked -p sysvshim-bench --
+BENCH_DRIVER = $(CARGO) run --quiet --locked -p sysvshim-bench --example sysvshim-bench --
 BENCH_NEEDS = cc:gcc unshare:util-linux stress-ng:stress-ng fakeroot-sysv:fakeroot
 BENCH_PROGRAMS = target/bench/workloads target/bench/empty.so target/bench/floor.so
 

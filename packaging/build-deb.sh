@@ -20,7 +20,10 @@ install -m 644 "$project"/docs/*.md "$project"/docs/*.svg "$documents"
     echo '/usr/share/common-licenses/Apache-2.0, or at your option under this licence:'
     echo
     cat "$project/LICENSE-MIT"
+    echo
+    echo 'LICENSE-crates has the licences of the crates that it contains.'
 } >"$documents/copyright"
+"$project/packaging/licences.sh" "$(rustc --print host-tuple)" >"$documents/LICENSE-crates"
 
 # dpkg-shlibdeps runs only where this file exists.
 : >debian/control
@@ -41,4 +44,19 @@ Description: System V IPC in user space
  and shared memory without the kernel's System V calls, and a command that runs
  programs on it and looks inside its namespaces.
 CONTROL
+
+# `sysvshim enable` installs copies of its own. They go with the package, and follow its upgrades.
+cat >"$root/DEBIAN/prerm" <<'SCRIPT'
+#!/bin/sh
+set -e
+[ "$1" != remove ] || sysvshim disable >/dev/null
+SCRIPT
+cat >"$root/DEBIAN/postinst" <<'SCRIPT'
+#!/bin/sh
+set -e
+if [ "$1" = configure ] && grep -qs '^/usr/local/lib/sysvshim/enabled/' /etc/ld.so.preload; then
+    sysvshim enable >/dev/null
+fi
+SCRIPT
+chmod 755 "$root/DEBIAN/prerm" "$root/DEBIAN/postinst"
 dpkg-deb --root-owner-group --build "$root" ..

@@ -17,7 +17,7 @@ installed = "$(DESTDIR)$(PREFIX)/$(INSTALLED_$(1))"
 install_output = text=$$($(TOOL) $(1)) && printf '%s\n' "$$text" | \
 	install -D -m 644 /dev/stdin $(call installed,$(2))
 
-.PHONY: install uninstall deb compare-extended
+.PHONY: install uninstall deb release test-packages compare-extended
 
 # Under sudo there is usually no Cargo, and an earlier `make` has done the building.
 install: $(if $(shell command -v $(CARGO)),all)
@@ -29,7 +29,10 @@ install: $(if $(shell command -v $(CARGO)),all)
 	$(call install_output,completions fish,FISH)
 	$(call install_output,completions zsh,ZSH)
 
+# If this very tool has enabled the machine, that is undone first.
 uninstall:
+	if [ -z "$(DESTDIR)" ] && cmp -s $(call installed,TOOL) /usr/local/lib/sysvshim/enabled/sysvshim; \
+		then $(call installed,TOOL) disable; fi
 	rm -f $(foreach file,TOOL LIBRARY MANUAL BASH FISH ZSH,$(call installed,$(file)))
 	-rmdir "$(DESTDIR)$(PREFIX)/lib/sysvshim"
 
@@ -39,6 +42,17 @@ deb: all
 	$(MAKE) --old-file=all install PREFIX=/usr DESTDIR=target/deb/debian/sysvshim \
 		INSTALLED_ZSH=share/zsh/vendor-completions/_sysvshim
 	packaging/build-deb.sh target/deb
+
+# Gathers in target/publish the files that a release offers for download.
+release: dist deb
+	rm -rf target/publish && mkdir target/publish
+	version=$$($(TOOL) --version | cut -d ' ' -f 2) && \
+		cp target/dist/sysvshim-$$version-*.tar.gz target/sysvshim_$${version}_*.deb target/publish
+	cd target/publish && sha256sum sysvshim* >SHA256SUMS
+
+test-packages:
+	$(call require,stress-ng:stress-ng unshare:util-linux)
+	packaging/test-packages.sh
 
 compare-extended: all
 	$(call require,qemu-system-x86_64:qemu-system-x86 cpio:cpio busybox:busybox-static)

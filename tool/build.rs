@@ -1,11 +1,12 @@
 //! Builds the copy of the library that the tool carries, since `cargo install` installs only
-//! executables.
+//! executables. The links in `library/` bring the library's sources into the tool's package.
 //!
 //! Builds in the checkout make the library anyway, so `.cargo/config.toml` turns this off for them.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, io};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -19,12 +20,12 @@ fn main() {
 }
 
 fn build_library(scratch: &Path) -> PathBuf {
-    for input in ["../src", "../Cargo.toml", "../Cargo.lock"] {
-        println!("cargo::rerun-if-changed={input}");
-    }
+    let manifest =
+        lay_out_workspace(&scratch.join("workspace")).expect("the build directory is writable");
     let target = variable("TARGET");
     let status = Command::new(variable("CARGO"))
-        .args(["build", "--release", "--locked", "--package", "libsysvshim", "--target", &target])
+        .args(["build", "--release", "--target", &target, "--manifest-path"])
+        .arg(manifest)
         // The outer Cargo holds the lock on its own directories.
         .env("CARGO_TARGET_DIR", scratch)
         .env("CARGO_BUILD_BUILD_DIR", scratch)
@@ -34,6 +35,28 @@ fn build_library(scratch: &Path) -> PathBuf {
         .expect("Cargo can be started");
     assert!(status.success(), "the nested build of the library failed");
     scratch.join(target).join("release/libsysvshim.so")
+}
+
+/// Makes a workspace that holds only the library, and returns its manifest. Cargo drops from the
+/// lock file the crates that are then unused, and keeps the versions of the others.
+fn lay_out_workspace(root: &Path) -> io::Result<PathBuf> {
+    let library = Path::new(env!("CARGO_MANIFEST_DIR")).join("library");
+    let core = variable("DEP_SYSVSHIM_CORE_SOURCES");
+    println!("cargo::rerun-if-changed={}", library.display());
+    println!("cargo::rerun-if-changed={core}");
+
+    let _ = fs::remove_dir_all(root);
+    fs::create_dir_all(root.join("src"))?;
+    symlink(library.join("exports"), root.join("src/exports"))?;
+    symlink(core, root.join("src/core"))?;
+    fs::copy(library.join("package.toml"), root.join("src/Cargo.toml"))?;
+    fs::write(root.join("Cargo.lock"), fs::read(library.join("workspace.lock"))?)?;
+    let whole = fs::read_to_string(library.join("workspace.toml"))?;
+    let lines = whole.lines().map(|line| match line.split_once(" = ") {
+        Some((key @ ("members" | "default-members"), _)) => format!("{key} = [\"src\"]\n"),
+        _ => format!("{line}\n"),
+    });
+    fs::write(root.join("Cargo.toml"), String::from_iter(lines)).map(|()| root.join("Cargo.toml"))
 }
 
 /// Rust links statically for musl unless it is told not to, and then makes no shared library.

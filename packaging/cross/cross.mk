@@ -1,7 +1,7 @@
 # The archives, and the tests of other processors and C libraries. Included by the top-level Makefile.
 
 ORDERING = --manifest-path shim-tests/ordering/Cargo.toml
-IN_ORDERING = $(ORDERING) --release --locked --target-dir target/ordering
+IN_ORDERING = $(ORDERING) --release --locked --target-dir target/ordering --example ordering
 
 .PHONY: dist dist-x86_64 dist-aarch64 test-libcs test-aarch64 test-android test-qemu-user
 .PHONY: test-ordering lint-ordering lint-android

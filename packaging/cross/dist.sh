@@ -22,6 +22,8 @@ if [ "$processor" = aarch64 ]; then
 fi
 install -m 644 README.md LICENSE-* "$dist"
 install -m 644 "$musl/usr/share/doc/musl/copyright" "$dist/LICENSE-musl"
+CARGO=$rust/bin/cargo RUSTC=$rust/bin/rustc packaging/licences.sh \
+    "$processor-unknown-linux-gnu" "$processor-unknown-linux-musl" >"$dist/LICENSE-crates"
 install -m 644 docs/*.md docs/*.svg "$dist/docs"
 tar --create --gzip --file "$dist.tar.gz" --sort=name --owner=0 --group=0 --numeric-owner \
     --directory target/dist "${dist##*/}"

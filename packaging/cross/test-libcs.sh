@@ -26,6 +26,6 @@ compile_suite musl '' "$scratch/musl"
 as_root packaging/cross/suite.sh "$scratch/sysvshim" "$scratch/musl"
 "$scratch/sysvshim" run --private --strict -- ipcmk --queue
 
-build_for_musl - --package shim-tests --bin differential-agent
-DIFFERENTIAL_AGENT=$built-musl/release/differential-agent \
+build_for_musl - --package shim-tests --example differential-agent
+DIFFERENTIAL_AGENT=$built-musl/release/examples/differential-agent \
     cargo test --locked --package shim-tests --test differential the_shim_does_what_the_kernel_does

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::rc::Rc;
+use std::{panic, process};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::ptrace::{self, Options};
@@ -28,6 +29,8 @@ use crate::{detached, tracee, trial};
 /// why it cannot work here. The program's process sends its pid, and the tracer says whether it
 /// has seized that.
 pub fn run(launcher: UnixStream, variables: Variables, is_unfiltered: bool) -> Result<()> {
+    // A packaged tool is built to unwind, which would lead back into the launcher's code.
+    panic::set_hook(Box::new(|_| process::abort()));
     report(&launcher, prepare(&launcher).map(|()| Pid::this().as_raw()))?;
     let events = Events::new()?;
     let receive_pid = || protocol::receive(&launcher).map(Pid::from_raw);

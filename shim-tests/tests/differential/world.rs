@@ -5,8 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, fmt, fs, thread};
 
@@ -24,7 +26,6 @@ use crate::script::{Action, Actor, Event, Turn};
 pub const KEEPER: Actor = 0;
 /// How many processes can be alive at once.
 pub const MAX_PROCESSES: usize = 7;
-const OWN_AGENT: &str = env!("CARGO_BIN_EXE_differential-agent");
 /// How long to wait for an answer between two looks at whether a process is blocked.
 const GLANCE: Duration = Duration::from_micros(30);
 /// A wait for one of the shim's locks looks like a sleep, so a surprising one gets more looks.
@@ -67,12 +68,24 @@ impl Platform {
 
     fn clerk(&self, patience: Duration) -> Option<Clerk> {
         let Self::Supervisor(namespace) = self else { return None };
-        Some(Clerk::start(namespace.preload(OWN_AGENT), patience))
+        Some(Clerk::start(namespace.preload(own_agent()), patience))
     }
 }
 
+/// The agent is an example, which `cargo test --test` does not build. So it is built here, once.
+fn own_agent() -> &'static Path {
+    static AGENT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--quiet", "--locked", "--workspace", "--target-dir", "target"]);
+        cargo.args(["--example", "differential-agent"]).current_dir(shim_tests::project_path(""));
+        assert!(cargo.status().unwrap().success(), "the agent cannot be built");
+        shim_tests::project_path("target/debug/examples/differential-agent")
+    });
+    &AGENT
+}
+
 fn agent() -> OsString {
-    env::var_os("DIFFERENTIAL_AGENT").unwrap_or(OWN_AGENT.into())
+    env::var_os("DIFFERENTIAL_AGENT").unwrap_or(own_agent().into())
 }
 
 /// Linux ignores these two inside a user namespace, where the shim takes them at face value.

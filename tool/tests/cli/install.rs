@@ -75,6 +75,13 @@ fn the_debian_package_holds_a_working_tool() {
     let depends = Command::new("dpkg-deb").arg("--field").arg(&package).arg("Depends").finish();
     assert!(depends.success().contains("libc6 (>= "));
     Command::new("dpkg-deb").arg("--extract").arg(package).arg(root.path()).finish().success();
+    let notices = root.path().join("usr/share/doc/sysvshim/LICENSE-crates");
+    let notices = fs::read_to_string(notices).unwrap();
+    assert!(
+        notices.contains("= redhook-")
+            && notices.contains("= clap-")
+            && !notices.contains("proptest")
+    );
     assert!(run_main_job(&root.path().join("usr/bin/sysvshim")).starts_with(&root));
 }
 
@@ -89,13 +96,14 @@ fn cargo_install_from_git_gives_a_tool_that_carries_its_library() {
     // Only other people's crates are kept between runs. Cargo takes a clone for unchanging, and
     // would reuse what it built from the last one.
     let mut clean = Command::new(env!("CARGO"));
-    clean.args(["clean", "--release", "-p", "sysvshim", "-p", "sysvshim-core", "--target-dir"]);
+    clean.args(["clean", "--release", "-p", "sysvshim", "-p", "sysvshim-core"]);
+    clean.args(["-p", "sysvshim-supervisor", "--target-dir"]);
     clean.arg(scratch.join("target")).finish().success();
 
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["install", "--locked", "--git", &format!("file://{}", repository.display())]);
     cargo.arg("--root").arg(root.path()).arg("--target-dir").arg(scratch.join("target"));
-    cargo.arg("sysvshim").current_dir(&root).env("CARGO_HOME", cargo_home(&scratch));
+    cargo.current_dir(&root).env("CARGO_HOME", cargo_home(&scratch));
     cargo.start().finish_within(BUILD_TIMEOUT).success();
 
     let library = run_main_job(&root.path().join("bin/sysvshim"));
