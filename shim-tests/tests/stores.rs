@@ -128,9 +128,9 @@ fn overflow_is_deleted_only_once_its_store_is_gone() {
         docker_shm; play write_segment 40 8; on_disk
         umount /dev/shm; play read_segment
         cat /proc/sys/kernel/random/uuid >boot_id; mount --bind boot_id /proc/sys/kernel/random/boot_id
-        docker_shm; play write_segment 40 9; on_disk";
+        docker_shm; play write_segment 1 9; on_disk";
     let outcome = in_container(Kernel::Fatal, script);
-    assert_eq!(outcome.success(), "2\n7\n1\n", "{outcome}");
+    assert_eq!(outcome.success(), "2\n7\n0\n", "{outcome}");
 }
 
 #[test]

@@ -90,11 +90,13 @@ impl Drop for Private {
 
 /// Removes the private and unshared namespaces, and the overflow, that nobody has any claim to.
 pub fn sweep() {
-    let stores = admin::stores().unwrap_or_default();
-    stores
-        .iter()
-        .flat_map(|store| admin::home_in(store, Absence::Refuse))
-        .for_each(|it| sweep_in(&it));
+    for (rank, store) in admin::stores().unwrap_or_default().iter().enumerate() {
+        let home = admin::home_in(store, Absence::Refuse).ok();
+        home.as_deref().inspect(|home| sweep_in(home));
+        if rank == 0 || home.is_some() {
+            admin::sweep(store, home.as_deref());
+        }
+    }
 }
 
 fn sweep_in(home: &Path) {
@@ -106,7 +108,6 @@ fn sweep_in(home: &Path) {
             remove_if_unused(directory);
         }
     }
-    admin::sweep(home);
 }
 
 /// Whether it is gone. What stays is tried again by the next sweep.

@@ -34,11 +34,14 @@ mod world;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 use std::{env, fmt, fs};
 
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
-use shim_tests::{HANG_TIMEOUT, Habitat, Namespace, effort, is_root, note_count, note_skip};
+use shim_tests::{
+    HANG_TIMEOUT, Habitat, Namespace, effort, is_root, note_count, note_skip, public_directory,
+};
 
 use coverage::Coverage;
 use generate::{Generator, Step, Tree};
@@ -85,6 +88,27 @@ fn so_it_does_in_a_sandbox() {
 #[test]
 fn so_it_does_in_a_sandboxed_pod() {
     compare_kernel_with_shim(Habitat::SandboxedPod, effort(FEW_CALLS, 2 * QUICK_CALLS));
+}
+
+/// Runs the first test again with /dev/shm on overlayfs, where a mapping keeps no lock. Its layers
+/// are in memory, because a disk's read-ahead would count in `shm_rss`.
+#[test]
+fn so_it_does_on_overlayfs() {
+    const MOUNT: &str = r#"
+        mount -t tmpfs none "$PWD"; cd "$PWD"; mkdir lower upper work
+        mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none /dev/shm
+        chmod 1777 /dev/shm
+        exec "$0" --exact the_shim_does_what_the_kernel_does"#;
+    if !is_root() {
+        return note_skip("mounting overlayfs for several users needs root");
+    }
+    let (layers, mut command) = (public_directory(), Command::new("unshare"));
+    command.args(["--mount", "sh", "-ec", MOUNT]).arg(env::current_exe().unwrap());
+    let calls =
+        env::var("DIFFERENTIAL_CALLS").unwrap_or(effort(FEW_CALLS, QUICK_CALLS).to_string());
+    let status =
+        command.current_dir(layers.path()).env("DIFFERENTIAL_CALLS", calls).status().unwrap();
+    assert!(status.success());
 }
 
 #[test]

@@ -7,9 +7,10 @@ use crate::namespace::{Namespace, find};
 use crate::registry::{Id, Lookup, Object};
 use crate::segment_files::{Source, count_elsewhere, remove_kernel_segments};
 use crate::store::{Absence, Cause, Found, Request, failed_to, sweep_overflow};
-use crate::sys::file::{self, File};
+use crate::sys::file::{self, File, Space};
 use crate::sys::text::Text;
 use crate::{Attempt, Errno, LAYOUT, shm};
+use rustix::fs::statfs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -28,11 +29,17 @@ pub fn home_in(store: &Path, absence: Absence) -> Result<PathBuf> {
         .map_err(|cause| Error::new(&request.store, cause))
 }
 
-/// Deletes what ended sandboxes have left in `home`, and what restarted containers have left on disk.
-pub fn sweep(home: &Path) {
-    let home = home.as_os_str().as_bytes();
-    Namespace::sweep_unshared(home, LAYOUT);
-    sweep_overflow(home, std::env::var_os("TMPDIR").unwrap_or_default().as_bytes());
+/// Deletes what has ended unseen in `store`, where `home` is the user's directory if that exists.
+pub fn sweep(store: &Path, home: Option<&Path>) {
+    let temporary = std::env::var_os("TMPDIR").unwrap_or_default();
+    match home {
+        Some(home) => Namespace::sweep_unshared(home.as_os_str().as_bytes(), LAYOUT),
+        // A store that has not been used yet may replace that of a container before its restart.
+        None if statfs(store).is_ok_and(|it| Space::from(it).is_memory) => {
+            sweep_overflow(store.as_os_str().as_bytes(), temporary.as_bytes());
+        }
+        None => {}
+    }
 }
 
 /// How many segments lie outside the namespace's directory: in the kernel, and in overflow

@@ -7,7 +7,7 @@
 use super::{Label, limits, trial};
 use crate::memory::{Mapping, View, size_new_file};
 use crate::store::{Absence, Binding, Cause, Files, Found, Request};
-use crate::sys::file::{File, Hold};
+use crate::sys::file::{self, File, Hold};
 use crate::sys::futex::nap;
 use crate::sys::process;
 use crate::sys::time::{self, MILLISECOND};
@@ -27,6 +27,8 @@ pub struct Namespace {
 pub fn find(request: &Request, layout: u64, absence: Absence) -> Result<Found> {
     Found::find(request, absence, |state| {
         size_new_file(state, 0)?;
+        // Some file systems cannot share a mapping, and this passes their own errno on.
+        file::while_mapped(state, || ())?;
         let new =
             Namespace::empty(state, Files::default(), layout, request.extended == Some(true))?;
         // One that stands in for `CLONE_NEWIPC` starts with Linux's defaults, as the kernel's does.

@@ -8,9 +8,10 @@ use crate::memory::{Atomic, View, shared};
 use crate::process::{ProcessId, Scope};
 use crate::sys::process::Pid;
 
-/// A call that needs no exact count looks at this many holdings on average. That pays for
-/// `attach-detach`, where one process comes and goes beside 1,000 that stay attached.
-pub const HOLDINGS_PER_CALL: usize = 16;
+/// Every call reviews a segment's holdings if there are at most this many. A longer list is reviewed
+/// once in as many calls as it has holdings, unless a call needs the exact count. That pays for
+/// `attach-detach` and `fork-attached`, where hundreds of processes have the same segments.
+pub const FEW_HOLDINGS: usize = 16;
 
 shared! {
     /// The segment's lock guards `next` and `process`.

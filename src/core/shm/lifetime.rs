@@ -6,7 +6,7 @@
 //! killed, so every call also checks one of them, in turn.
 
 use super::common::Common;
-use super::holding::{HOLDINGS_PER_CALL, Holding};
+use super::holding::{FEW_HOLDINGS, Holding};
 use super::segment::Segment;
 use crate::caller::Call;
 use crate::journal::Link;
@@ -105,7 +105,7 @@ impl<'n> LockedSegment<'n> {
     /// Counts one more attachment by the caller, in a recent holding of its own or in a new one.
     pub fn count_caller(&self, call: &mut Call<'n>) -> Attempt<&'n Holding> {
         let is_own = |it: &Holding| it.process.get() == call.process() && it.is_claimed();
-        let mut recent = self.holdings(call.view).take(HOLDINGS_PER_CALL);
+        let mut recent = self.holdings(call.view).take(FEW_HOLDINGS);
         match recent.find(|it| it.map_or(true, is_own)) {
             Some(own) => own.inspect(|holding| holding.add(1)),
             None => self.add_holding(call, call.process(), call.identity.pid),
@@ -186,7 +186,7 @@ impl<'n> LockedSegment<'n> {
             }
             (link, kept) = (holding.next(), kept + 1);
         }
-        self.segment.calls_until_review.store((kept / HOLDINGS_PER_CALL) as u32);
+        self.segment.calls_until_review.store(if kept > FEW_HOLDINGS { kept as u32 } else { 0 });
         Ok(count)
     }
 

@@ -4,7 +4,7 @@
 //! sandbox. What is left to do afterwards is [tidying](Reference::tidy), which anybody may do later.
 
 use super::control::enter;
-use super::holding::{HOLDINGS_PER_CALL, Holding};
+use super::holding::{FEW_HOLDINGS, Holding};
 use super::lifetime::{LockedSegment, check_removed, is_removal_forced};
 use super::segment::Segment;
 use crate::caller::Call;
@@ -146,7 +146,7 @@ impl Reference {
         // The list may change under this walk. Whoever changes it has the lock, and so decides
         // about the segment too.
         let mut is_held = false;
-        for other in view.walk(segment.holdings.unlocked(), Holding::next).take(HOLDINGS_PER_CALL) {
+        for other in view.walk(segment.holdings.unlocked(), Holding::next).take(FEW_HOLDINGS) {
             match other {
                 Ok(other) if other.count.load() == 0 => {}
                 Ok(other) if other.is_surely_running(view) => is_held = true,

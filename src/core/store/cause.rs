@@ -197,6 +197,7 @@ fn explain(errno: Errno) -> (&'static str, &'static str) {
             "choose a directory that this user can reach, and use `sysvshim run` across uid changes",
         ),
         Errno::NOLCK => ("no lock is to be had", "free some memory, or choose a local file system"),
+        Errno::NODEV => ("its file system cannot share a mapping", "choose another with --store"),
         Errno::ROFS => ("read-only file system", ELSEWHERE),
         Errno::NOENT | Errno::NOTDIR => ("no such directory", ELSEWHERE),
         _ => ("the system refused", ELSEWHERE),

@@ -193,11 +193,10 @@ pub fn try_lock(file: impl AsFd, kind: Hold) -> Result<bool> {
     }
 }
 
-/// Closes the file, and runs `f` while only a mapping refers to it.
-pub fn while_mapped<R>(file: File, f: impl FnOnce() -> R) -> Result<R> {
+/// Maps the file for sharing, closes it, and runs `f` while only the mapping refers to it.
+pub fn while_mapped<R>(file: impl AsFd, f: impl FnOnce() -> R) -> Result<R> {
     // SAFETY: the mapping is never touched.
-    let mapping = unsafe { mm::mmap(0 as _, 1, ProtFlags::empty(), MapFlags::PRIVATE, &file, 0) }?;
-    drop(file);
+    let mapping = unsafe { mm::mmap(0 as _, 1, ProtFlags::empty(), MapFlags::SHARED, file, 0) }?;
     let result = f();
     // SAFETY: nothing refers to it.
     unsafe { mm::munmap(mapping, 1) }.map(|()| result)

@@ -6,6 +6,7 @@ use libc::{
     SHM_EXEC, SHM_HUGETLB, SHM_LOCK, SHM_NORESERVE, SHM_RDONLY, SHM_REMAP, SHM_RND, SHM_UNLOCK,
 };
 use proptest::prelude::*;
+use rustix::fs::statfs;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use shim_tests::is_root;
 
@@ -19,7 +20,10 @@ const USAGE_BYTES: usize = 48;
 const UNKNOWN_FLAG: i32 = 1 << 20;
 
 pub fn calls() -> impl Strategy<Value = Call> {
-    let lock = pick(&[(1, (SHM_LOCK, Data::Value(0))), (1, (SHM_UNLOCK, Data::Value(0)))]);
+    // The shim refuses to lock a segment on a disk, where the kernel has none.
+    let is_memory = statfs("/dev/shm").is_ok_and(|it| it.f_type == libc::TMPFS_MAGIC);
+    let pinning = if is_memory { SHM_LOCK } else { SHM_UNLOCK };
+    let lock = pick(&[(1, (pinning, Data::Value(0))), (1, (SHM_UNLOCK, Data::Value(0)))]);
     let inside = || slot(&[(6, 0), (2, 1), (2, 4095), (2, 4096), (1, 8192), (1, 16_384)]);
     let cover = pick(&[(3, false), (1, true)]);
     prop_oneof![

@@ -5,9 +5,11 @@ use crate::rig::Step;
 use crate::rig::Step::*;
 
 const SEGMENT: Step = Victim("shmget 1 4096 IPC_CREAT");
-/// Its file is too large to be kept for another.
 const LARGE: Step = Victim("shmget 1 1000000 IPC_CREAT");
 const ATTACH: Step = Victim("shmat 0");
+/// A file that has been attached twice is not kept for another segment.
+const USED_TWICE: [Step; 6] =
+    [LARGE, ATTACH, Victim("poke 7"), Victim("shmdt"), ATTACH, Victim("shmdt")];
 
 #[test]
 fn creating_a_segment() {
@@ -58,7 +60,7 @@ fn taking_a_spare_file() {
 }
 
 #[test]
-fn emptying_a_spare_file() {
+fn attaching_a_spare_file() {
     let used = [SEGMENT, ATTACH, Victim("poke 7"), Victim("shmdt"), Victim("shmrm 0")];
     whole_or_not_at_all(
         &[&used[..], &[Victim("shmget 2 4096 IPC_CREAT"), Call("shmat 1")]].concat(),
@@ -67,14 +69,18 @@ fn emptying_a_spare_file() {
 
 #[test]
 fn deleting_a_file_with_its_segment() {
+    whole_or_not_at_all(&[&USED_TWICE[..], &[Call("shmrm 0")]].concat());
+}
+
+#[test]
+fn erasing_a_file_for_the_next_segment() {
     whole_or_not_at_all(&[LARGE, ATTACH, Victim("poke 7"), Victim("shmdt"), Call("shmrm 0")]);
 }
 
 #[test]
 fn leaving_a_file_for_another_to_delete() {
-    let used = [LARGE, ATTACH, Victim("poke 7"), Victim("shmdt")];
     whole_or_not_at_all(
-        &[&used[..], &[Victim("deny FAIL SYS_unlinkat"), Call("shmrm 0")]].concat(),
+        &[&USED_TWICE[..], &[Victim("deny FAIL SYS_unlinkat"), Call("shmrm 0")]].concat(),
     );
 }
 

@@ -97,11 +97,11 @@ pub fn leftovers(namespace: &Path) -> Vec<PathBuf> {
     };
     let (state, mut files) = (state_file(namespace), files_under(namespace));
     files.retain(|file| !state.starts_with(file) && !is_kept(file));
-    // A few small segments' files wait for the next. `check` finds any that is not recorded.
-    let is_small = |file: &Path| file.metadata().unwrap().len() <= 128 << 10;
+    // A few erased files wait for the next segments. `check` finds any that is not recorded.
+    let is_erased = |file: &Path| file.metadata().unwrap().blocks() == 0;
     let mut spares = 0..4;
     files.retain(|it| {
-        !(it.file_stem().unwrap() == "segment" && is_small(it) && spares.next().is_some())
+        !(it.file_stem().unwrap() == "segment" && is_erased(it) && spares.next().is_some())
     });
     files
 }
