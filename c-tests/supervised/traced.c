@@ -232,3 +232,13 @@ ROLE(move_by_setns) {
     OK(setns(open(text("/proc/%ld/ns/ipc", arguments[0]), O_RDONLY), CLONE_NEWIPC));
     FAILS(msgget(KEY, CREATE), EACCES);
 }
+
+/* Adds one to the last byte of a large segment, in a child, and prints that byte. */
+ROLE(count_in_a_large_segment) {
+    int segment = OK(shmget(KEY, 64 * MIB, CREATE));
+    char *memory = attach(segment);
+    IN_CHILD(EQUAL(attachments(segment), 2); memory[64 * MIB - 1]++);
+    printf("count %d\n", memory[64 * MIB - 1]);
+    OK(shmdt(memory));
+    EQUAL(attachments(segment), 0);
+}

@@ -5,6 +5,7 @@ use std::{fmt, io};
 use libc::{MAP_FIXED, O_DIRECTORY, PR_SET_DUMPABLE, SECCOMP_RET_ALLOW};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
+use sysvshim_core::segment_files::KERNEL_MARK;
 
 use crate::arch::{ABIS, Registers};
 use crate::call::{Limit, Syscall};
@@ -108,6 +109,8 @@ fn watched(syscall: Syscall) -> Option<Vec<Condition>> {
 
 /// The cases in which a call goes to the kernel unseen, whatever else is said of it.
 ///
+/// The library marks the calls by which it keeps a large segment in the kernel.
+///
 /// A wait is watched so that the tracer knows when it began. That is needless if it does not wait
 /// at all, or if it has no limit and can be told from the thread's registers later.
 fn exemptions(syscall: Syscall) -> Vec<Vec<Condition>> {
@@ -119,6 +122,9 @@ fn exemptions(syscall: Syscall) -> Vec<Vec<Condition>> {
             .collect(),
         Syscall::Wait(Limit::Timespec { at, .. }) => {
             if_told_later(whole_argument(at, 0).to_vec()).collect()
+        }
+        Syscall::Ipc(kind) if kind.mechanism() == "shm" => {
+            vec![whole_argument(5, KERNEL_MARK).to_vec()]
         }
         _ => vec![],
     }

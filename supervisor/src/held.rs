@@ -6,6 +6,7 @@ use std::ops::Range;
 use libc::{MAP_ANONYMOUS, MAP_PRIVATE, PROT_READ, PROT_WRITE, SIGPIPE, SIGXFSZ};
 use nix::Result;
 use nix::errno::Errno;
+use sysvshim_core::segment_files::KERNEL_MARK;
 
 use crate::arch::{Abi, MULTIPLEXER_MASK, Registers};
 use crate::call::{Call, Kind, Syscall};
@@ -66,10 +67,13 @@ impl Known {
         Self { number: self.abi.number_of(syscall), syscall, ..*self }.with(all)
     }
 
-    /// Which of the twelve it is, if any.
+    /// Which of the twelve it is, if any. The library's own calls to the kernel do not count.
     pub fn kind(&self) -> Option<Kind> {
         let choice = self.arguments[0] as u32 & MULTIPLEXER_MASK;
         match self.syscall {
+            Syscall::Ipc(kind) if kind.mechanism() == "shm" && self.arguments[5] == KERNEL_MARK => {
+                None
+            }
             Syscall::Ipc(kind) => Some(kind),
             Syscall::Multiplexer => Some(self.abi.multiplexed.iter().find(|it| it.0 == choice)?.1),
             _ => None,

@@ -7,18 +7,23 @@ use nix::Result;
 use nix::errno::Errno;
 use sysvshim_core::address_space::Change;
 
-use crate::call::Syscall;
+use crate::call::{Kind, Syscall};
+use crate::filter::Way;
 use crate::held::{Held, Known};
 use crate::memory::Memory;
-use crate::proxy::protocol::Mapping;
+use crate::proxy::protocol::{Mapping, Source};
 
 /// Has the thread open a segment's file and map it. The inner error is `shmat`'s.
 pub async fn map(held: &mut Held<'_>, mapping: &Mapping) -> Result<Result<u64>> {
     if mapping.length > held.known.abi.word {
         return Ok(Err(Errno::ENOMEM));
     }
+    let path = match mapping.source {
+        Source::Path(ref path) => path,
+        Source::Kernel(id) => return attach_kernels(held, id, mapping).await,
+    };
     let access = if mapping.protection & PROT_WRITE == 0 { O_RDONLY } else { O_RDWR };
-    let Ok(file) = held.open(&mapping.path, access | O_CLOEXEC).await? else {
+    let Ok(file) = held.open(path, access | O_CLOEXEC).await? else {
         return Ok(Err(Errno::ENOMEM));
     };
     let placement = match mapping.address {
@@ -31,6 +36,20 @@ pub async fn map(held: &mut Held<'_>, mapping: &Mapping) -> Result<Result<u64>> 
     let start = held.inject(Syscall::Mmap, &arguments).await?;
     held.close(file).await?;
     Ok(start.map_err(|errno| if errno == Errno::EEXIST { Errno::EINVAL } else { errno }))
+}
+
+/// Attaches a segment that lies in the kernel. `munmap` detaches it, like any other.
+async fn attach_kernels(held: &mut Held<'_>, id: i32, mapping: &Mapping) -> Result<Result<u64>> {
+    // Any other way in means that a sandbox refuses the call, or kills for it.
+    if held.tracee.way != Way::Trace {
+        return Ok(Err(Errno::EACCES));
+    }
+    let when = |holds, flag| if holds { flag } else { 0 };
+    let flags = when(mapping.protection & PROT_WRITE == 0, libc::SHM_RDONLY)
+        | when(mapping.protection & libc::PROT_EXEC != 0, libc::SHM_EXEC)
+        | when(mapping.address.is_some() && mapping.may_replace, libc::SHM_REMAP);
+    let arguments = [id as u64, mapping.address.unwrap_or(0), flags as u64];
+    held.inject(Syscall::Ipc(Kind::Shmat), &arguments).await
 }
 
 pub async fn unmap(held: &mut Held<'_>, range: Range<usize>) -> Result<()> {

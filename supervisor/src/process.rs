@@ -50,7 +50,7 @@ impl Process {
         Self { tracer, id, environment, visitor, idle_proxies, _earlier: None }
     }
 
-    /// This process as it is after `unshare` or `setns`, which undo its adjustments.
+    /// This process as it is after it has moved to another namespace.
     pub fn moved_to(&self, environment: Rc<Environment>) -> Self {
         Self { id: self.id.clone(), ..Self::new(self.tracer, *self.id, environment) }
     }
@@ -95,6 +95,14 @@ impl Process {
                 _ => Ending::Repeat,
             });
         }
+    }
+
+    /// Applies its undo adjustments. A process that has any has a proxy, which has witnessed them.
+    pub async fn undo(&self, identity: &Identity) -> Result<()> {
+        let Some(proxy) = self.idle_proxies.borrow_mut().pop() else { return Ok(()) };
+        proxy.ask(&Request { identity: identity.clone(), action: Action::Undo }).await?;
+        self.idle_proxies.borrow_mut().push(proxy);
+        Ok(())
     }
 
     pub fn start_proxy(&self) -> Result<Proxy> {

@@ -42,7 +42,7 @@ fn a_static_interpreter_is_served() {
 }
 
 #[test]
-fn a_static_setuid_program_is_only_warned_about() {
+fn a_static_setuid_program_that_root_starts_is_served() {
     skip_unless!(is_root(), "only root can give a file away");
     let (namespace, directory) = (Namespace::new(), public_directory());
     let mut install = Command::new("install");
@@ -50,7 +50,7 @@ fn a_static_setuid_program_is_only_warned_about() {
     install.finish().success();
     let mut command = Sandbox::NoRoom.run(&namespace, &[], directory.path().join("traced"));
     let outcome = command.arg("use_everything").finish();
-    assert!(outcome.stderr.contains("setuid") && outcome.stderr.contains("ENOSPC"), "{outcome}");
+    assert_eq!((&*outcome.success(), &*outcome.stderr), (SERVED, ""));
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_containers_first_process_does_not_find_the_tracer_among_its_children() {
 
 #[test]
 fn descendants_are_served_on_request_whatever_their_environment() {
-    const SCRIPT: &str = r#"env -i LD_PRELOAD= "$0" use_everything"#;
+    const SCRIPT: &str = r#"env -i LD_PRELOAD= SYSVSHIM_TICKET= "$0" use_everything"#;
     let run = |options| {
         let namespace = Namespace::new();
         Sandbox::NoRoom

@@ -13,11 +13,13 @@ use sysvshim_core::address_space::{ForeignSpace, Rearrangement};
 use sysvshim_core::proc::{ProcFile, open_draft};
 use sysvshim_core::sys::file::File;
 use sysvshim_core::sys::user::User;
-use sysvshim_core::{Attempt, Call, Done, Errno, Gate, Id, Key, Result, msg, refuse, sem, shm};
+use sysvshim_core::{
+    Attempt, Call, Done, Errno, Gate, Id, Key, Result, msg, refuse, segment_files, sem, shm,
+};
 
 use super::log;
 use super::namespace::{Member, OpenNamespace, refusal};
-use super::protocol::{Action, Mapping, NativeCall, Reply, Request, Timeout};
+use super::protocol::{Action, Mapping, NativeCall, Reply, Request, Source, Timeout};
 use super::window::Window;
 use crate::call::Kind;
 use crate::layout::array;
@@ -71,6 +73,7 @@ impl StandIn {
             Action::Inherit(ref inherited) => {
                 member.run(identity, |call| space.inherit(call, inherited)).map(recorded)
             }
+            Action::Undo => member.run(identity, sem::exit_sem).map(recorded),
             Action::Open(number, access) => self.open(identity, number, access),
             Action::Set(number, ref text) => {
                 let unread = member.run(identity, |call| match ProcFile::all().nth(number) {
@@ -96,10 +99,14 @@ impl StandIn {
         address: usize,
         flags: i32,
     ) -> Result<Reply> {
-        let (file, placement, length) =
-            self.member.run(identity, |call| self.space.begin_attach(call, id, address, flags))?;
+        let (source, placement, length) = self
+            .member
+            .run(identity, |call| self.space.begin_attach_anywhere(call, id, address, flags))?;
         Ok(Reply::Map(Mapping {
-            path: path_of(&file),
+            source: match source {
+                segment_files::Source::File(file) => Source::Path(path_of(&file)),
+                segment_files::Source::Kernel(id) => Source::Kernel(id),
+            },
             length: length as u64,
             protection: placement.protection.bits() as i32,
             address: placement.start.map(|start| start as u64),

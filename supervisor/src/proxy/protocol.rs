@@ -30,6 +30,8 @@ pub enum Action {
     /// Asks a parent's keeper what a child gets. The reply is [`Reply::ForChild`].
     PrepareFork,
     Inherit(Vec<Inherited>),
+    /// Applies the process's undo adjustments, although it lives on.
+    Undo,
     /// Opens the file of `/proc` that has this number, with this access mode. The reply is
     /// [`Reply::Contents`] for a reader, and [`Reply::Draft`] for a writer.
     Open(usize, i32),
@@ -111,11 +113,19 @@ pub enum Reply {
 /// The `mmap` that attaches a segment.
 #[derive(Serialize, Deserialize)]
 pub struct Mapping {
-    pub path: Vec<u8>,
+    pub source: Source,
     pub length: u64,
     pub protection: i32,
     pub address: Option<u64>,
     pub may_replace: bool,
+}
+
+/// Where a segment's bytes are.
+#[derive(Serialize, Deserialize)]
+pub enum Source {
+    Path(Vec<u8>),
+    /// The kernel's ID for a segment of its own.
+    Kernel(i32),
 }
 
 pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {

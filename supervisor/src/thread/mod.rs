@@ -185,7 +185,7 @@ impl Thread {
                 self.identity = None;
                 memory.keep_open();
                 let moves = match known.syscall {
-                    Syscall::Unshare => first as c_int & CLONE_NEWIPC != 0,
+                    Syscall::Unshare => first as c_int & (CLONE_NEWIPC | libc::CLONE_SYSVSEM) != 0,
                     Syscall::Setns => second as c_int == 0 || second as c_int & CLONE_NEWIPC != 0,
                     _ => false,
                 };

@@ -19,16 +19,24 @@ use crate::status::{self, Status};
 use crate::tracee::{Stop, Tracee};
 
 impl Thread {
-    /// Follows an `unshare` or a `setns` that may move the thread to another IPC namespace.
+    /// Follows an `unshare` or a `setns` that may move the thread to another IPC namespace. That
+    /// applies its undo adjustments, and so does `CLONE_SYSVSEM`.
     pub(super) async fn change_namespace(&mut self, tracee: &Tracee, known: Known) -> Result<Stop> {
         let (before, namespaces) = (ipc_namespace(tracee.id()), &self.process.tracer.namespaces);
         let stop = let_call_run(tracee).await?;
         let after = ipc_namespace(tracee.id());
-        let is_unshare = known.syscall == Syscall::Unshare;
+        let (is_unshare, [first, second, ..]) =
+            (known.syscall == Syscall::Unshare, known.arguments);
         // A `setns` that names no kind of namespace may have been about another kind.
-        let is_asked_for = is_unshare || known.arguments[1] as i32 != 0;
+        let flags = if is_unshare { first } else { second } as i32;
+        let is_asked_for = flags & libc::CLONE_NEWIPC != 0;
         let has_moved = if before == 0 || after == 0 { is_asked_for } else { after != before };
-        if matches!(stop, Stop::Return(0)) && has_moved {
+        if !matches!(stop, Stop::Return(0)) || !(is_unshare || is_asked_for || has_moved) {
+            return Ok(stop);
+        }
+        let client = self.client(tracee)?;
+        client.process.undo(client.identity).await?;
+        if has_moved {
             namespaces.note(before, &self.process.environment);
             let environment = if is_unshare {
                 self.unshared(after)?
