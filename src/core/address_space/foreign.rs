@@ -8,8 +8,6 @@ use super::vmas::{NamespaceTag, Vma, WORDS};
 use crate::caller::Call;
 use crate::registry::Id;
 use crate::segment_files::Source;
-use crate::store::Cause;
-use crate::sys::file::File;
 use crate::{Attempt, Done, Errno, Failure::Damaged, Failure::NoRoom, Result};
 use core::cell::Cell;
 use core::ops::Range;
@@ -26,25 +24,8 @@ pub struct ForeignSpace {
 }
 
 impl ForeignSpace {
-    /// Like [`Self::begin_attach_anywhere`], for a caller that can map only files.
-    pub fn begin_attach(
-        &self,
-        call: &mut Call,
-        id: Id,
-        address: usize,
-        flags: i32,
-    ) -> Attempt<Done<(File, Placement, usize)>> {
-        Ok(match self.begin_attach_anywhere(call, id, address, flags)?.0 {
-            Ok((Source::File(file), placement, length)) => Done::with((file, placement, length)),
-            Ok(_) => self
-                .finish_attach(call, None)?
-                .and(Err(call.view.files().report(Cause::KernelOutOfReach))),
-            Err(errno) => Done(Err(errno)),
-        })
-    }
-
     /// Counts an attachment, and says what is to be mapped, how, and for what length.
-    pub fn begin_attach_anywhere(
+    pub fn begin_attach(
         &self,
         call: &mut Call,
         id: Id,

@@ -99,9 +99,8 @@ impl StandIn {
         address: usize,
         flags: i32,
     ) -> Result<Reply> {
-        let (source, placement, length) = self
-            .member
-            .run(identity, |call| self.space.begin_attach_anywhere(call, id, address, flags))?;
+        let (source, placement, length) =
+            self.member.run(identity, |call| self.space.begin_attach(call, id, address, flags))?;
         Ok(Reply::Map(Mapping {
             source: match source {
                 segment_files::Source::File(file) => Source::Path(path_of(&file)),
