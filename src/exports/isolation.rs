@@ -15,6 +15,7 @@ use core::iter::successors;
 use core::ptr::{from_ref, null_mut};
 use core::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 use once_cell::race::OnceRef;
+use rustix::fs::{Access, access};
 use sysvshim_core::store::location::ENTERED;
 use sysvshim_core::store::unshared::{Departure, own_ipc_space};
 use sysvshim_core::store::{Absence, Binding, Cause, Files, Request, failed_to};
@@ -132,10 +133,26 @@ fn record(left: u64, choose: impl FnOnce(u64, &mut Request) -> Outcome) -> Resul
 #[cold]
 #[inline(never)]
 pub fn pin() {
-    let (config, request) = (config::get(), request());
-    if config.is_dormant || request.may_mean_machines() || !may_change_user() {
-        return;
+    if !config::get().is_dormant && !request().may_mean_machines() && may_change_user() {
+        pin_now();
     }
+}
+
+/// Pins a namespace that is under `TMPDIR`, as on Android, for a child that is given another.
+pub fn pin_unless_given(temporary: Option<&[u8]>) {
+    let request = request();
+    let is_kept = request.temporary.is_empty() || temporary == Some(&request.temporary);
+    let lacks_usual =
+        || [c"/dev/shm", c"/tmp"].iter().all(|&it| access(it, Access::WRITE_OK).is_err());
+    if !is_kept && request.ticket.is_none() && lacks_usual() {
+        pin_now();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn pin_now() {
+    let (config, request) = (config::get(), request());
     with_files(Absence::Create, &|files| {
         // This also opens the way for other users, which a ticket from `run` may still need.
         let pinned = request.pinned_to(files).ok()?;

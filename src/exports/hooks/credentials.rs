@@ -39,10 +39,14 @@ hooks! {
     fn setns[libc::SYS_setns](descriptor: c_int, kind: c_int) -> c_int = |next| changing(|| {
         let left = own_ipc_space();
         crate::hooks::root::note_change();
-        match next.call() {
-            0 => for_c(isolation::joined(left, kind & libc::CLONE_NEWIPC != 0).map(|()| 0)),
-            failure => failure,
+        if next.call() != 0 {
+            return -1;
         }
+        let is_asked_for = kind & libc::CLONE_NEWIPC != 0;
+        if is_asked_for || own_ipc_space() != left {
+            crate::hooks::unshare::apply_adjustments();
+        }
+        for_c(isolation::joined(left, is_asked_for).map(|()| 0))
     });
 }
 

@@ -11,6 +11,7 @@ mod display;
 pub mod exec;
 mod exit;
 pub mod fork;
+mod leader;
 mod loader;
 mod memory;
 mod proc;
@@ -27,6 +28,7 @@ table!(
     exec,
     exit,
     fork,
+    leader,
     memory,
     proc,
     root,

@@ -68,8 +68,10 @@ impl Reach {
             output::complain(format_args!("warning: {subject}, {fate}"));
             return Ok(false);
         }
+        let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let makes_calls = || program.makes_calls(obstacle, search_path.as_encoded_bytes());
         if let Obstacle::Privileged(_) = obstacle {
-            if !program.makes_calls(obstacle) {
+            if !makes_calls() {
                 output::complain(format_args!(
                     "warning: {subject}, so what it starts is not on this namespace; put it before \
                      sysvshim, as in `sudo sysvshim run -- PROGRAM`"
@@ -81,7 +83,7 @@ impl Reach {
         }
         match supervise(command) {
             Ok(()) => Ok(true),
-            Err(_) if !program.makes_calls(obstacle) => Ok(false),
+            Err(_) if !makes_calls() => Ok(false),
             Err(reason) => fence_in(command, &reason, served).map(|()| false),
         }
     }

@@ -2,7 +2,10 @@
 
 mod compare;
 mod conventions;
+mod defaults;
+mod displays;
 mod doctor;
+mod enable;
 mod env;
 mod install;
 mod library;
@@ -10,6 +13,7 @@ mod linkage;
 mod machine;
 mod namespaces;
 mod peek;
+mod reach;
 mod run;
 mod sandboxes;
 mod signals;

@@ -1,6 +1,7 @@
 /* keyed [STEP KEY]...: makes, finds or removes objects by key, and prints each result on one line.
  *
  * A step is `make`, `find` or `remove`, for a queue, or `set` or `segment`, which make one of those.
+ * `print WORD` shows the program's name and the word,
  * `become UID` changes user, `owner KEY` gives a queue's uid and gid, and `run COMMAND` calls system(). */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -40,6 +41,8 @@ int main(int argc, char **argv)
             show(shmget(key, 4096, create));
         else if (!strcmp(step, "owner") && msgctl(msgget(key, 0), IPC_STAT, &status) == 0)
             printf("%u:%u\n", status.msg_perm.uid, status.msg_perm.gid);
+        else if (!strcmp(step, "print"))
+            printf("%s %s\n", argv[0], argv[at + 1]);
         else if (!strcmp(step, "become") && setgid(key) == 0 && setuid(key) == 0)
             continue;
         else if (!strcmp(step, "run") && system(argv[at + 1]) == 0)

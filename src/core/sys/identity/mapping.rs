@@ -41,7 +41,7 @@ pub fn forget() {
     IS_KNOWN.store(false, Release);
 }
 
-#[inline]
+#[inline(always)]
 fn is_translating() -> bool {
     if !IS_KNOWN.load(Acquire) {
         find_out();
@@ -74,10 +74,14 @@ impl Map {
         true
     }
 
+    #[inline(always)]
     fn translate(&self, id: u32, from: usize, to: usize) -> Option<u32> {
-        if !is_translating() {
-            return Some(id);
-        }
+        if is_translating() { self.look_up(id, from, to) } else { Some(id) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn look_up(&self, id: u32, from: usize, to: usize) -> Option<u32> {
         self.ranges.iter().map(|range| range.each_ref().map(|it| it.load(Relaxed))).find_map(|it| {
             let distance = id.checked_sub(it[from]).filter(|&distance| distance < it[2])?;
             it[to].checked_add(distance)
@@ -85,15 +89,18 @@ impl Map {
     }
 
     /// How one of this process's IDs is stored, if it has a mapping.
+    #[inline(always)]
     pub fn checked_outside(&self, id: u32) -> Option<u32> {
         self.translate(id, 0, 1)
     }
 
+    #[inline(always)]
     pub fn outside(&self, id: u32) -> u32 {
         self.checked_outside(id).unwrap_or(UNMAPPED)
     }
 
     /// How this process sees a stored ID.
+    #[inline(always)]
     pub fn inside(&self, id: u32) -> u32 {
         self.translate(id, 1, 0).unwrap_or(UNMAPPED)
     }

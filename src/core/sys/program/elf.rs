@@ -12,6 +12,8 @@ const DT_NEEDED: u64 = 1;
 const DT_STRTAB: u64 = 5;
 const DT_STRSZ: u64 = 10;
 const DT_SONAME: u64 = 14;
+const DT_RPATH: u64 = 15;
+const DT_RUNPATH: u64 = 29;
 
 /// Linux starts no program whose table of segments is larger than a page.
 const MOST_SEGMENTS: u64 = 128;
@@ -132,12 +134,32 @@ impl Elf {
         segments.filter_map(|it| image.part(it.offset, it.size))
     }
 
+    fn tags(&self, image: &Image, wanted: u64) -> impl Iterator<Item = u64> {
+        let table = self.segments().find(|it| it.kind == libc::PT_DYNAMIC);
+        let entries = table.and_then(|it| image.part(it.offset, it.size)).unwrap_or_default();
+        let entries = entries.chunks_exact(if self.is_64_bit() { 16 } else { 8 });
+        let found = entries.filter(move |entry| self.field(entry, 0..8, 0..4) == wanted);
+        found.map(|entry| self.field(entry, 8..16, 4..8))
+    }
+
     fn tag(&self, image: &Image, wanted: u64) -> Option<u64> {
-        let table = self.segments().find(|it| it.kind == libc::PT_DYNAMIC)?;
-        let entries = image.part(table.offset, table.size)?;
-        let mut entries = entries.chunks_exact(if self.is_64_bit() { 16 } else { 8 });
-        let entry = entries.find(|entry| self.field(entry, 0..8, 0..4) == wanted)?;
-        Some(self.field(entry, 8..16, 4..8))
+        self.tags(image, wanted).next()
+    }
+
+    fn texts<'a>(&self, image: &'a Image, wanted: u64) -> impl Iterator<Item = &'a [u8]> {
+        let names = self.names(image).unwrap_or_default();
+        let text = move |at| names.get(at as usize..)?.split(|&byte| byte == 0).next();
+        self.tags(image, wanted).filter_map(text)
+    }
+
+    /// The names of the libraries that it is linked with.
+    pub fn libraries<'a>(&self, image: &'a Image) -> impl Iterator<Item = &'a [u8]> {
+        self.texts(image, DT_NEEDED)
+    }
+
+    /// Where it asks for them to be looked for, with colons between the directories.
+    pub fn search_path<'a>(&self, image: &'a Image) -> &'a [u8] {
+        self.texts(image, DT_RUNPATH).chain(self.texts(image, DT_RPATH)).next().unwrap_or_default()
     }
 
     /// The names of the symbols that it imports and exports.
@@ -149,16 +171,13 @@ impl Elf {
         image.part(offset, self.tag(image, DT_STRSZ)?)
     }
 
-    /// Whether it leaves its system calls to a C library that is loaded with it.
-    pub fn has_imports(&self, image: &Image) -> bool {
-        self.tag(image, DT_NEEDED).is_some()
-    }
-
-    /// Whether it names one of libc's System V functions. Those for 64-bit times end in `64`.
+    /// Whether it names one of libc's System V functions. Those for 64-bit times end in `64`,
+    /// and Termux's headers add a prefix.
     pub fn imports_system_v(&self, image: &Image) -> bool {
         let mut names = self.names(image).unwrap_or_default().split(|&byte| byte == 0);
         names.any(|name| {
-            let name = name.strip_prefix(b"__").unwrap_or(name);
+            let name =
+                name.strip_prefix(b"__").or(name.strip_prefix(b"libandroid_")).unwrap_or(name);
             match name.strip_suffix(b"64").unwrap_or(name).split_at_checked(3) {
                 Some((b"msg", rest)) => matches!(rest, b"get" | b"ctl" | b"snd" | b"rcv"),
                 Some((b"sem", rest)) => matches!(rest, b"get" | b"ctl" | b"op" | b"timedop"),

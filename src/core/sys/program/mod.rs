@@ -6,6 +6,7 @@
 mod elf;
 pub mod fence;
 mod instructions;
+mod libraries;
 mod scan;
 
 use super::file::File;
@@ -162,13 +163,23 @@ impl Program {
         is_file.then_some(Obstacle::Privileged(how))
     }
 
-    /// Whether its own code makes a System V call that `obstacle` would let through to the kernel.
-    /// A static program for a processor whose code we cannot read is taken to make one.
-    pub fn makes_calls(&self, obstacle: Obstacle) -> bool {
+    /// Whether it makes a System V call that `obstacle` would let through to the kernel. A static
+    /// program for a processor whose code we cannot read is taken to make one. `search_path` is the
+    /// program's `LD_LIBRARY_PATH`.
+    pub fn makes_calls(&self, obstacle: Obstacle, search_path: &[u8]) -> bool {
         let Some(image) = self.elf.map() else { return true };
-        let is_libc_served = obstacle == Obstacle::Go;
-        (!is_libc_served && self.elf.imports_system_v(&image))
-            || scan::finds_call(&self.elf, &image)
+        let calls_libc = match obstacle {
+            // The preload serves what goes through libc.
+            Obstacle::Go => false,
+            // Only its own code counts, since it is refused for this. OpenSSL names `shmget`.
+            Obstacle::Privileged(_) => self.elf.imports_system_v(&image),
+            _ => {
+                self.elf.imports_system_v(&image)
+                    || (self.loader != Loader::None
+                        && libraries::import_system_v(&self.elf, &image, search_path))
+            }
+        };
+        calls_libc || scan::finds_call(&self.elf, &image)
     }
 }
 

@@ -19,7 +19,7 @@ const CALLS_FOLLOWED: usize = 2;
 
 pub fn finds_call(elf: &Elf, image: &Image) -> bool {
     let Some(machine) = Machine::numbered(elf.machine(), elf.is_64_bit()) else {
-        return !elf.has_imports(image);
+        return elf.libraries(image).next().is_none();
     };
     let is_go = elf.is_go();
     elf.code(image).any(|code| {

@@ -33,6 +33,7 @@ pub unsafe fn follow(start: &Start, extra: Option<&CStr>) -> Result<c_int, c_int
     let Some(has_library) = library_for(given(TICKET)) else {
         return launch(Wishes { extra, ..Wishes::default() });
     };
+    isolation::pin_unless_given(given("TMPDIR"));
     // SAFETY: as above.
     let program = unsafe { start.target.inspect() };
     let loader = program.as_ref().map_or(OWN_LOADER, |it| it.loader);
@@ -47,7 +48,7 @@ pub unsafe fn follow(start: &Start, extra: Option<&CStr>) -> Result<c_int, c_int
     let inherited =
         config::get().entry(SUPERVISION).map(|it| &it.to_bytes()[SUPERVISION.len() + 1..]);
     let is_settled = given(SUPERVISION).or(inherited).is_some_and(|value| !value.is_empty());
-    if is_settled || !program.makes_calls(obstacle) {
+    if is_settled || !program.makes_calls(obstacle, given("LD_LIBRARY_PATH").unwrap_or_default()) {
         drop(program);
         return launch(wishes);
     }
