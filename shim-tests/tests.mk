@@ -38,6 +38,7 @@ lint-needs:
 lint: lint-needs
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --no-deps --locked
 	shellcheck --external-sources $(SCRIPTS)
 	$(CC) -fsyntax-only -Wall -Wextra -Werror $(call sources,'*.c')
 

@@ -31,8 +31,16 @@ shared! {
     }
 }
 
+impl Item<'_> {
+    /// Whether the message may have a ring to itself.
+    #[inline(always)]
+    pub fn is_large(&self) -> bool {
+        self.text.len() > LARGEST_RING / 2
+    }
+}
+
 impl Queue {
-    #[inline]
+    #[inline(always)]
     pub(super) fn ring<'n>(&self, view: View<'n>, link: &Link<RingHeader>) -> Attempt<Ring<'n>> {
         Ring::at(view, link.get().or_else(|| view.link(&self.inline.header)))
     }
@@ -42,7 +50,7 @@ impl Queue {
         let (tail, head) = (self.tail.unlocked(), self.head.unlocked());
         let ring = self.ring(tx.view(), &tail.ring)?;
         ring.initialise(tx, size_of::<InlineRing>() - Ring::OVERHEAD);
-        tx.initialise(&tail.limit, ring.limit());
+        tail.limit.store(ring.limit());
         tx.initialise(&self.end, ring.start());
         tx.initialise(&head.start, ring.start());
         tx.initialise(&head.gaps, 0);
@@ -59,41 +67,47 @@ impl Queue {
         tail: &Guard<Tail>,
         size: usize,
     ) -> Attempt<(Position, &'n Bytes)> {
-        if self.end.get().saturating_add(footprint(size) as u64) > tail.limit.get() {
+        if self.end.get().wrapping_add(footprint(size) as u64) > tail.limit.load() {
             self.make_room(call, tail, footprint(size))?;
         }
         let end = self.end.get();
-        Ok((end, call.view.slice_at(end as usize, tail.limit.get().wrapping_sub(end) as usize)?))
+        Ok((end, call.view.slice_at(end as usize, tail.limit.load().wrapping_sub(end) as usize)?))
     }
 
     /// Moves the limit on if receivers have made room, or else goes back to the start of the ring,
-    /// or else adds a ring. Each is a transaction of its own, which changes no message.
+    /// or else adds a ring. None of that changes a message.
+    #[cold]
     #[inline(never)]
     fn make_room(&self, call: &mut Call, tail: &Guard<Tail>, needed: usize) -> Attempt<()> {
         let (ring, end) = (self.ring(call.view, &tail.ring)?, self.end.get());
         let start = Some(self.progress.start.load()).filter(|&start| ring.contains(start));
         let fits = |from: Position, limit: Position| from + needed as u64 <= limit;
-        let (tx, before_start) = (call.begin(tail.held()), start.map_or(0, |it| it - Ring::MARKER));
+        let before_start = start.map_or(0, |it| it - Ring::MARKER);
         let has_wrapped = start.is_some_and(|start| start > end);
         let limit = if has_wrapped { before_start } else { ring.limit() };
         if ring.contains(end) && fits(end, limit) {
-            return tx.publish([tail.limit.change(|_| limit)]).map(drop);
+            tail.limit.store(limit);
+            return Ok(());
         }
         // A ring that was made for one large message must not stay in use for small ones.
         if has_wrapped || !fits(ring.start(), before_start) || ring.capacity() > LARGEST_RING {
-            return self.add_ring(tx, ring, needed);
+            return self.add_ring(call, tail, needed);
         }
+        let tx = call.begin(tail.held());
         ring.lead_to(&tx, end, ring)?;
-        tx.publish([tail.limit.change(|_| before_start), self.end.change(|_| ring.start())])
-            .map(drop)
+        // Until the end has moved, this limit lies behind it and so admits nothing.
+        tail.limit.store(before_start);
+        tx.publish([self.end.change(|_| ring.start())]).map(drop)
     }
 
     /// The new ring can take the present backlog twice over, so that a stream soon settles in one.
     /// It holds a whole number of messages like the present one, which take `needed` bytes each.
     #[cold]
     #[inline(never)]
-    fn add_ring(&self, mut tx: Transaction, last: Ring, needed: usize) -> Attempt<()> {
-        let (tail, backlog) = (self.tail.unlocked(), self.contents().footprint() + needed);
+    fn add_ring(&self, call: &mut Call, tail: &Guard<Tail>, needed: usize) -> Attempt<()> {
+        let (last, mut tx) = (self.ring(call.view, &tail.ring)?, call.begin(tail.held()));
+        let backlog = self.contents().footprint() + needed;
+        // The tallies count in 32 bits.
         if backlog + LARGEST_RING > u32::MAX as usize {
             return Err(NoRoom);
         }
@@ -102,15 +116,27 @@ impl Queue {
         last.lead_to(&tx, self.end.get(), ring)?;
         let changes = [
             tail.ring.change(|_| Some(ring.offset)),
-            tail.limit.change(|_| ring.limit()),
+            Change::of(&tail.limit, |_| ring.limit()),
             self.end.change(|_| ring.start()),
         ];
         tx.publish(changes).map(drop)
     }
 
+    /// Moves the start past the gap or the marker there. A small ring wraps often, and that leaves
+    /// nothing to free.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn pass_record(&self, call: &mut Call, head: &Guard<Head>) -> Attempt<()> {
+        let item = Item::read(call.view, head.start.get())?;
+        if item.wraps() && item.end < item.at && !head.by_type.is_active() {
+            return call.begin(head.held()).publish([head.start.change(|_| item.end)]).map(drop);
+        }
+        self.advance(call, head)
+    }
+
     /// Moves the start past markers and gaps, and frees the rings that it has left behind.
     #[inline(never)]
-    pub(super) fn advance(&self, call: &mut Call, head: &Guard<Head>) -> Attempt<()> {
+    fn advance(&self, call: &mut Call, head: &Guard<Head>) -> Attempt<()> {
         let (view, tx) = (call.view, call.begin(head.held()));
         let (mut start, mut gaps) = (head.start.get(), head.gaps.get());
         head.by_type.follow_start(&tx, start)?;
@@ -228,7 +254,7 @@ impl Queue {
         head.by_type.free(&mut tx)?;
         let inline = self.ring(tx.view(), &tail.ring)?;
         tx.set(&head.first, None)?;
-        tx.set(&tail.limit, inline.limit())?;
+        tx.make(Change::of(&tail.limit, |_| inline.limit()))?;
         tx.set(&head.start, inline.start())?;
         tx.set(&self.end, inline.start())?;
         tx.make(Change::of(&head.known_end, |_| inline.start()))?;
@@ -246,7 +272,7 @@ impl Queue {
                 audit.owns(offset.granules(), ring.capacity() + Ring::OVERHEAD);
             }
             if link.get() == tail.ring.get() {
-                return Ok(ring.contains(self.end.get()) && ring.contains(tail.limit.get()));
+                return Ok(ring.contains(self.end.get()) && ring.contains(tail.limit.load()));
             }
             link = &ring.next(view).map(|_| ring.header)?.next;
         }

@@ -16,13 +16,17 @@ pub fn get(call: &mut Call, key: Key, flags: i32) -> Attempt<Done<Id>> {
         flags,
         |_| true,
         |call, queues| {
-            queues.create(call, key, flags, Limit::MsgMni.get(call.view), |tx, queue| {
-                queue.initialise(tx, Limit::MsgMnb.get(tx.view()) as u64)
-            })
+            let created =
+                queues.create(call, key, flags, Limit::MsgMni.get(call.view), |tx, it| {
+                    it.initialise(tx, Limit::MsgMnb.get(tx.view()) as u64)
+                })?;
+            // A new queue is about to be used, so the thread looks it up and remembers where it is.
+            Ok(created.then(|| Queue::registry(call.view).find(call, created.0?).map(drop)))
         },
     )
 }
 
+#[inline(always)]
 pub fn control(call: &mut Call, id: Id, command: i32, buffer: User) -> Attempt<Done<i32>> {
     let id = id.checked()?;
     match command {
@@ -30,19 +34,25 @@ pub fn control(call: &mut Call, id: Id, command: i32, buffer: User) -> Attempt<D
         libc::MSG_STAT => stat(call, Lookup::Index(id, Access::READ), buffer),
         MSG_STAT_ANY => stat(call, Lookup::Index(id, Access::NONE), buffer),
         libc::IPC_INFO | libc::MSG_INFO => info(call, command == libc::MSG_INFO, buffer),
-        libc::IPC_SET => Ok(set(call, id, &buffer.read()?)?.map(|()| 0)),
+        libc::IPC_SET => Ok(set(call, id, buffer)?.map(|()| 0)),
         libc::IPC_RMID => Ok(remove(call, id)?.map(|()| 0)),
         _ => refuse(Errno::INVAL),
     }
 }
 
+#[inline(never)]
 fn stat(call: &Call, lookup: Lookup, buffer: User) -> Attempt<Done<i32>> {
-    let (queue, id) = Queue::registry(call.view).look_up(call.view, lookup)?;
+    let queues = Queue::registry(call.view);
+    let (queue, id) = match lookup {
+        Lookup::Id(id) => (queues.find(call, id)?, id),
+        Lookup::Index(..) => queues.look_up(call.view, lookup)?,
+    };
     buffer.write(&queue.status(call, id, lookup.access())?)?;
     Ok(Done::with(lookup.result(id)))
 }
 
 impl Queue {
+    #[inline(always)]
     pub fn status(&self, call: &Call, id: Id, access: Access) -> Attempt<MsqidDs> {
         let locked = self.lock(call, id, access)?;
         let (contents, pids) =
@@ -63,6 +73,7 @@ impl Queue {
     }
 }
 
+#[inline(never)]
 fn info(call: &mut Call, with_usage: bool, buffer: User) -> Attempt<Done<i32>> {
     let census = Queue::registry(call.view).census(call)?;
     let mut info = MsgInfo {
@@ -86,7 +97,9 @@ fn info(call: &mut Call, with_usage: bool, buffer: User) -> Attempt<Done<i32>> {
     Ok(Done::with(census.highest))
 }
 
-fn set(call: &mut Call, id: Id, new: &MsqidDs) -> Attempt<Done<()>> {
+#[inline(never)]
+fn set(call: &mut Call, id: Id, buffer: User) -> Attempt<Done<()>> {
+    let new: MsqidDs = buffer.read()?;
     let (view, queue) = (call.view, Queue::registry(call.view).find(call, id)?);
     let (locked, header) = (queue.lock(call, id, Access::NONE)?, &queue.common.header);
     header.check_control(call)?;
@@ -112,6 +125,7 @@ fn set(call: &mut Call, id: Id, new: &MsqidDs) -> Attempt<Done<()>> {
     }))
 }
 
+#[inline(never)]
 fn remove(call: &mut Call, id: Id) -> Attempt<Done<()>> {
     let queues = Queue::registry(call.view);
     let queue = queues.find(call, id)?;

@@ -31,6 +31,7 @@ impl Root for IdleQueues {
 
 impl Queue {
     /// Follows a receive that may have emptied a ring on the heap. The caller holds no lock.
+    #[cold]
     #[inline(never)]
     pub(super) fn note_drained(&self, call: &mut Call, id: Id) -> Attempt<()> {
         let (idle, head) = (call.view.root::<IdleQueues>(), self.head.unlocked());

@@ -91,7 +91,7 @@ shared! {
         /// An old copy of [`Progress::received`], which spares senders the receivers' cache line.
         pub known_received: Atomic<Tally>,
         /// Messages may be written up to here without a look at the receivers' progress.
-        pub limit: Field<Position>,
+        pub limit: Atomic<Position>,
         /// The last ring of the chain.
         pub ring: Link<RingHeader>,
         /// How many messages went straight to a sleeper. It wraps, and only `status` reads it.
@@ -164,6 +164,7 @@ impl Queue {
         Ok(guard)
     }
 
+    #[inline(always)]
     pub fn lock(&self, call: &Call, id: Id, access: Access) -> Attempt<LockedQueue<'_>> {
         let tail = self.enter(call, &self.tail, id, access)?;
         Ok(LockedQueue { queue: self, head: self.head.lock_urgently(call)?, tail })

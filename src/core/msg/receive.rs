@@ -1,6 +1,5 @@
 //! `msgrcv`.
 
-use super::chain::LARGEST_RING;
 use super::queue::{Head, Queue};
 use super::ring::{Item, Position, messages};
 use super::select::ReceiveRequest;
@@ -13,7 +12,7 @@ use crate::sys::time::timestamp;
 use crate::sys::user::{Bytes, User};
 use crate::transaction::{Guard, Transaction};
 use crate::wait::{self, Entry, Holders, Request};
-use crate::{Attempt, Done, Errno, Result, refuse};
+use crate::{Attempt, Done, Errno, Failure, Result, refuse};
 
 /// The program's buffer.
 #[derive(Clone, Copy)]
@@ -32,11 +31,8 @@ impl Incoming {
     }
 }
 
-enum Try {
-    Received(Done<usize>),
-    /// Nothing suitable lay before this position.
-    Nothing(Position),
-}
+/// What a receive fails with when its queue has no message for it.
+const NO_MESSAGE: Failure = Failure::Refused(Errno::NOMSG);
 
 #[inline(always)]
 pub fn receive(
@@ -66,10 +62,10 @@ pub fn receive(
     }
     call.pace.sending.interrupt();
     let queue = Queue::registry(call.view).find(call, id)?;
-    match queue.try_receive(call, id, incoming, request)? {
-        Try::Received(done) => Ok(done),
-        Try::Nothing(end) if may_wait => queue.receive_when_sent(call, id, incoming, request, end),
-        Try::Nothing(_) => refuse(Errno::NOMSG),
+    let mut end = 0;
+    match queue.try_receive(call, id, incoming, request, &mut end) {
+        Err(NO_MESSAGE) if may_wait => queue.receive_when_sent(call, id, incoming, request, end),
+        received => received,
     }
 }
 
@@ -92,6 +88,7 @@ fn copy(call: &Call, id: Id, incoming: Incoming, request: ReceiveRequest) -> Att
 }
 
 impl Queue {
+    /// If it finds no message, it sets `searched_to` to the end that the queue had.
     #[inline(always)]
     fn try_receive(
         &self,
@@ -99,12 +96,14 @@ impl Queue {
         id: Id,
         incoming: Incoming,
         request: ReceiveRequest,
-    ) -> Attempt<Try> {
+        searched_to: &mut Position,
+    ) -> Attempt<Done<usize>> {
         let head = self.head.unlocked();
         call.pace.receiving.pause_if(|| head.start.get() == head.known_end.load());
         let head = self.enter(call, &self.head, id, Access::READ)?;
         let Some(message) = self.select(call, &head, request)? else {
-            return Ok(Try::Nothing(head.known_end.load()));
+            *searched_to = head.known_end.load();
+            return Err(NO_MESSAGE);
         };
         if message.text.len() > request.longest {
             return refuse(Errno::TOOBIG);
@@ -113,7 +112,7 @@ impl Queue {
         let answer = incoming.fill(message.kind, message.text);
         let mut done = self.take(call, &head, message)?.and(answer);
         done = done.then(|| self.wake_senders(call, &head));
-        if head.gaps.get() != 0 || message.text.len() > LARGEST_RING / 2 {
+        if head.gaps.get() != 0 || message.is_large() {
             done = done.then(|| self.tidy(call, &head));
         }
         let is_drained = head.first.get().is_some() && head.start.get() == head.known_end.load();
@@ -121,7 +120,7 @@ impl Queue {
         if is_drained {
             done = done.then(|| self.note_drained(call, id));
         }
-        Ok(Try::Received(done))
+        Ok(done)
     }
 
     /// Removes the message. Publishing the new tally commits.
@@ -177,11 +176,10 @@ impl<'n> Request<'n> for BlockedReceive<'n> {
     }
 
     fn try_now(&mut self, call: &mut Call<'n>) -> Attempt<Option<Done<usize>>> {
-        match self.queue.try_receive(call, self.id, self.incoming, self.request)? {
-            Try::Received(done) => return Ok(Some(done)),
-            Try::Nothing(end) => self.end = end,
+        match self.queue.try_receive(call, self.id, self.incoming, self.request, &mut self.end) {
+            Err(NO_MESSAGE) => Ok(None),
+            received => received.map(Some),
         }
-        Ok(None)
     }
 
     fn enqueue(&mut self, call: &mut Call<'n>, _: &mut Holders<'n>) -> Attempt<bool> {

@@ -45,7 +45,7 @@ shared! {
 /// The bytes that a message of `size` bytes takes in a ring.
 #[inline(always)]
 pub fn footprint(size: usize) -> usize {
-    size_of::<Record>() + size.next_multiple_of(8)
+    size_of::<Record>() + (size.wrapping_add(7) & !7)
 }
 
 /// A record as it was read: a message, a gap or a marker.
@@ -109,6 +109,11 @@ impl<'n> Item<'n> {
         self.kind > GAP
     }
 
+    #[inline(always)]
+    pub fn wraps(&self) -> bool {
+        self.kind == WRAP
+    }
+
     pub fn ends_its_ring(&self) -> bool {
         self.kind == NEXT_RING
     }
@@ -129,7 +134,7 @@ impl<'n> Item<'n> {
 fn warm_after(room: &Bytes, used: usize) {
     const AHEAD: usize = 384;
     const LINE: usize = 64;
-    if let Some(lines) = room.get(used + AHEAD..=used + AHEAD + LINE) {
+    if let Some(lines) = room.get(used + AHEAD..).filter(|it| it.len() > LINE) {
         prefetch_for_writing(&lines[0]);
         prefetch_for_writing(&lines[LINE]);
     }
@@ -214,6 +219,7 @@ impl<'n> Ring<'n> {
     }
 
     /// Writes the marker at `end` that leads to the start of `to`, which may be this ring.
+    #[inline(always)]
     pub fn lead_to(self, tx: &Transaction, end: Position, to: Ring) -> Attempt<()> {
         let marker: &Record = tx.view().at(end as usize)?;
         tx.initialise(&marker.size, self.offset.granules());

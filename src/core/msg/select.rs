@@ -73,7 +73,7 @@ impl ReceiveRequest {
 impl Queue {
     /// The message to receive. Finding none leaves [`Head::known_end`] up to date.
     #[inline(always)]
-    pub fn select<'n>(
+    pub(super) fn select<'n>(
         &self,
         call: &mut Call<'n>,
         head: &Guard<Head>,
@@ -91,7 +91,7 @@ impl Queue {
             }
             match Item::message_at(call.view, start)? {
                 Some(message) => break message,
-                None => self.advance(call, head)?,
+                None => self.pass_record(call, head)?,
             }
         };
         let is_wanted = request.kind == 0 || (request.kind == oldest.kind && request.except == 0);

@@ -42,12 +42,6 @@ impl Outgoing<'_> {
     }
 }
 
-enum Try {
-    Sent(Done<()>),
-    /// What had been received when the queue was found full.
-    Full(Tally),
-}
-
 #[inline(always)]
 pub fn send(call: &mut Call, id: Id, buffer: User, size: usize, flags: i32) -> Attempt<Done<()>> {
     let text = buffer.skip(size_of::<i64>());
@@ -63,18 +57,19 @@ pub fn send(call: &mut Call, id: Id, buffer: User, size: usize, flags: i32) -> A
     // Linux copies the text before it looks at the queue, so a fault outranks every later error.
     let refusal = |failure: Failure| text.probe(size).err().map_or(failure, Failure::from);
     let queue = Queue::registry(call.view).find(call, id).map_err(refusal)?;
-    match queue.try_send(call, id, message).map_err(refusal)? {
-        Try::Sent(done) => Ok(done),
-        Try::Full(received) if may_wait => {
-            queue.send_when_room(call, id, message.kind, text, size, received)
-        }
-        Try::Full(_) => Err(refusal(Errno::AGAIN.into())),
+    match queue.try_send(call, id, message) {
+        Ok(done) => Ok(done),
+        Err(FULL) if may_wait => queue.send_when_room(call, id, message.kind, text, size),
+        Err(failure) => Err(refusal(failure)),
     }
 }
 
+/// What a send fails with when its queue has no room.
+const FULL: Failure = Failure::Refused(Errno::AGAIN);
+
 impl Queue {
     #[inline(always)]
-    fn try_send(&self, call: &mut Call, id: Id, message: Outgoing) -> Attempt<Try> {
+    fn try_send(&self, call: &mut Call, id: Id, message: Outgoing) -> Attempt<Done<()>> {
         let has_room = || {
             let tail = self.tail.unlocked();
             let contents = tail.sent.get().minus(tail.known_received.load());
@@ -87,13 +82,13 @@ impl Queue {
             call.pace.sending.found(received.minus(tail.known_received.load()).bytes.into());
             tail.known_received.store(received);
             if !has_room() {
-                return Ok(Try::Full(received));
+                return refuse(Errno::AGAIN);
             }
         }
         if tail.receivers.is_empty() {
-            return self.append(call, &tail, message).map(Try::Sent);
+            return self.append(call, &tail, message);
         }
-        self.send_with_both_locks(call, tail, message).map(Try::Sent)
+        self.send_with_both_locks(call, tail, message)
     }
 
     #[inline(always)]
@@ -142,10 +137,10 @@ impl Queue {
         kind: i64,
         text: User,
         size: usize,
-        received: Tally,
     ) -> Attempt<Done<()>> {
         let message = Outgoing { kind, text: Text::Program(text), size };
         message.probe()?;
+        let received = self.tail.unlocked().known_received.load();
         let result = wait::until(call, BlockedSend { queue: self, id, message, received });
         call.free_large_buffers();
         result
@@ -178,11 +173,12 @@ impl<'n> Request<'n> for BlockedSend<'n> {
     }
 
     fn try_now(&mut self, call: &mut Call<'n>) -> Attempt<Option<Done<()>>> {
-        match self.queue.try_send(call, self.id, self.message)? {
-            Try::Sent(done) => return Ok(Some(done)),
-            Try::Full(received) => self.received = received,
+        // This is read first, so that no later receive goes unnoticed.
+        self.received = self.queue.progress.received.get();
+        match self.queue.try_send(call, self.id, self.message) {
+            Err(FULL) => Ok(None),
+            sent => sent.map(Some),
         }
-        Ok(None)
     }
 
     fn enqueue(&mut self, call: &mut Call<'n>, _: &mut Holders<'n>) -> Attempt<bool> {
