@@ -1,7 +1,8 @@
 //! A namespace stored by any release must open, whole, in every later one.
 //!
-//! `stored/` keeps three for each format, which `stored/store.sh` makes. Kills and shortages in the
-//! middle of a migration are in `survival/failures/migration.rs`.
+//! `stored/` keeps three for each format, which `stored/store.sh` makes. Run that again when the
+//! layout of an unreleased format changes. Kills and shortages in the middle of a migration are in
+//! `survival/failures/migration.rs`.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -14,7 +15,7 @@ use rustix::fs::{FlockOperation, flock};
 use shim_tests::{CProgram, Fixture, Namespace, Supervise, effort, project_path};
 use sysvshim_core::admin::{self, Options};
 
-const NEWEST_FIXTURES: u64 = 2;
+const NEWEST_FIXTURES: u64 = 3;
 /// The formats that are migrated.
 const OLDER: [u8; 2] = [1, 2];
 
@@ -55,7 +56,7 @@ fn a_stored_namespace_of_every_format_up_to_the_present_one_opens_whole() {
     let fresh = Namespace::new();
     command(&fresh, "stored", "fill").finish().success();
     let present = present_format(&fresh);
-    assert!(present <= NEWEST_FIXTURES + 1, "run shim-tests/stored/store.sh");
+    assert_eq!(present, NEWEST_FIXTURES, "run shim-tests/stored/store.sh");
     assert_whole(&fresh);
     (1..=NEWEST_FIXTURES).for_each(|format| assert_whole(&unpack(&format!("format-{format}")).1));
 }
@@ -75,7 +76,8 @@ fn every_detail_reads_as_under_the_release_that_stored_it_even_after_kills() {
 /// parent and child. It also has two files of destroyed segments and a spare one, which must go.
 #[test]
 fn segments_keep_their_files_wherever_those_are_and_unused_files_go() {
-    // Clearing the identity in the label makes the file count as the one that was last used.
+    // Touching the overflow directory and clearing the identity in the label make this count as the
+    // original namespace, and not as a copy.
     const SCRIPT: &str = r#"
         unset LD_PRELOAD SYSVSHIM_NAMESPACE
         mount -t tmpfs none /dev/shm
@@ -83,6 +85,7 @@ fn segments_keep_their_files_wherever_those_are_and_unused_files_go() {
         mkdir -m 700 /dev/shm/stored
         tar --no-same-owner -C /dev/shm/stored -xpzf "$3"
         mv /dev/shm/stored/var-tmp/* /var/tmp
+        touch /var/tmp/*
         state=$(echo /dev/shm/stored/store/*/state)
         dd if=/dev/zero of="$state" bs=8 seek=4 count=1 conv=notrunc status=none
         "$1" check /dev/shm/stored >&2
