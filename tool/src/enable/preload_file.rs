@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use sysvshim_core::store::location::machine::INSTALLATION;
@@ -20,7 +21,7 @@ pub fn put(entry: Option<&str>) -> Result<()> {
         };
         match edited(&old, entry) {
             new if new == old => Ok(()),
-            new if new.is_empty() && file.as_os_str() == FILE => fs::remove_file(file),
+            new if new.is_empty() && !Path::new(FILE).is_symlink() => fs::remove_file(file),
             new => shelf::provide(&file, &new, 0o644),
         }
     };
