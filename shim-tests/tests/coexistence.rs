@@ -173,7 +173,7 @@ const NEW_LIMITS: &str = "1111\n1\t2\t3\t4\n2222\n3333\n";
 fn a_write_never_reaches_the_hosts_setting() {
     needs!("sysctl");
     let namespace = Namespace::new();
-    let script = format!("{SET_LIMITS}; {SHOW_LIMITS}; LD_PRELOAD= {SHOW_LIMITS}");
+    let script = format!("{SET_LIMITS}; {SHOW_LIMITS}; LD_PRELOAD= SYSVSHIM_TICKET= {SHOW_LIMITS}");
     let output = namespace.preload("sh").args(["-ec", &script]).fresh_ipc_namespace().finish();
     let defaults = on_kernel("sh").args(["-c", SHOW_LIMITS]).finish().success();
     assert_eq!(output.success(), format!("{NEW_LIMITS}{defaults}"));
