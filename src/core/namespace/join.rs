@@ -202,7 +202,7 @@ impl<'n> Call<'n> {
         let SavedOwner { pid, birth, may_live } = *saved;
         let is_local = pid.space.is(self.observer.space);
         if !may_live || (is_local && process::is_alive(pid.number, birth) == Some(false)) {
-            return Ok(ProcessId::NOBODY);
+            return Ok(ProcessId::DEPARTED);
         }
         if let Some(owner) = self.view.find_owner(pid, birth)? {
             return Ok(owner);

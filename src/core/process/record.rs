@@ -28,6 +28,9 @@ word!(ProcessId as AtomicU64, |id| id.0, |bits| ProcessId(bits));
 impl ProcessId {
     /// This names a process that is always dead, because no record has generation zero.
     pub const NOBODY: Self = Self(0);
+    /// This names a process that was dead when its namespace was migrated. It too has generation
+    /// zero, but a caller that has no record yet does not take it for itself.
+    pub const DEPARTED: Self = Self(1);
 
     pub(super) fn new(number: u16, generation: u32) -> Self {
         Self(u64::from(generation) << NUMBER_BITS | u64::from(number))
