@@ -6,6 +6,9 @@ use crate::rig::Step::*;
 
 const QUEUE: Step = Given("msgget 1 IPC_CREAT");
 const FULL: Step = Given("repeat 2 msgsnd 0 # 8192");
+/// Behind an older message, each pair of these leaves a gap.
+const PUT: Step = Given("msgsnd 0 2 1000");
+const TAKE: Step = Given("msgrcv 0 2 1000");
 /// Wide enough that an operation on all of it overflows the inline journal.
 const SET: Step = Given("semget 1 40 IPC_CREAT");
 const SEGMENT: Step = Given("shmget 1 8192 IPC_CREAT");
@@ -23,6 +26,14 @@ scenes! {
     creating_a_queue: [Call("msgget 1 IPC_CREAT")];
     finding_a_key: [QUEUE, Call("msgget 1")];
     a_send_that_grows_the_ring: [QUEUE, Given("msgsnd 0 1 20"), Call("msgsnd 0 2 8000")];
+    a_receive_that_compacts_the_rings: [
+        QUEUE, Given("msgsnd 0 1 8"), PUT, TAKE, PUT, TAKE, PUT, TAKE, PUT, TAKE, PUT,
+        Call("msgrcv 0 2 1000"),
+    ];
+    a_receive_that_frees_a_large_ring: [
+        Given("sysctl msgmax 200000"), Given("sysctl msgmnb 200000"), QUEUE,
+        Given("msgsnd 0 1 200000"), Call("msgrcv 0 0 8 MSG_NOERROR"),
+    ];
     a_send_to_a_sleeper: [
         QUEUE, Sleeper("msgrcv 0 7 100"), Woken("msgrcv 0 1 8192"), Call("msgsnd 0 1 8000"),
     ];
