@@ -224,6 +224,9 @@ static void enter_sandbox(void) {
 #define ON(call, action) BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_##call, 0, 1), BPF_STMT(BPF_RET, action)
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), ON(openat, SECCOMP_RET_ERRNO | EACCES), ON(munmap, SECCOMP_RET_ALLOW),
+#ifdef SYS_ipc
+        ON(ipc, SECCOMP_RET_ALLOW),
+#endif
 #ifdef SYS_open
         ON(open, SECCOMP_RET_ERRNO | EACCES),
 #endif

@@ -64,9 +64,9 @@ fn users_of_deleted_files_keep_their_data_and_never_meet_a_successors() {
     assert_eq!(old.ask("shmget 2 4096 IPC_CREAT"), "1");
     old.run("semget 2 32000 IPC_CREAT");
     for needs_a_file in ["shmat 0", "shmat 1"] {
-        assert_eq!(old.ask(needs_a_file), "ENOMEM", "{needs_a_file}");
+        assert_eq!(old.ask(needs_a_file), "EACCES", "{needs_a_file}");
     }
-    old_stage.assert_explained("deleted", "restart");
+    old_stage.assert_explained("deleted", "RemoveIPC");
     old.run_all(&["shmrm 0", "msgrm 0"]);
     drop(old);
     assert!(contents(&namespace.path()) == successor, "the successor was changed");

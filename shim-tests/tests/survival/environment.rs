@@ -57,7 +57,7 @@ fn bad_values_are_refused_by_name() {
     let long = "1".repeat(100_000);
     for (variable, values) in [
         ("SYSVSHIM_TICKET", ["../..", "../../../../../../../../../../ab", "abc", &long]),
-        ("SYSVSHIM_GROUP", ["-1", "4294967295", "staff", &long]),
+        ("SYSVSHIM_GROUP", ["-1", "4294967295", "no such group", &long]),
         ("SYSVSHIM_IPCMNI_EXTEND", ["2", "yes", "1\n", &long]),
     ] {
         for value in values {

@@ -112,7 +112,13 @@ impl Backing {
         if !self.take(call, Place::STORE, ceiling, is_allocated)? {
             return Ok(Ok(false));
         }
-        if is_allocated { self.fill(call, held, Area::MAIN) } else { Ok(Ok(true)) }
+        Ok(match is_allocated.then(|| self.fill(call, held, Area::MAIN)).transpose()? {
+            // The store had the room a moment ago, so this failure may pass.
+            Some(Ok(false)) if portion == Portion::Whole => {
+                Err(Cause::System("create a segment's file", Errno::NOSPC))
+            }
+            outcome => outcome.unwrap_or(Ok(true)),
+        })
     }
 
     /// How many bytes of the store may be set aside in all, with this segment among them.

@@ -8,7 +8,7 @@ use crate::registry::Object;
 use crate::segment_files::{Backing, Needs, Source};
 use crate::store::Cause;
 use crate::sys::abi::SHM_LOCKED;
-use crate::{Attempt, Result};
+use crate::{Attempt, Errno, Result, refuse};
 use rustix::fs::OFlags;
 
 /// What the bytes are placed for.
@@ -58,7 +58,11 @@ impl<'n> LockedSegment<'n> {
         match self.provide(call, backing, purpose)? {
             Ok(true) => Ok(()),
             Ok(false) => Err(call.view.files().report_full(self.segment.size.get()).into()),
-            Err(cause) => Err(call.view.files().report(cause).into()),
+            Err(cause) => match call.view.files().report(cause) {
+                // `shmat` knows no `ENOSPC`.
+                Errno::NOSPC => refuse(Errno::NOMEM),
+                errno => refuse(errno),
+            },
         }
     }
 

@@ -110,14 +110,14 @@ fn create(call: &mut Call, key: Key, size: u64, flags: i32) -> Attempt<Done<Id>>
 /// returns false. After any other failure, the first `shmat` tries once more.
 fn find_room(call: &mut Call, id: Id) -> Attempt<bool> {
     let provide = |call: &mut Call, locked: &LockedSegment| {
-        locked.provide(call, locked.segment.backing(), Purpose::Use).map(|it| it != Ok(false))
+        locked.provide(call, locked.segment.backing(), Purpose::Use)
     };
-    if enter(call, id).and_then(|locked| provide(call, &locked))? {
+    if enter(call, id).and_then(|locked| provide(call, &locked))? == Ok(true) {
         return Ok(true);
     }
     collect(call)?;
     let locked = enter(call, id)?;
-    if provide(call, &locked)? {
+    if provide(call, &locked)? != Ok(false) {
         return Ok(true);
     }
     let _ = locked.remove(call)?.then(|| locked.destroy_if_unused(call).map(drop));
