@@ -174,7 +174,8 @@ fn a_process_that_cannot_map_what_others_stored_fails_cleanly() {
     let mut cramped = prepare(&mut stage);
     cramped.run(&format!("rlimit RLIMIT_AS {}", cramped.mapped_bytes()));
     stage.actor().run("repeat 2000 msgsnd 0 # 4000");
-    assert_eq!(cramped.ask("msgrcv 0 0 4000"), "ENOMEM");
+    // The first messages lie in the part that it has mapped already.
+    assert_eq!(cramped.ask("msgrcv 0 2000 4000"), "ENOMEM");
     cramped.run(&format!("rlimit RLIMIT_AS {UNLIMITED}"));
     assert_readable(&mut cramped, 2000);
 }
