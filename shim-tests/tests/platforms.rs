@@ -3,13 +3,15 @@
 use std::env::consts::ARCH;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use sysvshim_core::LAYOUT;
 use sysvshim_core::store::{Absence, Request};
 
 use shim_tests::{
-    CProgram, Namespace, Supervise, compile, compile_by, needs, on_kernel, public_directory, tool,
+    CProgram, Namespace, Supervise, compile, compile_by, compile_with, needs, on_kernel,
+    public_directory, tool,
 };
 
 const PEERS: &str = "c-tests/peers.c";
@@ -126,4 +128,44 @@ fn a_static_32_bit_program_keeps_the_preload_for_its_children() {
     for preloads in started_by(&compile(STARTER), &narrow) {
         assert!(preloads.ends_with("/libsysvshim.so]"), "{preloads}");
     }
+}
+
+#[test]
+fn a_program_of_androids_gets_its_own_library_or_none() {
+    let (namespace, directory) = (Namespace::new(), public_directory());
+    let (loader, starter) = (directory.path().join("linker64"), compile(STARTER));
+    let options = ["-nostdlib", "-static-pie", "-fno-stack-protector"];
+    symlink(compile_with("c-tests/fake-linker64.c", &options), &loader).unwrap();
+    let program = compile_with(STARTER, &[&format!("-Wl,--dynamic-linker={}", loader.display())]);
+    let path = format!("{}:/usr/bin:/bin", program.parent().unwrap().display());
+    let run = |program: &Path| {
+        let mut command = on_kernel(namespace.tool());
+        command.args(["run", "--private"]).arg(program).env("PATH", &path);
+        command
+    };
+    let assert_gets = |expected: &str| {
+        assert_eq!(run(&program).finish().success(), expected);
+        let children = run(&starter).arg("start").arg(&program).finish();
+        assert_eq!(children.success(), expected.repeat(WAYS));
+    };
+    assert_gets("[]\n");
+    let library = namespace.library().with_file_name("libsysvshim-android.so");
+    fs::write(&library, "The stand-in for the loader does not read it.").unwrap();
+    assert_gets(&format!("[{}]\n", library.display()));
+}
+
+#[test]
+fn a_program_may_be_linked_with_the_library_and_preloaded_with_another_copy() {
+    let (linked, preloaded) = (Namespace::new(), Namespace::new());
+    let directory = linked.library().parent().unwrap().display().to_string();
+    let options = [format!("-L{directory}"), format!("-Wl,-rpath,{directory},--no-as-needed")];
+    let peers = compile_with(PEERS, &[&options[0], &options[1], "-lsysvshim"]);
+    let without_preload = |namespace: &Namespace| {
+        let mut command = namespace.preload(&peers);
+        command.env_remove("LD_PRELOAD");
+        command
+    };
+    assert_share_a_namespace(&without_preload, &|it| it.preload(&peers));
+    let loaded = preloaded.preload(&peers).env("LD_TRACE_LOADED_OBJECTS", "1").finish().success();
+    assert_eq!(loaded.lines().filter(|line| line.contains("libsysvshim")).count(), 1, "{loaded}");
 }
