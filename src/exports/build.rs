@@ -9,17 +9,14 @@ fn main() {
     link_with("-Wl,-soname,libsysvshim.so");
     // Every page that start-up touches costs microseconds, and these do nothing for us.
     link_with("-nostartfiles");
-    // The first two are how lld and GNU ld map code and constants in one step. Other linkers cannot
-    // read our script.
-    let script = concat!("-T", env!("CARGO_MANIFEST_DIR"), "/exports/layout.ld");
-    let wishes = ["-Wl,--no-rosegment", "-Wl,-z,noseparate-code", script];
+    // These are how lld and GNU ld have code and constants mapped in one step.
+    let wishes = ["-Wl,--no-rosegment", "-Wl,-z,noseparate-code"];
     wishes.into_iter().filter(|argument| linker_accepts(argument)).for_each(link_with);
     if env::var("CARGO_CFG_TARGET_ENV").is_ok_and(|libc| libc == "musl") {
         name_no_libc();
     }
     println!("cargo::rustc-check-cfg=cfg(bionic)");
     println!("cargo::rerun-if-changed=exports/build.rs");
-    println!("cargo::rerun-if-changed=exports/layout.ld");
 }
 
 fn link_with(argument: &str) {
