@@ -77,7 +77,8 @@ static inline void report_failure(const char *file, int line, const char *format
     va_start(values, format);
     vsnprintf(text, sizeof text, format, values);
     va_end(values);
-    dprintf(STDERR_FILENO, "%s:%d: %s\n", basename(file), line, text);
+    const char *slash = strrchr(file, '/');
+    dprintf(STDERR_FILENO, "%s:%d: %s\n", slash ? slash + 1 : file, line, text);
     if (++tally->failures > 20) _exit(1);
 }
 

@@ -18,6 +18,10 @@
 #define SEM_STAT_ANY 20
 #define SHM_STAT_ANY 15
 #endif
+#include <linux/seccomp.h>
+#ifndef SECCOMP_RET_KILL_PROCESS
+#define SECCOMP_RET_KILL_PROCESS 0x80000000U
+#endif
 #ifndef SYS_clone3
 #define SYS_clone3 435
 #endif
@@ -33,7 +37,7 @@
 
 #if __has_include(<linux/openat2.h>)
 #include <linux/openat2.h>
-#else
+#elif !defined RESOLVE_IN_ROOT
 struct open_how { uint64_t flags, mode, resolve; };
 #define RESOLVE_IN_ROOT 0x10
 #endif

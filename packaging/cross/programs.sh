@@ -10,6 +10,7 @@ SUITE=${SUITE:-'android bypass cancellation cancellation-async environment fault
 fetch_newest() (
     release=sid
     unpack_packages "$processor" libc6 libc6-dev libgcc-s1 musl musl-dev
+    ln -s usr/lib usr/lib64 "$into"
 )
 
 # use_musl PACKAGES ROOT DIRECTORY
@@ -20,7 +21,7 @@ use_musl() {
 }
 
 musl_headers() {
-    echo "-nostdinc -isystem $1/usr/include/$processor-linux-musl
+    echo "-D_LARGEFILE64_SOURCE -nostdinc -isystem $1/usr/include/$processor-linux-musl
         -idirafter $("$compiler" -print-file-name=include) -idirafter $old_glibc/usr/include"
     # The atomics in a libgcc for glibc call a function that the other C libraries lack.
     [ "$processor" != aarch64 ] || echo -mno-outline-atomics

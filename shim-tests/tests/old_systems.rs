@@ -16,14 +16,14 @@ fn tool_on(system: &str, namespace: &Namespace, arguments: &[&str]) -> Command {
     command
 }
 
-/// Compares with the kernel each case of a C test, except for those whose names hold one of the
-/// `left_out` words, which make new system calls themselves.
-fn assert_passes(file: &str, system: &str, left_out: &[&str]) {
+/// Compares the cases of a C test, run on the shim as on Linux 3.10, with today's kernel.
+fn assert_passes(file: &str) {
     let program = CProgram::new(file);
     let mut cases = program.cases();
-    cases.retain(|case| !left_out.iter().any(|word| case.contains(word)));
+    // This case calls `clone3` itself.
+    cases.retain(|case| case != "a_reused_pid_is_not_taken_for_the_holder");
     program.assert_match_linux(&cases, |namespace: &Namespace, program: &Path| {
-        let mut command = tool_on(system, namespace, &["run", "--"]);
+        let mut command = tool_on("linux-3.10", namespace, &["run", "--"]);
         command.arg(program);
         command
     });
@@ -32,14 +32,14 @@ fn assert_passes(file: &str, system: &str, left_out: &[&str]) {
 #[test]
 fn waiting_undo_and_segments_work_on_linux_3_10() {
     for file in ["msg-blocking", "sem-undo", "shm-lifetime"] {
-        assert_passes(file, "linux-3.10", &[]);
+        assert_passes(file);
     }
 }
 
 #[test]
 fn the_proc_files_work_without_memfd_create() {
     for file in ["listings", "sysctls"] {
-        assert_passes(file, "linux-3.10", &[]);
+        assert_passes(file);
     }
 }
 
@@ -60,7 +60,7 @@ fn every_command_works_where_new_system_calls_fail_or_are_trapped() {
         assert_eq!(tool(&["run", "--", peers, "lead"]).finish().success(), "13 checks\n");
         assert_eq!(follower.finish().stderr, "");
 
-        let listing = tool(&["run", "--", "cat", "/proc/sysvipc/msg"]).finish().success();
+        let listing = tool(&["run", "--", "grep", ".", "/proc/sysvipc/msg"]).finish().success();
         assert_eq!(listing.lines().count(), 2, "{listing}");
         assert!(tool(&["status"]).finish().success().contains("0x00005eed"));
         assert!(

@@ -93,10 +93,10 @@ impl Postponement {
     /// Ends the thread if it was cancelled during the call, but only once `deliver` has run the
     /// handlers that were held back. Otherwise they run last, because they may jump away.
     pub fn end(&self, gate: &Gate, deliver: impl Fn()) {
-        self.take_interruption(gate);
+        let is_interrupted = self.take_interruption(gate);
         if self.is_active() {
             self.is_active.store(false, SeqCst);
-            if gate.is_cancelled() {
+            if is_interrupted || gate.is_cancelled() {
                 await_requests(gate);
                 deliver();
             }
