@@ -4,7 +4,7 @@
  * linux-3.10  Newer system calls fail with ENOSYS, and newer requests to old calls fail as they did
  *             then. A System V call kills the process.
  * android     The same, but newer calls, System V calls and robust lists raise SIGSYS, as they do in
- *             an app. The four calls that a C library makes by itself only fail, because glibc could
+ *             an app. The five calls that a C library makes by itself only fail, because glibc could
  *             not survive a trap there, and the tests also run its programs. */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -48,6 +48,7 @@ int main(int count, char **words) {
         ANSWER(SYS_getrandom, FAIL(ENOSYS)),
         ANSWER(SYS_rseq, FAIL(ENOSYS)),
         ANSWER(SYS_clone3, FAIL(ENOSYS)),
+        ANSWER(SYS_execveat, FAIL(ENOSYS)),
         ANSWER_IF(SYS_set_robust_list, 1, BPF_JEQ, ROBUST_HEAD_SIZE, is_android ? FAIL(ENOSYS) : robust),
         ANSWER(SYS_set_robust_list, robust), ANSWER(SYS_get_robust_list, robust),
 

@@ -4,13 +4,13 @@
 # root, under the same filter.
 set -eu
 app=10000
-home=/data/data/com.termux
-export TMPDIR=$home/files/usr/tmp
-mkdir -p $TMPDIR /data/local/tmp
-chmod 1777 /data/local/tmp
-cp -r /sysvshim $home/files
-chown -R $app:$app $home
-chmod -R 700 $home
+package=/data/data/com.termux
+export HOME=$package/files/home TMPDIR=$package/files/usr/tmp
+mkdir -p "$HOME" "$TMPDIR"
+mkdir -m 1777 /roots-tmp
+cp -r /sysvshim "$HOME"
+chown -R $app:$app $package
+chmod -R 700 $package
 chown 1000:1000 /data /data/data
 chmod 771 /data /data/data
 
@@ -20,8 +20,8 @@ write_tool() {
     chmod +x "$1"
 }
 tool=/bin/as-app
-write_tool $tool $app $TMPDIR $home/files/sysvshim
-write_tool /bin/as-root 0 /data/local/tmp /sysvshim
+write_tool $tool $app "$TMPDIR" "$HOME"/sysvshim
+write_tool /bin/as-root 0 /roots-tmp /sysvshim
 
 failed=0
 fail() { echo "FAILED $*" && failed=1; }
