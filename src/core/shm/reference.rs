@@ -96,9 +96,12 @@ impl Reference {
             locked.move_for_execution(call, |it| (admission.remap)(segment.serial.get(), it))?;
         }
         let source = locked.open(call, mode, admission.is_for_caller)?;
-        let own = Share::of(view, locked.count_caller(call)?);
+        let holding = locked.count_caller(call)?;
+        let own = Share::of(view, holding);
         // Those who died earlier must leave their stamps before the caller does.
-        let _ = locked.bury_dead(call);
+        if segment.holdings.unlocked().get() != own.holding || holding.next().get().is_some() {
+            let _ = locked.bury_dead(call);
+        }
         let reference = Self {
             segment: view.link(segment),
             serial: segment.serial.get(),
@@ -139,7 +142,8 @@ impl Reference {
 
     /// Takes the reference out of the count. Returns whether it needs to be [tidied](Self::tidy).
     pub fn release(&self, view: View) -> bool {
-        let Some((segment, holding)) = self.segment(view).zip(self.own.holding(view)) else {
+        let segment = self.segment.and_then(|it| view.get(it).ok());
+        let Some((segment, holding)) = segment.zip(self.own.holding(view)) else {
             return self.is_counted();
         };
         holding.add(-1);
