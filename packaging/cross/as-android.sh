@@ -44,7 +44,7 @@ for pair in bionic:glibc musl:bionic bionic:static static:bionic; do
     fail "$pair: $outcome"
 done
 
-# Some of the cases that need root also need this, which stays closed to the app.
-mkdir -m 700 /tmp
+# Some of the cases that need root also need this, which the app cannot write in.
+mkdir -m 755 /tmp
 ROOT_TOOL=/bin/as-root NEED_ROOT='unshare' /suite.sh $tool /tests/bionic || failed=1
 exit $failed

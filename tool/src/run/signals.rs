@@ -86,6 +86,19 @@ impl Blocked {
     }
 }
 
+impl Drop for Blocked {
+    /// While `SIGSYS` is blocked, a system call that a filter traps kills the process instead of failing.
+    fn drop(&mut self) {
+        // SAFETY: the set is plain data that the calls fill.
+        unsafe {
+            let mut only = mem::zeroed();
+            libc::sigemptyset(&raw mut only);
+            libc::sigaddset(&raw mut only, libc::SIGSYS);
+            libc::sigprocmask(libc::SIG_UNBLOCK, &raw const only, ptr::null_mut());
+        }
+    }
+}
+
 impl Received {
     pub fn number(&self) -> c_int {
         self.0.si_signo
