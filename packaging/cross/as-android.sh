@@ -46,5 +46,8 @@ done
 
 # Some of the cases that need root also need this, which the app cannot write in.
 mkdir -m 755 /tmp
-ROOT_TOOL=/bin/as-root NEED_ROOT='unshare' /suite.sh $tool /tests/bionic || failed=1
+export NEED_ROOT='unshare children_count_after_chroot a_chrooted_process_takes_nobody_for_dead
+    queues_and_sets_grow_after_chroot a_write_through_a_link_of_another_name_sets_the_same_limit
+    a_write_takes_effect_although_a_chrooted_process_calls_while_the_file_is_open'
+ROOT_TOOL=/bin/as-root /suite.sh $tool /tests/bionic || failed=1
 exit $failed

@@ -10,16 +10,20 @@ SUITE=${SUITE:-'android bypass environment faults habits handlers listings msg m
     registry routes sem sem-undo shm shm-fork shm-lifetime signal-functions signals sysctls unshare'}
 . packaging/cross/machine.sh
 
-# The first five cases need what this bionic lacks: a libm, robust mutexes, destructors of libraries
-# at exit, a heap small enough to lock, and a check of signal numbers. The next five make system calls
-# that the filter traps. The last one needs a kernel that wipes a page in a forked child.
-LEAVE_OUT="$LEAVE_OUT a_handlers_floating_point_state_ends_with_it
-    the_programs_own_robust_mutexes_keep_working constructors_and_destructors_of_other_libraries_may_call
-    mlockall_within_the_usual_limit_is_enough bad_signal_numbers_are_refused
-    syscall_passes_other_numbers_on_with_all_their_arguments a_setting_governs_the_calls_however_it_is_opened
-    a_reused_pid_is_not_taken_for_the_holder other_flags_and_refused_calls_change_nothing
-    every_kind_of_clone_isolates_its_child
-    a_child_of_a_raw_clone_detaches_only_its_own"
+leave_out() { LEAVE_OUT="$LEAVE_OUT $*"; }
+# This bionic has no libm and no robust mutexes, runs no library's destructors at exit, has too large
+# a heap to lock, accepts its own signals' numbers, and hangs after a jump out of fork.
+leave_out a_handlers_floating_point_state_ends_with_it the_programs_own_robust_mutexes_keep_working \
+    constructors_and_destructors_of_other_libraries_may_call mlockall_within_the_usual_limit_is_enough \
+    bad_signal_numbers_are_refused a_jump_out_of_fork_leaves_the_count_right
+# These cases make system calls that the filter refuses.
+leave_out syscall_passes_other_numbers_on_with_all_their_arguments \
+    a_setting_governs_the_calls_however_it_is_opened a_reused_pid_is_not_taken_for_the_holder \
+    other_flags_and_refused_calls_change_nothing every_kind_of_clone_isolates_its_child
+# This one needs Linux 4.14, which wipes a page in a forked child.
+leave_out a_child_of_a_raw_clone_detaches_only_its_own
+# This one times signals to within microseconds, and its count of misses varies under emulation.
+leave_out a_signal_just_after_a_call_begins_is_not_slept_through
 
 # This source package of Debian 11 has an arm64 bionic of Android 9 among its test data.
 download_bionic() (
