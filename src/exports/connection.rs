@@ -42,15 +42,17 @@ impl Connection {
             nap(100 * MICROSECOND);
             return Err(Failure::Restart);
         }
-        let open = || Namespace::open(request, LAYOUT, Absence::Create);
-        let namespace = config::get().fault.map_or_else(open, Err).map_err(|cause| {
+        let keep = |namespace| {
+            prepare();
+            // SAFETY: `opener` admits one thread at a time, and none after one has succeeded.
+            self.namespace.get_or_init(|| unsafe { self.room.fill(namespace) })
+        };
+        let open = || Namespace::open_then(request, LAYOUT, Absence::Create, keep);
+        config::get().fault.map_or_else(open, Err).map_err(|cause| {
             let cause = migration::remedy(cause, request);
             self.opener.store(0, Release);
             if cause == Cause::Busy { Failure::Restart } else { cause.report(&request.name).into() }
-        })?;
-        prepare();
-        // SAFETY: `opener` admits one thread at a time, and none after one has succeeded.
-        Ok(self.namespace.get_or_init(|| unsafe { self.room.fill(namespace) }))
+        })
     }
 }
 

@@ -173,13 +173,16 @@ fn pin_now() {
 /// Calls `f` with the files of the calling thread's namespace, without making it a member.
 pub fn with_files<R>(absence: Absence, f: &dyn Fn(&Files) -> Option<R>) -> Option<R> {
     let request = request();
-    let open =
-        || config::get().fault.map_or_else(|| Namespace::open(request, LAYOUT, absence), Err);
+    let visit = |namespace: Namespace| f(namespace.files());
+    let open = || match config::get().fault {
+        Some(fault) => Err(fault),
+        None => Namespace::open_then(request, LAYOUT, absence, visit),
+    };
     let retry = |cause| match migration::remedy(cause, request) {
         Cause::Busy => open(),
         cause => Err(cause),
     };
-    f(open().or_else(retry).ok()?.files())
+    open().or_else(retry).ok()?
 }
 
 impl Entries {

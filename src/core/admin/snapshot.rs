@@ -126,7 +126,7 @@ pub fn snapshot(directory: &Path, options: &Options) -> Result<Snapshot> {
             Ok(Snapshot {
                 format,
                 extended: Label::of(view).is_extended.load(),
-                bytes: found.status.st_blocks as u64 * 512,
+                bytes: found.status.footprint,
                 limits: limits(view),
                 queues: reader.all(|it, object| reader.queue(it, object))?,
                 sets: reader.all(|it, object| reader.set(it, object))?,

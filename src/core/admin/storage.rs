@@ -2,7 +2,7 @@
 
 use super::check::with_all_locks;
 use super::{Error, Options, Result, cause, path_buf, read_environment, visit};
-use crate::memory::{View, file_identity};
+use crate::memory::{View, digest};
 use crate::namespace::{Namespace, find};
 use crate::registry::{Id, Lookup, Object};
 use crate::segment_files::{Source, count_elsewhere, remove_kernel_segments};
@@ -16,7 +16,8 @@ use std::path::{Path, PathBuf};
 
 /// Deletes the namespace's files, and its directory if nothing else is in it.
 pub fn remove(directory: &Path, options: &Options, force: bool) -> Result<()> {
-    let empty_kernel = |it: &Found| remove_kernel_segments(&it.files, file_identity(&it.status));
+    let empty_kernel =
+        |it: &Found| remove_kernel_segments(&it.files, digest(&it.status.device_and_inode));
     options.with(directory, |request| Namespace::remove(request, LAYOUT, force, empty_kernel))
 }
 

@@ -6,7 +6,7 @@
 
 use super::windows::Windows;
 use super::{Area, Atomic, FIXED_SIZE, GRANULE, Offset, Root, Shared, digest, shared, word};
-use crate::store::{Cause, Files, Found, failed_to};
+use crate::store::{Cause, Files, Found, Status, failed_to};
 use crate::sys::arch::page_size;
 use crate::sys::file::{self, File};
 use crate::sys::futex;
@@ -15,7 +15,7 @@ use crate::{Attempt, Errno, Failure::Damaged, Failure::NoRoom, Result, damaged};
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
-use rustix::fs::{self, FileType, Stat};
+use rustix::fs::{self, Stat};
 use rustix::mm::{self, Advice};
 use rustix::process::{Resource, getrlimit};
 
@@ -87,12 +87,13 @@ impl Mapping {
 
     /// Maps the file, for all to share.
     pub fn shared(found: &Found) -> core::result::Result<Self, Cause> {
-        Self::new(&found.state, found.files.clone(), Windows::shared)
+        Self::new(found.status, found.files.clone(), || Windows::shared(&found.state))
     }
 
     /// Maps a file that is being made, and gives storage to its fixed part.
     pub fn fresh(state: &File) -> Result<Self> {
-        let mapping = Self::new(state, Files::default(), Windows::shared).map_err(Cause::errno)?;
+        let mapping = Self::new(Status::of(state)?, Files::default(), || Windows::shared(state))
+            .map_err(Cause::errno)?;
         mapping.view().back(0..FIXED_SIZE).or(Err(Errno::NOSPC))?;
         mapping.view().root::<Atomic<Extent>>().store(Extent((FIXED_SIZE / GRANULE) as u32));
         Ok(mapping)
@@ -100,26 +101,25 @@ impl Mapping {
 
     /// Maps a copy of the first `length` bytes, in which this process's changes stay.
     pub fn private(found: &Found, length: usize) -> core::result::Result<Self, Cause> {
-        Self::new(&found.state, found.files.clone(), |state| Windows::private(state, length))
+        Self::new(found.status, found.files.clone(), || Windows::private(&found.state, length))
     }
 
     fn new(
-        state: &File,
+        status: Status,
         files: Files,
-        map: impl FnOnce(&File) -> Result<Windows>,
+        map: impl FnOnce() -> Result<Windows>,
     ) -> core::result::Result<Self, Cause> {
-        let status = fs::fstat(state).map_err(failed_to("look at its state file"))?;
-        if FileType::from_raw_mode(status.st_mode) != FileType::RegularFile {
+        if !status.is_regular {
             return Err(Cause::Foreign);
         }
-        if (status.st_size as usize) < FIXED_SIZE {
+        if status.length < FIXED_SIZE {
             return Err(Self::TRUNCATED);
         }
         Ok(Self {
             limit: FIXED_SIZE.into(),
-            windows: map(state).map_err(failed_to("map it"))?,
-            file_length: (status.st_size as usize).into(),
-            identity: file_identity(&status),
+            windows: map().map_err(failed_to("map it"))?,
+            file_length: status.length.into(),
+            identity: digest(&status.device_and_inode),
             files,
         })
     }

@@ -65,18 +65,40 @@ impl Namespace {
 
     /// Opens the namespace for use. Fails with [`Cause::Busy`] after a short wait for others.
     pub fn open(request: &Request, layout: u64, absence: Absence) -> Result<Self> {
-        let mut pauses = [1, 1, 2, 4, 8, 16, 32].into_iter();
+        Self::open_then(request, layout, absence, |namespace| namespace)
+    }
+
+    /// Opens the namespace and hands it to `take`. The caller's frame then needs no room for it
+    /// while it is being found, which is the deepest that the library's stack gets.
+    pub fn open_then<R>(
+        request: &Request,
+        layout: u64,
+        absence: Absence,
+        take: impl Fn(Self) -> R,
+    ) -> Result<R> {
+        let mut pauses = [1, 1, 2, 4, 8, 16, 32].iter();
         loop {
-            let attempt = find(request, layout, absence).and_then(|found| {
-                let mut namespace = Self::map(&found, request, layout)?;
-                namespace.mapping.files.note_temporary(&request.temporary);
-                namespace.enter(&found).map(|()| namespace)
-            });
+            let attempt = match &find(request, layout, absence) {
+                Ok(found) => Self::use_found(found, request, layout, &take),
+                Err(cause) => Err(*cause),
+            };
             match (attempt, pauses.next()) {
                 (Err(Cause::Busy), Some(pause)) => nap(pause * MILLISECOND),
                 (result, _) => return result,
             }
         }
+    }
+
+    #[inline(never)]
+    fn use_found<R>(
+        found: &Found,
+        request: &Request,
+        layout: u64,
+        take: &impl Fn(Self) -> R,
+    ) -> Result<R> {
+        let mut namespace = Self::map(found, request, layout)?;
+        namespace.mapping.files.note_temporary(&request.temporary);
+        namespace.enter(found).map(|()| take(namespace))
     }
 
     /// Maps the file and checks its label, without becoming one of its users.

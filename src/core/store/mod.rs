@@ -29,7 +29,7 @@ pub use cause::{Cause, failed_to};
 pub(crate) use cautious::cautiously;
 pub use directory::Directory;
 pub use files::Files;
-pub use found::Found;
+pub use found::{Found, Status};
 pub use location::{HOME_PREFIX, Request};
 pub use overflow::{Area, Demand, sweep_overflow};
 pub use ticket::{Binding, Ticket};

@@ -60,7 +60,10 @@ impl Trust {
         for end in (1..=path.len()).filter(|&at| path.get(at).is_none_or(|&byte| byte == b'/')) {
             is_in_public = with_path(&[&path[..end]], |ancestor| {
                 let mut status = Self { group: None, ..self }.provide(ancestor)?;
-                if is_in_public && self.group != Some(status.st_gid) && self.is_stranger(&status) {
+                if is_in_public
+                    && self.group != Some(status.st_gid)
+                    && self.is_stranger(status.st_uid)
+                {
                     let why = "a directory or link on its path has another owner";
                     return Err(Cause::Untrusted(why));
                 }
@@ -74,10 +77,10 @@ impl Trust {
     }
 
     /// Whether the file's owner is neither the user nor root.
-    pub fn is_stranger(self, file: &Stat) -> bool {
+    pub fn is_stranger(self, owner: u32) -> bool {
         // In a user namespace, root's files have an owner with no mapping.
-        let is_roots = || file.st_uid == 0 || (file.st_uid == UNMAPPED && is_in_user_namespace());
-        file.st_uid != self.uid && !is_roots()
+        let is_roots = || owner == 0 || (owner == UNMAPPED && is_in_user_namespace());
+        owner != self.uid && !is_roots()
     }
 
     /// Lets everyone pass through the directory, and the group list it.
