@@ -20,8 +20,9 @@ use rustix::process::{Resource, getrlimit};
 
 const FIRST_LENGTH: usize = 1 << 20;
 const SMALLEST_WINDOW: usize = 256 << 10;
-/// Each is at least an eighth of those before it together, so these cover any namespace.
-const MOST_WINDOWS: usize = 160;
+/// This many fit in a page. A process needs more only if it was so short of address space that it
+/// had to map single pages.
+const WINDOWS_PER_LIST: usize = 160;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// The bytes of the file from `start` to `end`, shown at `address`.
@@ -33,7 +34,10 @@ struct Window {
 }
 
 /// A list of further windows, which only grows. It has a mapping of its own, made when needed.
-type Further = [[AtomicUsize; 3]; MOST_WINDOWS];
+struct Further {
+    windows: [[AtomicUsize; 3]; WINDOWS_PER_LIST],
+    next: AtomicUsize,
+}
 
 pub struct Windows {
     /// Where the first window is, and how long.
@@ -88,14 +92,17 @@ impl Windows {
         self.further_count.load(Acquire) == 0
     }
 
-    fn further(&self) -> Option<&Further> {
-        // SAFETY: it is null, or a zeroed mapping of that size which lasts as long as `self`.
-        unsafe { (self.further.load(Acquire) as *const Further).as_ref() }
+    /// Each list is yielded only after its link to the next has been read.
+    fn lists(&self) -> impl Iterator<Item = &Further> {
+        // SAFETY: a link is null, or a zeroed mapping of that size which lasts as long as `self`.
+        let follow =
+            |link: &AtomicUsize| unsafe { (link.load(Acquire) as *const Further).as_ref() };
+        core::iter::successors(follow(&self.further), move |list| follow(&list.next))
     }
 
     fn all(&self) -> impl Iterator<Item = Window> {
         let count = self.further_count.load(Acquire);
-        let further = self.further().into_iter().flatten().take(count).map(|window| {
+        let further = self.lists().flat_map(|list| &list.windows).take(count).map(|window| {
             let [start, end, address] = window.each_ref().map(|part| part.load(Acquire));
             Window { start, end, address }
         });
@@ -156,14 +163,15 @@ impl Windows {
     }
 
     fn add(&self, range: Range<usize>, reopen: impl Fn() -> Option<File>) -> Result<()> {
-        if self.further().is_none() {
+        let count = self.further_count.load(Acquire);
+        let vacancy = || self.lists().flat_map(|list| &list.windows).nth(count);
+        if vacancy().is_none() {
             let size = size_of::<Further>();
             // SAFETY: the kernel chooses the address, so nothing is replaced.
             let list = unsafe { mm::mmap_anonymous(0 as _, size, READ_WRITE, MapFlags::PRIVATE) }?;
-            self.further.store(list as usize, Release);
+            self.lists().last().map_or(&self.further, |it| &it.next).store(list as usize, Release);
         }
-        let count = self.further_count.load(Acquire);
-        let entry = self.further().and_then(|list| list.get(count)).ok_or(Errno::NOMEM)?;
+        let entry = vacancy().ok_or(Errno::NOMEM)?;
         let (offset, sharing) = (range.start as u64, MapFlags::SHARED);
         // SAFETY: as above.
         let map =
@@ -215,8 +223,8 @@ impl Drop for Windows {
             for window in self.all() {
                 let _ = mm::munmap(window.address as _, window.end - window.start);
             }
-            if let Some(list) = self.further() {
-                let _ = mm::munmap(list.as_ptr() as _, size_of::<Further>());
+            for list in self.lists() {
+                let _ = mm::munmap(&raw const *list as _, size_of::<Further>());
             }
         }
     }
