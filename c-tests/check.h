@@ -36,6 +36,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "instruction.h"
 #include "portable.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
@@ -173,20 +174,6 @@ static inline void *map(size_t size, int protection, int flags) {
 }
 
 static inline void *shared_page(void) { return map(PAGE, PROT_READ | PROT_WRITE, MAP_SHARED); }
-
-/* A system call that no preload sees. */
-static inline long by_instruction(long number, long a, long b, long c) {
-#if defined __x86_64__
-    __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c) : "rcx", "r11", "memory");
-    return number;
-#elif defined __aarch64__
-    register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c;
-    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2) : "memory");
-    return x0;
-#else
-    return syscall(number, a, b, c);
-#endif
-}
 
 /* A task's file in /proc, which cannot be read just while a thread that execs takes over its pid. */
 static inline char *read_about(pid_t task, const char *name) {

@@ -108,7 +108,8 @@ fn each_user_has_a_default_namespace_of_their_own() {
     let namespace = Namespace::new();
     let mut stage = by_name(&namespace);
     stage.user(OWNER, OWNER).run("msgget 1 IPC_CREAT");
-    assert_eq!(stage.user(STRANGER, STRANGER).ask("msgget 1"), "ENOENT");
+    assert_eq!(stage.user(STRANGER, STRANGER).ask("msgget 2"), "ENOENT");
+    assert_eq!(stage.user(STRANGER, STRANGER).ask("msgget 1"), "EACCES");
     assert_eq!(stage.user(OWNER, OWNER).ask("msgget 1"), "0");
 }
 

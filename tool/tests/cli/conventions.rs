@@ -8,14 +8,16 @@ use shim_tests::{Namespace, Supervise, needs, public_directory, sysvshim};
 
 use crate::support::{about, assert_refused};
 
-const COMMANDS: [&str; 13] = [
+const COMMANDS: [&str; 15] = [
     "run",
     "enable",
     "disable",
+    "env",
     "status",
+    "peek",
     "list",
-    "remove",
     "copy",
+    "remove",
     "check",
     "doctor",
     "compare",

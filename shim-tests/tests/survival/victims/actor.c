@@ -8,6 +8,7 @@
  *     traced COMMAND    stops with SIGSTOP just before the call and just after it
  *     repeat N COMMAND  runs it N times, or until it fails, with the argument # counting from 1
  */
+#include "../../../../c-tests/instruction.h"
 #include "habitat.h"
 #include "survey.h"
 
@@ -381,7 +382,10 @@ static long do_login(void)
     gid_t extra = argument[1];
     pid_t child = fork();
     if (child == 0) {
-        REQUIRE(!setgroups(1, &extra) && !setgid(argument[0]) && !setuid(argument[0]));
+        /* If the library saw these, it would keep the child on root's namespace. */
+        REQUIRE(by_instruction(SYS_setgroups, 1, (long)&extra, 0) == 0);
+        REQUIRE(by_instruction(SYS_setgid, argument[0], 0, 0) == 0);
+        REQUIRE(by_instruction(SYS_setuid, argument[0], 0, 0) == 0);
         REQUIRE(execl("/proc/self/exe", "actor", test.sun_path, NULL) == 0);
     }
     return child;
