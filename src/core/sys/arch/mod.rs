@@ -35,7 +35,7 @@ impl<T> core::ops::Deref for PageAligned<T> {
 /// The size of the zeroed, 64-byte aligned block that [`thread_block`] gives each thread.
 pub const THREAD_BLOCK: usize = 1280;
 
-/// How many entry points [`signal_entries`] makes, and the distance between two of them.
+/// How many entry points `signal_entries` makes, and the distance between two of them.
 pub const SIGNAL_ENTRIES: usize = 512;
 pub const SIGNAL_ENTRY_SIZE: usize = 16;
 
