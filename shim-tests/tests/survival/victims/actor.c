@@ -8,9 +8,10 @@
  *     traced COMMAND    stops with SIGSTOP just before the call and just after it
  *     repeat N COMMAND  runs it N times, or until it fails, with the argument # counting from 1
  */
-#include "../../../../c-tests/instruction.h"
 #include "habitat.h"
 #include "survey.h"
+
+#include "../../../../c-tests/instruction.h"
 
 #include <grp.h>
 #include <linux/capability.h>
