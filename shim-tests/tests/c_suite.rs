@@ -77,6 +77,17 @@ fn sysctls_work_where_the_kernel_has_no_such_files() {
     program.assert_match_linux(&cases, without_kernel_files);
 }
 
+/// Files are opened with other flags there.
+#[test]
+fn sysctls_work_in_a_store_outside_dev_shm() {
+    let program = CProgram::new("sysctls");
+    program.assert_all_match_linux(|namespace, it| {
+        let mut command = namespace.preload(it);
+        command.env("SYSVSHIM_NAMESPACE", namespace.library().with_file_name("namespace"));
+        command
+    });
+}
+
 #[test]
 fn msg_info_clamps_its_byte_total_past_2_gib() {
     let store = rustix::fs::statvfs(Namespace::new().path().parent().unwrap()).unwrap();

@@ -111,7 +111,7 @@ pub fn draft_behind(view: View, file: impl AsFd) -> Option<Setting> {
 pub fn open_draft(call: &mut Call, setting: Setting, readable: bool) -> Attempt<File> {
     let drafts = Drafts::of(call.view).lock(call)?;
     let (files, number) = (call.view.files(), setting as u64);
-    let flags = if readable { OFlags::RDWR } else { OFlags::WRONLY };
+    let flags = OFlags::APPEND | if readable { OFlags::RDWR } else { OFlags::WRONLY };
     let file =
         files.open("draft", number, flags).or_else(|_| files.create("draft", number, flags))?;
     if readable || !drafts.open_ones().any(|(open, _)| open == setting) {
