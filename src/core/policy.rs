@@ -66,8 +66,8 @@ pub const FIRST_POLL: Nanoseconds = 25 * MILLISECOND;
 /// Something that is about to happen is first polled for after this long, as in `semop-death`.
 pub const SHORTEST_NAP: Nanoseconds = 50 * MICROSECOND;
 
-/// A sleeper watches at most this many processes. Their words take 2.5 KiB of its stack.
-pub const MOST_WATCHED: usize = 64;
+/// A sleeper watches at most this many processes. Their words take 1.3 KiB of its stack.
+pub const MOST_WATCHED: usize = 32;
 
 /// A waker waits this long for a sleeper that may be frozen, and then passes it over.
 pub const SIGN_OF_LIFE: Nanoseconds = 50 * MILLISECOND;

@@ -9,7 +9,7 @@ use crate::call::process::{self, Epoch};
 use crate::call::{Cancellation, call, space, without_handlers};
 use sysvshim_core::sys::counted::Counted;
 use sysvshim_core::sys::identity::Identity;
-use sysvshim_core::{Done, Errno, Gate, Result};
+use sysvshim_core::{Done, Errno, Gate, Result, View};
 
 /// `shmdt`.
 ///
@@ -54,6 +54,13 @@ pub fn adopt() -> Result<()> {
     let current = call(Cancellation::NoPoint, |call| {
         space().ensure_own(call).map(|()| Done::with(call.view))
     })?;
+    adopt_from_others(current)
+}
+
+/// Does so in the namespaces other than `current`. Joining takes much stack, so this has a frame of
+/// its own.
+#[inline(never)]
+fn adopt_from_others(current: View) -> Result<()> {
     without_handlers(|| {
         for connection in process::connections() {
             if let Some((namespace, membership)) =

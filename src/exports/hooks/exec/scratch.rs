@@ -4,7 +4,7 @@ use crate::call::{self, Scratch};
 use core::{ptr, slice};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
-const ON_STACK: usize = 192;
+const ON_STACK: usize = 160;
 
 /// Calls `f` with `count` zeroed words, unless there is no memory for them.
 pub fn with_words<R>(count: usize, f: impl FnOnce(&mut [usize]) -> R) -> Option<R> {

@@ -123,6 +123,56 @@ fn new_preloads(preloads: &[u8], wanted: Option<Library>) -> Option<[&[u8]; 5]> 
     Some([b"LD_PRELOAD=", before, directory, name, after])
 }
 
+/// How an environment differs from what is wished.
+struct Changes<'a> {
+    added: [Option<&'a CStr>; INHERITED.len() + 2],
+    /// The pieces of a new entry for `LD_PRELOAD`.
+    preloads: Option<[&'a [u8]; 5]>,
+}
+
+impl<'a> Changes<'a> {
+    /// # Safety
+    /// As for [`completed`], and the list must last for `'a`.
+    #[inline(never)]
+    unsafe fn to(variables: Strings, wishes: &Wishes<'a>) -> Self {
+        // SAFETY: passed on to the caller.
+        let gaps = if wishes.is_kept { unsafe { gaps(variables) } } else { Default::default() };
+        let settled = wishes.is_settled.then_some(c"SYSVSHIM_SUPERVISION=on");
+        let gaps = gaps.into_iter().flatten();
+        let gaps = gaps.filter(|it| settled.map(name_of) != Some(name_of(it)));
+        let mut added = gaps.chain(settled).chain(wishes.extra);
+        // SAFETY: as above.
+        let preloads = unsafe { variable(variables, PRELOAD) }.unwrap_or_default();
+        Self {
+            added: core::array::from_fn(|_| added.next()),
+            preloads: wishes.preload.and_then(|it| new_preloads(preloads, it)),
+        }
+    }
+
+    fn text_words(&self) -> usize {
+        let length: usize = self.preloads.iter().flatten().map(|piece| piece.len()).sum();
+        length / size_of::<usize>() + 1
+    }
+
+    /// Writes the changed list into `words`, which are zeroed, and returns where it starts. This
+    /// has a frame of its own, which is gone before the program is started.
+    #[inline(never)]
+    fn apply<'g>(&self, given: impl Iterator<Item = &'g CStr>, words: &mut [usize]) -> Strings {
+        let (text, list) = words.split_at_mut(self.text_words());
+        // SAFETY: any word is eight bytes.
+        let text = unsafe { text.align_to_mut::<u8>() }.1;
+        let pieces = self.preloads.iter().flatten().copied().flatten();
+        text.iter_mut().zip(pieces).for_each(|(to, from)| *to = *from);
+        let preload = self.preloads.and_then(|_| CStr::from_bytes_until_nul(text).ok());
+        let added = || self.added.iter().flatten().copied().chain(preload);
+        let kept = given.filter(|entry| added().all(|it| name_of(it) != name_of(entry)));
+        let all = kept.map(CStr::as_ptr).chain(added().map(CStr::as_ptr));
+        let last = list.len() - 1;
+        list[..last].iter_mut().zip(all).for_each(|(slot, entry)| *slot = entry as usize);
+        list.as_ptr().cast()
+    }
+}
+
 /// Calls `start` with `variables`, completed if need be. It fails with an errno if there is no
 /// memory for that.
 ///
@@ -134,39 +184,14 @@ pub unsafe fn completed(
     start: &dyn Fn(Strings) -> c_int,
 ) -> Result<c_int, c_int> {
     // SAFETY: passed on to the caller.
-    let (given, preloads) = unsafe { (strings(variables), variable(variables, PRELOAD)) };
-    // SAFETY: as above.
-    let gaps = if wishes.is_kept { unsafe { gaps(variables) } } else { Default::default() };
-    let settled = wishes.is_settled.then_some(c"SYSVSHIM_SUPERVISION=on");
-    let added =
-        gaps.iter().flatten().copied().filter(|it| settled.map(name_of) != Some(name_of(it)));
-    let added = added.chain(settled).chain(wishes.extra);
-    let new_preloads = wishes.preload.and_then(|it| new_preloads(preloads.unwrap_or_default(), it));
-    if new_preloads.is_none() && added.clone().next().is_none() {
+    let (given, changes) = unsafe { (strings(variables), Changes::to(variables, &wishes)) };
+    let added = changes.added.iter().flatten().count();
+    if changes.preloads.is_none() && added == 0 {
         return Ok(start(variables));
     }
-    let pieces = new_preloads.unwrap_or_default();
-    let text_words = pieces.iter().map(|piece| piece.len()).sum::<usize>() / size_of::<usize>() + 1;
     // The list also holds the preload's entry and a null pointer.
-    let list_words = given.clone().count() + added.clone().count() + 2;
-    let result = scratch::with_words(text_words + list_words, |words| {
-        let (text, list) = words.split_at_mut(text_words);
-        // SAFETY: any word is eight bytes.
-        let text = unsafe { text.align_to_mut::<u8>() }.1;
-        text.iter_mut().zip(pieces.into_iter().flatten()).for_each(|(to, from)| *to = *from);
-        let preload = new_preloads.and_then(|_| CStr::from_bytes_until_nul(text).ok());
-        let is_replaced = |name| {
-            added.clone().any(|it| name_of(it) == name) || preload.map(name_of) == Some(name)
-        };
-        let kept = given.filter(|entry| !is_replaced(name_of(entry)));
-        let (all, slots) = (
-            kept.chain(added.clone()).map(CStr::as_ptr).chain(preload.map(CStr::as_ptr)),
-            &mut list[..list_words - 1],
-        );
-        slots.iter_mut().zip(all).for_each(|(slot, entry)| *slot = entry as usize);
-        start(list.as_ptr().cast())
-    });
-    result.ok_or(libc::ENOMEM)
+    let count = changes.text_words() + given.clone().count() + added + 2;
+    scratch::with_words(count, |words| start(changes.apply(given, words))).ok_or(libc::ENOMEM)
 }
 
 /// `system` and `popen` read the process's own environment, so that is what must be completed.
