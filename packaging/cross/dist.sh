@@ -20,7 +20,7 @@ if [ "$processor" = aarch64 ]; then
     build_for_android
     "$processor-linux-gnu-strip" -o "$dist/libsysvshim-android.so" "$for_android"
 fi
-install -m 644 README.md LICENSE-* "$dist"
+install -m 644 README.md CHANGELOG.md SECURITY.md LICENSE-* "$dist"
 install -m 644 "$musl/usr/share/doc/musl/copyright" "$dist/LICENSE-musl"
 CARGO=$rust/bin/cargo RUSTC=$rust/bin/rustc packaging/licences.sh \
     "$processor-unknown-linux-gnu" "$processor-unknown-linux-musl" >"$dist/LICENSE-crates"
