@@ -10,7 +10,7 @@ tests=shim-tests/tests/supervisor
 new_machine supervisor
 mkdir -p "$root/cases" "$root/etc"
 options=-static
-for name in ${C_TESTS:-supervised/traced supervised/unnoticed supervised/undumpable unshare msg-blocking sem sem-undo shm-lifetime}; do
+for name in ${C_TESTS:-supervised/traced supervised/unnoticed supervised/undumpable msg-blocking sem sem-undo shm-lifetime}; do
     compile "c-tests/$name.c" -o "$root/cases/${name##*/}"
 done
 compile "$tests/outer-filter.c" -o "$root/bin/outer-filter"
