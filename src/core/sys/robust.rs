@@ -37,7 +37,7 @@ impl Mutex {
     /// As for [`RobustWord::arm`].
     unsafe fn lock(&self, thread: i32) -> Option<usize> {
         // SAFETY: passed on to the caller.
-        unsafe { self.try_lock() }.then(|| self.owner_index(thread))?
+        (!has_libc_lost_the_id() && unsafe { self.try_lock() }).then(|| self.owner_index(thread))?
     }
 
     /// # Safety
@@ -189,6 +189,9 @@ impl RobustWord {
 
 /// Whether libc has another ID for the calling thread, as in the child of `vfork` or of a raw `clone`.
 pub fn is_unknown_to_libc(thread: i32) -> bool {
+    if has_libc_lost_the_id() {
+        return true;
+    }
     let mutex = Mutex(Default::default());
     // SAFETY: the mutex is unlocked before it goes out of scope.
     unsafe {
@@ -197,6 +200,15 @@ pub fn is_unknown_to_libc(thread: i32) -> bool {
         libc::pthread_mutex_unlock(mutex.raw());
         is_unknown
     }
+}
+
+/// Old versions of glibc set a thread's ID to -1 when it clones with `CLONE_VM`. They can then lock a
+/// robust mutex but not unlock it, which would leave it on the list. A plain mutex shows that ID.
+fn has_libc_lost_the_id() -> bool {
+    let mutex = Mutex(Default::default());
+    // SAFETY: zeroes are an unlocked plain mutex, which is on no list and may be left locked.
+    unsafe { libc::pthread_mutex_trylock(mutex.raw()) };
+    mutex.0[2].load(Acquire) == u32::MAX
 }
 
 /// The address of the robust list of a thread, which is zero if it has none.
