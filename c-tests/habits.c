@@ -87,7 +87,8 @@ TEST(mlockall_within_the_usual_limit_is_enough) {
     set_capability(CAP_IPC_LOCK, false);
     OK(mlockall(MCL_CURRENT | MCL_FUTURE));
     use_every_mechanism();
-    REPEAT(i, 500) new_queue();
+    /* The gaps in glibc 2.17's own libraries take half of the limit. */
+    REPEAT(i, 300) new_queue();
     OK(mlockall(MCL_CURRENT));
 }
 
