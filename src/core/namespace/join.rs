@@ -66,6 +66,23 @@ impl Namespace {
         space: PidSpace,
         identity: &Identity,
     ) -> Attempt<Caller<'static>> {
+        self.join_then(membership, gate, space, identity, |caller| caller)
+    }
+
+    /// Joins, and hands the caller to `take`. A caller is large, so it is made in a frame of its own
+    /// once the slot has been found.
+    pub fn join_then<R>(
+        &'static self,
+        membership: &Membership,
+        gate: &'static Gate,
+        space: PidSpace,
+        identity: &Identity,
+        take: impl FnOnce(Caller<'static>) -> R,
+    ) -> Attempt<R> {
+        #[inline(never)]
+        fn apart<R>(f: impl FnOnce() -> R) -> R {
+            f()
+        }
         let (view, observer) = (self.view(), Observer { view: self.view(), space });
         let newcomer = Newcomer::new(observer, gate, identity, Arming::ALLOWED);
         let mut thread = loop {
@@ -87,7 +104,7 @@ impl Namespace {
         };
         thread.keep(view)?;
         gate.connect(&thread.slot.wait);
-        Ok(Caller::new(observer, thread, None, identity, gate))
+        Ok(apart(|| take(Caller::new(observer, thread, None, identity, gate))))
     }
 
     /// Gives the calling thread a slot and a record of its own, until the result is dropped.

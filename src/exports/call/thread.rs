@@ -302,7 +302,8 @@ impl Local {
                 space().inherit(Some(child));
             }
             let (identity, gate) = (Identity::own(process::pid()), &self.interruptions.gate);
-            caller.write(namespace.join(membership, gate, identity.pid.space, &identity)?)
+            namespace
+                .join_then(membership, gate, identity.pid.space, &identity, |it| caller.write(it))?
         };
         self.namespace.set(namespace);
         self.stamp.set(epoch.0 + 1);
