@@ -35,9 +35,13 @@ impl Connection {
         self.namespace.get()
     }
 
-    /// Runs `prepare` before any thread can use the namespace.
-    pub fn open(&'static self, request: &Request, prepare: fn()) -> Attempt<&'static Namespace> {
-        let pid = rustix::process::getpid().as_raw_pid();
+    /// Opens it for the process `pid`, and runs `prepare` before any thread can use it.
+    pub fn open(
+        &'static self,
+        request: &Request,
+        pid: i32,
+        prepare: fn(),
+    ) -> Attempt<&'static Namespace> {
         if self.opener.swap(pid, AcqRel) == pid {
             nap(100 * MICROSECOND);
             return Err(Failure::Restart);

@@ -105,7 +105,7 @@ pub unsafe fn unmap(range: Range<usize>) {
 
 /// The first stretch of `range` that is not mapped. `MADV_DONTFORK` leaves such holes in a child.
 pub fn first_hole(range: Range<usize>) -> Option<Range<usize>> {
-    if is_mapped(range.clone()) {
+    if range.is_empty() || is_mapped(range.clone()) {
         return None;
     }
     let start = longest(range.clone(), is_mapped);

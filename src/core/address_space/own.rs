@@ -280,12 +280,15 @@ impl OwnSpace {
         if self.owner() != holder.pid && self.process.load(Acquire) != process {
             self.drop_unfinished();
             while editor.take_retired().is_some() {}
+            editor.update_all(|vma| Vma { reference: vma.reference.uncounted(), ..vma });
             let mut address = 0;
-            while let Some(vma) = editor.from(address) {
-                editor.update(vma.start, &Vma { reference: vma.reference.uncounted(), ..vma });
-                let hole = mapping::first_hole(vma.range());
-                address = hole.as_ref().map_or(vma.end, |hole| hole.end);
-                holder.cut(&editor, hole.unwrap_or_default(), u64::MAX);
+            while let Some(stretch) = editor.stretch_from(address) {
+                address = stretch.start;
+                while let Some(hole) = mapping::first_hole(address..stretch.end) {
+                    address = hole.end;
+                    holder.cut(&editor, hole, u64::MAX);
+                }
+                address = stretch.end;
             }
             self.process.store(process, Release);
         }

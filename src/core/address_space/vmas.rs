@@ -123,6 +123,11 @@ struct Node {
 }
 
 impl Node {
+    /// The nodes from `first` on, by rising address.
+    fn chain(first: Option<&'static Self>) -> impl Iterator<Item = &'static Self> {
+        core::iter::successors(first, |node| node.next[0].get())
+    }
+
     fn range(&self) -> Range<usize> {
         self.words[0].load(Acquire) as usize..self.words[1].load(Acquire) as usize
     }
@@ -242,6 +247,21 @@ impl Editor<'_> {
     /// Rewrites the area that starts at `start`. It must keep its place in the order.
     pub fn update(&self, start: usize, vma: &Vma) {
         self.vmas.search(|it| it.start < start).1.inspect(|node| node.write(vma));
+    }
+
+    /// Rewrites every area. Each must keep its place in the order.
+    pub fn update_all(&self, change: impl Fn(Vma) -> Vma) {
+        Node::chain(self.vmas.first[0].get()).for_each(|node| node.write(&change(node.read())));
+    }
+
+    /// The addresses of the first area at or after `address`, and of all that follow it with no gap.
+    pub fn stretch_from(&self, address: usize) -> Option<Range<usize>> {
+        let mut ranges = Node::chain(self.vmas.search(|it| it.end <= address).1).map(Node::range);
+        let mut stretch = ranges.next()?;
+        while let Some(next) = ranges.next().filter(|next| next.start == stretch.end) {
+            stretch.end = next.end;
+        }
+        Some(stretch)
     }
 
     /// Makes sure that two areas can be inserted.

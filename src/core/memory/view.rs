@@ -210,7 +210,9 @@ impl<'n> View<'n> {
     /// `count` values that start `at` bytes into the file.
     #[inline(always)]
     pub(crate) fn slice_at<T: Shared>(self, at: usize, count: usize) -> Attempt<&'n [T]> {
-        let end = at.saturating_add(count.saturating_mul(size_of::<T>()));
+        let Some(end) = at.checked_add(count.saturating_mul(size_of::<T>())) else {
+            return damaged();
+        };
         let start = match end <= self.mapping.limit.load(Acquire) {
             true => self.base + at,
             false => self.reach(at..end)?,

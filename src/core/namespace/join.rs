@@ -5,7 +5,7 @@ use crate::caller::{Call, Caller, Gate};
 use crate::memory::{Atomic, Word};
 use crate::policy::{SHORTEST_NAP, next_nap};
 use crate::process::{Arming, Claim, Observer, PendingChild, ProcessClaim, ProcessId, SavedOwner};
-use crate::process::{PER_PAGE, RESERVED};
+use crate::process::{PER_PAGE, RESERVED, Scope, Tick};
 use crate::sys::futex::nap;
 use crate::sys::identity::Identity;
 use crate::sys::process::{self, Pid, PidSpace};
@@ -234,7 +234,8 @@ impl<'n> Call<'n> {
             let length = table.length();
             for number in table.search_order(&table.process_cursor).filter(|&it| is_wanted(it)) {
                 if let Some(record) = self.observer.claim_record(number, false)? {
-                    table.process_cursor.store(number.into());
+                    // The next search must not begin by asking about a child that has yet to run.
+                    table.process_cursor.store(u32::from(number) + 1);
                     return Ok(record);
                 }
             }
@@ -245,8 +246,14 @@ impl<'n> Call<'n> {
     /// Follows a search that found nothing in a table of this `length`.
     fn lengthen_table(&mut self, length: u32) -> Attempt<()> {
         // This frees the slots of those who died in a transaction, or unseen by the kernel.
+        let now = Tick::now();
         for found in self.view.slots() {
-            self.observer.recover(found?.0, self.id())?;
+            let (thread, slot) = found?;
+            if !slot.journal.is_empty() {
+                self.observer.recover(thread, self.id())?;
+            } else if slot.is_watched() {
+                self.observer.liveness(slot.process(), Scope::AddressSpace, now)?;
+            }
         }
         // Adding in proportion pays for the search that found the table full.
         match self.grow_past(length + length / 8) {

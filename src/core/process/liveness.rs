@@ -58,21 +58,43 @@ pub struct Witness<'n> {
     process: &'n Process,
 }
 
+impl Process {
+    /// Whether the record is `id`'s, and its robust word has not told of a death.
+    #[inline(always)]
+    fn is_silent(&self, id: ProcessId) -> bool {
+        // The state is read last, because the word may already be the next process's.
+        !self.robust.is_flagged() && self.is_at(id, Stage::Watched)
+    }
+}
+
 impl<'n> View<'n> {
     /// The robust word that will tell of the death of `id`, if one is still silent. This makes no
     /// system call.
     #[inline(always)]
     pub(crate) fn witness(self, id: ProcessId, scope: Scope) -> Attempt<Option<Witness<'n>>> {
-        let (mut id, mut process) = (id, self.process(id)?);
+        let (id, process) = self.present_record(id, scope)?;
+        match process.is_silent(id) {
+            true => Ok(Some(Witness { word: &process.robust, process })),
+            false => self.watcher_of(id),
+        }
+    }
+
+    /// Whether a few loads show that `id` is alive. If not, [`Observer::liveness`] has to be asked.
+    #[inline(always)]
+    pub(crate) fn is_known_alive(self, id: ProcessId, scope: Scope, now: Tick) -> bool {
+        let is_trusted = |it: &Process| it.confirmed.load().is_within(TRUST, now);
+        self.present_record(id, scope).is_ok_and(|(id, it)| it.is_silent(id) && is_trusted(it))
+    }
+
+    /// The record that stands for `id` now, which is its successor's if `scope` lasts through an exec.
+    #[inline(always)]
+    fn present_record(self, id: ProcessId, scope: Scope) -> Attempt<(ProcessId, &'n Process)> {
+        let process = self.process(id)?;
         if scope == Scope::Process && process.is_at(id, Stage::Execed) {
-            id = process.successor.load();
-            process = self.process(id)?;
+            let successor = process.successor.load();
+            return Ok((successor, self.process(successor)?));
         }
-        // The state is read last, because the word may already be the next process's.
-        if !process.robust.is_flagged() && process.is_at(id, Stage::Watched) {
-            return Ok(Some(Witness { word: &process.robust, process }));
-        }
-        self.watcher_of(id)
+        Ok((id, process))
     }
 
     #[cold]

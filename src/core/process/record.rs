@@ -148,9 +148,12 @@ impl State {
 shared! {
     /// No lock guards a record. Its process writes the pids, the birth and the owner before anybody
     /// relies on them, and every verdict about it is checked by a compare-and-swap on `state`.
+    /// What a look at a living process reads comes first, and so lies in one cache line.
     #[repr(align(128))]
     pub struct Process {
         pub(super) state: Atomic<State>,
+        /// In an owner's record, the record of the latest program that the process has run.
+        pub(super) successor: Atomic<ProcessId>,
         /// When the kernel last confirmed that the process lives.
         pub(super) confirmed: Atomic<Tick>,
         /// When its fork last advanced, or its robust word was first seen flagged, in milliseconds.
@@ -166,8 +169,6 @@ shared! {
         tick: Atomic<u64>,
         /// The record that its undo adjustments name, from its first use of `SEM_UNDO`.
         pub(super) owner: Atomic<ProcessId>,
-        /// In an owner's record, the record of the latest program that the process has run.
-        pub(super) successor: Atomic<ProcessId>,
         /// A thread whose robust word stands in for the main thread's, if that has ended alone.
         pub(super) watcher: Atomic<ThreadId>,
     }

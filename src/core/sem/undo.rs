@@ -6,6 +6,7 @@ use super::adjustments::Adjustment;
 use super::operation::{Interval, SEMVMX};
 use super::set::{Activity, LockedSet, Set, UNDO, WAKE_UPS};
 use crate::caller::Call;
+use crate::memory::View;
 use crate::process::{ProcessId, Scope, Tick};
 use crate::registry::Object;
 use crate::sys::time::timestamp;
@@ -69,17 +70,16 @@ impl LockedSet<'_> {
         }
         // A removal moves the last adjustment, so the search goes backwards.
         let (now, mut unseen) = (Tick::now(), usize::MAX);
-        'search: loop {
+        loop {
             let all = activity.adjustments.all(view)?;
-            for (place, adjustment) in all[..unseen.min(all.len())].iter().enumerate().rev() {
-                let owner = adjustment.share.get().owner;
-                if owner != own && !call.observer.is_alive(owner, Scope::Process, now)? {
-                    self.undo(call, owner)?;
-                    unseen = place;
-                    continue 'search;
-                }
+            let Some(place) = last_in_doubt(view, &all[..unseen.min(all.len())], own, now) else {
+                return Ok(());
+            };
+            let owner = all[place].share.get().owner;
+            if !call.observer.is_alive(owner, Scope::Process, now)? {
+                self.undo(call, owner)?;
             }
-            return Ok(());
+            unseen = place;
         }
     }
 
@@ -120,6 +120,13 @@ impl LockedSet<'_> {
         }
         Ok(false)
     }
+}
+
+/// The last of the adjustments whose owner is neither the caller nor known to live.
+#[inline(never)]
+fn last_in_doubt(view: View, all: &[Adjustment], own: ProcessId, now: Tick) -> Option<usize> {
+    let is_in_doubt = |owner| owner != own && !view.is_known_alive(owner, Scope::Process, now);
+    all.iter().rposition(|it| is_in_doubt(it.share.get().owner))
 }
 
 /// Whether the calling process has an adjustment. A set that cannot be locked may hold one.

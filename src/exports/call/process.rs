@@ -98,10 +98,15 @@ pub fn begin() -> Attempt<(&'static Namespace, &'static Membership, Epoch)> {
         (Some(it), epoch) => (&it.connection, &it.request, epoch),
         (None, epoch) => (&FIRST, isolation::first_request(), epoch),
     };
-    let namespace = connection.namespace().map_or_else(|| connection.open(request, prepare), Ok)?;
+    let own = match epoch.process() {
+        0 if has_called() => pid().of_descendant(),
+        0 => Pid::own(),
+        _ => pid(),
+    };
+    let open = || connection.open(request, own.number, prepare);
+    let namespace = connection.namespace().map_or_else(open, Ok)?;
     let membership = connection.membership.get_or_try_init(|| new_membership(connection))?;
     if epoch.process() == 0 {
-        let own = if has_called() { pid().of_descendant() } else { Pid::own() };
         PID.store(u64::from(own.space.0) << 32 | own.number as u64, Release);
         let fresh = u64::from(PROCESSES.fetch_add(1, AcqRel) + 1) << 32;
         let _ = WIPED
