@@ -56,6 +56,12 @@ struct Newcomer<'a, 'n> {
     tid: i32,
 }
 
+/// Runs `f` in a frame of its own. A caller is large, and must not lie on the stack during a search.
+#[inline(never)]
+fn apart<R>(f: impl FnOnce() -> R) -> R {
+    f()
+}
+
 impl Namespace {
     /// Gives the calling thread a slot for the rest of its life. It runs in the PID namespace
     /// `space`, and calls on behalf of `identity`.
@@ -69,8 +75,7 @@ impl Namespace {
         self.join_then(membership, gate, space, identity, |caller| caller)
     }
 
-    /// Joins, and hands the caller to `take`. A caller is large, so it is made in a frame of its own
-    /// once the slot has been found.
+    /// Joins, and hands the caller to `take`, so that no frame needs room to return it.
     pub fn join_then<R>(
         &'static self,
         membership: &Membership,
@@ -79,10 +84,6 @@ impl Namespace {
         identity: &Identity,
         take: impl FnOnce(Caller<'static>) -> R,
     ) -> Attempt<R> {
-        #[inline(never)]
-        fn apart<R>(f: impl FnOnce() -> R) -> R {
-            f()
-        }
         let (view, observer) = (self.view(), Observer { view: self.view(), space });
         let newcomer = Newcomer::new(observer, gate, identity, Arming::ALLOWED);
         let mut thread = loop {
@@ -198,9 +199,10 @@ impl<'a, 'n> Newcomer<'a, 'n> {
         for number in 0..RESERVED as u16 {
             if let Some(record) = self.try_record(number)? {
                 let Some(thread) = self.try_slot(number, record.id)? else { continue };
-                let caller =
-                    Caller::new(self.observer, thread, Some(record), self.identity, self.gate);
-                return caller.attempt(|call| call.lengthen_table(length)).map(|()| true);
+                return apart(|| {
+                    Caller::new(self.observer, thread, Some(record), self.identity, self.gate)
+                        .attempt(|call| call.lengthen_table(length).map(|()| true))
+                });
             }
         }
         Ok(false)
