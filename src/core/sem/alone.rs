@@ -63,17 +63,13 @@ impl Set {
         }
         let mut tx = call.begin_short(set.held())?;
         // The first operation is apart, so that the compiler knows where its journal entries lie.
-        let mut refusal = set.apply_alone(&mut tx, caller, next()?)?.err();
-        for _ in 1..count {
-            let operation = next()?;
-            match refusal {
-                None => refusal = set.apply_alone(&mut tx, caller, operation)?.err(),
-                // A bad operation outranks one that cannot proceed, wherever it stands.
-                Some(_) => _ = set.semaphores.get(usize::from(operation.number()))?,
-            }
+        if set.apply_alone(&mut tx, caller, next()?)? == Applied::No {
+            return set.refuse_unless_bad(count - 1, next);
         }
-        if let Some(errno) = refusal {
-            return Some(Err(errno));
+        for left in (0..count - 1).rev() {
+            if set.apply_alone(&mut tx, caller, next()?)? == Applied::No {
+                return set.refuse_unless_bad(left, next);
+            }
         }
         tx.set(&set.body.operated, now).ok()?;
         tx.commit();
@@ -81,16 +77,34 @@ impl Set {
     }
 }
 
+/// Whether an operation has been applied. If not, it cannot proceed and may not wait.
+#[derive(PartialEq)]
+enum Applied {
+    Yes,
+    No,
+}
+
 impl LockedSet<'_> {
+    /// A bad operation outranks one that cannot proceed, so this reads those that are `left`.
+    #[inline(always)]
+    fn refuse_unless_bad(
+        &self,
+        left: u32,
+        mut next: impl FnMut() -> Option<Operation>,
+    ) -> Option<Result<()>> {
+        let is_valid = |it: Operation| usize::from(it.number()) < self.semaphores.len();
+        (0..left).all(|_| next().is_some_and(is_valid)).then_some(Err(Errno::AGAIN))
+    }
+
     #[inline(always)]
     fn apply_alone(
         &self,
         tx: &mut impl Writer,
         caller: &Caller,
         operation: Operation,
-    ) -> Option<Result<()>> {
+    ) -> Option<Applied> {
         let semaphore = self.semaphores.get(usize::from(operation.number()))?;
-        let refusal = || (!operation.may_block()).then_some(Err(Errno::AGAIN));
+        let refusal = || (!operation.may_block()).then_some(Applied::No);
         let applied = || operation.applied_to(semaphore.value.get());
         match caller.view.follow(&semaphore.activity).ok()? {
             None => {
@@ -101,15 +115,16 @@ impl LockedSet<'_> {
                 tx.set(&semaphore.value, value).ok()?;
             }
             Some(activity) => {
-                let actor = Actor { owner: caller.known_owner(), pid: caller.identity.pid };
-                let amount = activity.amount_if_alone(actor.owner)?;
+                let owner = caller.known_owner();
+                let amount = activity.amount_if_alone(owner)?;
                 let Some(value) = applied() else { return refusal() };
-                if activity.is_concerned_by(value) {
-                    return None;
+                if operation.alters() {
+                    (!activity.is_concerned_by(value)).then_some(())?;
+                    tx.make(semaphore.value.change(|_| value)).ok()?;
                 }
-                tx.make(semaphore.value.change(|_| value)).ok()?;
                 if operation.is_undone() {
-                    (actor.owner != ProcessId::NOBODY).then_some(())?;
+                    (owner != ProcessId::NOBODY).then_some(())?;
+                    let actor = Actor { owner, pid: caller.identity.pid };
                     activity
                         .adjustments
                         .set_sole_amount(tx, actor, amount - operation.change())
@@ -117,6 +132,6 @@ impl LockedSet<'_> {
                 }
             }
         }
-        tx.set(&semaphore.pid, caller.identity.pid).ok().map(Ok)
+        tx.set(&semaphore.pid, caller.identity.pid).ok().map(|()| Applied::Yes)
     }
 }
