@@ -79,6 +79,7 @@ fn waits_given_up_behind_a_long_line_take_no_room_for_good() {
         assert_sound(&namespace.path());
         footprint(&namespace.path())
     };
-    let (before, after) = (used_after(0), used_after(10_000));
-    assert!(after < before + (256 << 10), "{before} bytes became {after}");
+    // The heap gets its storage in steps of 64 KiB.
+    let (before, after) = (used_after(0), used_after(30_000));
+    assert!(after <= before + (128 << 10), "{before} bytes became {after}");
 }

@@ -89,9 +89,7 @@ impl WaitQueue {
         needed: usize,
         text: usize,
     ) -> Attempt<&'n Entry> {
-        if self.spare.get().is_none() {
-            self.sweep_if_due(call, held)?;
-        }
+        self.sweep_if_due(call, held)?;
         let entry = match self.provide_spare(call, held, needed + text, needed) {
             Err(Failure::NoRoom) if text > 0 => self.provide_spare(call, held, needed, needed),
             entry => entry,
@@ -106,11 +104,12 @@ impl WaitQueue {
         Ok(entry)
     }
 
-    /// Comes before the queue gains an entry. It retires the stale ones whenever the queue has grown by half,
-    /// so they take little memory, and each wait pays a constant share of the walk.
+    /// Comes before the queue gains an entry. If it has grown by half and has no spare entry, this
+    /// retires the stale ones. So they take little memory, and each wait pays a constant share of
+    /// the walk.
     fn sweep_if_due(&self, call: &mut Call, held: Held) -> Attempt<()> {
         let mut left = self.until_sweep.load();
-        if left == 0 {
+        if left == 0 && self.spare.get().is_none() {
             self.visit(call, held, |_, _| {
                 left += 1;
                 Ok(Step::<()>::Continue)
