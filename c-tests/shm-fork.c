@@ -138,6 +138,21 @@ TEST(a_child_does_not_get_what_madv_dontfork_keeps_from_it) {
         CHECK(*memory == 0 && partly[5 * PAGE] == 0));
 }
 
+TEST(a_child_keeps_the_neighbours_of_what_it_does_not_get) {
+    enum { COUNT = 8, WITHHELD = 0xb1 };
+    create_and_attach(PAGE);
+    char *row = map(COUNT * PAGE, PROT_NONE, MAP_PRIVATE);
+    REPEAT(i, COUNT) {
+        EQUAL(shmat(segment, row + i * PAGE, SHM_REMAP), row + i * PAGE);
+        if (WITHHELD >> i & 1) OK(madvise(row + i * PAGE, PAGE, MADV_DONTFORK));
+    }
+    IN_CHILD(
+        long before = attachments(segment);
+        REPEAT(i, COUNT) EQUAL(shmdt(row + i * PAGE), -(WITHHELD >> i & 1));
+        ATTACHED(before - 4));
+    ATTACHED(1 + COUNT);
+}
+
 static int linger_in_clone(void *unused) { (void)unused; linger(); }
 
 TEST(children_of_clone_count_too) {
