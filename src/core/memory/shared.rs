@@ -228,7 +228,13 @@ impl<T: Word> Atomic<T> {
     /// Compares and swaps, with a full barrier.
     #[inline(always)]
     pub fn replace(&self, old: T, new: T) -> bool {
-        self.0.replace(old.pack(), new.pack())
+        // Damage can set bits that no value has. A loop that loads and replaces must still end.
+        let replace_stray = |bits| {
+            bits != old.pack()
+                && T::unpack(bits).pack() == old.pack()
+                && self.0.replace(bits, new.pack())
+        };
+        self.0.replace(old.pack(), new.pack()) || replace_stray(self.0.read())
     }
 
     #[inline(always)]
@@ -286,5 +292,18 @@ impl<T> Word for Option<Offset<T>> {
     #[inline(always)]
     fn unpack(bits: u64) -> Self {
         Offset::new(bits as u32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_with_stray_bits_is_replaced_by_its_value() {
+        let word = Atomic::<bool>(AtomicU32::new(6));
+        assert!(!word.replace(false, true));
+        assert!(word.replace(word.load(), false));
+        assert_eq!(word.0.read(), 0);
     }
 }
