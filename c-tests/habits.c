@@ -106,7 +106,8 @@ TEST(threads_with_the_smallest_stack_may_come_and_go) {
     pthread_t threads[50];
     long set = new_set(1);
     pthread_attr_init(&small);
-    pthread_attr_setstacksize(&small, PTHREAD_STACK_MIN);
+    /* musl allows 2 KiB, which is less than the 4 KiB that a call may take. */
+    pthread_attr_setstacksize(&small, PTHREAD_STACK_MIN < 4096 ? 4096 + 512 : PTHREAD_STACK_MIN);
     REPEAT(round, 40) {
         EACH(thread, threads) EQUAL(pthread_create(thread, &small, make_a_few_calls, (void *)set), 0);
         EACH(thread, threads) join(*thread);

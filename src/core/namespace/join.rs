@@ -5,7 +5,7 @@ use crate::caller::{Call, Caller, Gate};
 use crate::memory::{Atomic, Word};
 use crate::policy::{SHORTEST_NAP, next_nap};
 use crate::process::{Arming, Claim, Observer, PendingChild, ProcessClaim, ProcessId, SavedOwner};
-use crate::process::{PER_PAGE, RESERVED, Scope, Tick};
+use crate::process::{PER_PAGE, RESERVED};
 use crate::sys::futex::nap;
 use crate::sys::identity::Identity;
 use crate::sys::process::{self, Pid, PidSpace};
@@ -199,6 +199,7 @@ impl<'a, 'n> Newcomer<'a, 'n> {
         for number in 0..RESERVED as u16 {
             if let Some(record) = self.try_record(number)? {
                 let Some(thread) = self.try_slot(number, record.id)? else { continue };
+                self.observer.free_dead_slots(thread.id)?;
                 return apart(|| {
                     Caller::new(self.observer, thread, Some(record), self.identity, self.gate)
                         .attempt(|call| call.lengthen_table(length).map(|()| true))
@@ -241,22 +242,13 @@ impl<'n> Call<'n> {
                     return Ok(record);
                 }
             }
+            self.observer.free_dead_slots(self.id())?;
             self.lengthen_table(length)?;
         }
     }
 
     /// Follows a search that found nothing in a table of this `length`.
     fn lengthen_table(&mut self, length: u32) -> Attempt<()> {
-        // This frees the slots of those who died in a transaction, or unseen by the kernel.
-        let now = Tick::now();
-        for found in self.view.slots() {
-            let (thread, slot) = found?;
-            if !slot.journal.is_empty() {
-                self.observer.recover(thread, self.id())?;
-            } else if slot.is_watched() {
-                self.observer.liveness(slot.process(), Scope::AddressSpace, now)?;
-            }
-        }
         // Adding in proportion pays for the search that found the table full.
         match self.grow_past(length + length / 8) {
             Err(failure) if self.view.process_table().length() == length => Err(failure),

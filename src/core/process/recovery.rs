@@ -2,7 +2,7 @@
 
 use super::record::Stage;
 use super::thread::Occupancy;
-use super::{Observer, Slot, ThreadId, Tick};
+use super::{Observer, Scope, Slot, ThreadId, Tick};
 use crate::memory::View;
 use crate::{Attempt, Failure::Damaged};
 
@@ -32,6 +32,20 @@ impl Observer<'_> {
         let result = if is_pending() { slot.recover(self.view, thread.number()) } else { Ok(()) };
         slot.recoverer.store(ThreadId::NOBODY);
         result.map(|()| true)
+    }
+
+    /// Lets others claim the slots of threads that died in a transaction, or unseen by the kernel.
+    pub(crate) fn free_dead_slots(self, recoverer: ThreadId) -> Attempt<()> {
+        let now = Tick::now();
+        for found in self.view.slots() {
+            let (thread, slot) = found?;
+            if !slot.journal.is_empty() {
+                self.recover(thread, recoverer)?;
+            } else if slot.is_watched() {
+                self.liveness(slot.process(), Scope::AddressSpace, now)?;
+            }
+        }
+        Ok(())
     }
 }
 
