@@ -119,7 +119,7 @@ shared! {
         /// This is not zero while the sleeper may be in the kernel.
         in_kernel: AtomicU32,
         offer: Atomic<Offer>,
-        /// When the call was first found blocked, or zero once somebody has counted it.
+        /// When the call was first found blocked, or zero once it has been counted or has slept.
         started: Atomic<Nanoseconds>,
         link: Atomic<WakeLink>,
     }
@@ -226,8 +226,8 @@ impl WaitSlot {
         self.started.store(time);
     }
 
-    /// Records that the sleeper has been counted, so that it can no longer pass for a later call.
-    pub fn note_counted(&self) {
+    /// Records that others can have seen the call wait, so that it can no longer pass for a later one.
+    pub fn note_seen(&self) {
         self.started.store(0);
     }
 

@@ -263,7 +263,7 @@ impl LockedSet<'_> {
                 u32::from(number) == activity.number.get() && (change != 0) == for_increase
             });
             if waits_here && sleeper.is_alive(call.observer)? {
-                sleeper.slot.wait.note_counted();
+                sleeper.slot.wait.note_seen();
                 count += 1;
             }
         }

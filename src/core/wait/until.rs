@@ -98,6 +98,8 @@ type Look<'a, 'n> = &'a mut dyn FnMut(&mut Call<'n>, &mut Holders<'n>) -> Attemp
 #[inline(never)]
 fn sleep<'n>(call: &mut Call<'n>, holders: &mut Holders<'n>, look: Look<'_, 'n>) -> Attempt<()> {
     let (wait, start) = (&call.slot().wait, time::now());
+    // A sleeper keeps its place even if a holder's death takes it out of the kernel for a moment.
+    wait.note_seen();
     // What cannot be watched is polled for: soon after any news, and then ever less often.
     let (mut shortest, mut since) = (FIRST_POLL, start);
     let (mut now, mut look_at, mut was_busy) = (start, None, false);
