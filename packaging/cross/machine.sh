@@ -2,8 +2,10 @@
 # An arm64 machine under QEMU, with a real kernel, BusyBox, glibc and the archive from dist.sh.
 . packaging/cross/programs.sh
 
-# The first of these cases needs programs that the machine lacks. Emulation makes the others take minutes.
+# The first of these cases needs programs that the machine lacks, and the second times signals to
+# within microseconds. Emulation makes the others take minutes.
 LEAVE_OUT=${LEAVE_OUT-'shells_and_tools_set_and_read_limits
+    a_signal_just_after_a_call_begins_is_not_slept_through
     an_id_returns_after_a_full_wrap_of_the_sequence random_histories_give_one_series_of_ids
     threads_with_the_smallest_stack_may_come_and_go any_read_size_and_any_seek_work
     a_listing_during_churn_has_no_torn_or_repeated_row a_raised_semopm_allows_a_longer_array

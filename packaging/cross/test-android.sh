@@ -22,8 +22,6 @@ leave_out syscall_passes_other_numbers_on_with_all_their_arguments \
     other_flags_and_refused_calls_change_nothing every_kind_of_clone_isolates_its_child
 # This one needs Linux 4.14, which wipes a page in a forked child.
 leave_out a_child_of_a_raw_clone_detaches_only_its_own
-# This one times signals to within microseconds, and its count of misses varies under emulation.
-leave_out a_signal_just_after_a_call_begins_is_not_slept_through
 
 # This source package of Debian 11 has an arm64 bionic of Android 9 among its test data.
 download_bionic() (

@@ -104,8 +104,9 @@ fn so_it_does_on_overlayfs() {
     }
     let (layers, mut command) = (public_directory(), Command::new("unshare"));
     command.args(["--mount", "sh", "-ec", MOUNT]).arg(env::current_exe().unwrap());
+    // A run of `QUICK_CALLS` must reach `SHM_LOCK`, which the shim refuses there.
     let calls =
-        env::var("DIFFERENTIAL_CALLS").unwrap_or(effort(FEW_CALLS, QUICK_CALLS).to_string());
+        env::var("DIFFERENTIAL_CALLS").unwrap_or(effort(FEW_CALLS, 3 * FEW_CALLS).to_string());
     let status =
         command.current_dir(layers.path()).env("DIFFERENTIAL_CALLS", calls).status().unwrap();
     assert!(status.success());
