@@ -30,6 +30,7 @@ programs! {
     large_backlogs_are_linuxs: "msg-backlog", preloaded;
     semaphores_are_linuxs: "sem", preloaded;
     undo_follows_the_process: "sem-undo", preloaded;
+    sleepers_keep_their_order_at_a_death: "sem-order", preloaded;
     shared_memory_is_linuxs: "shm", preloaded;
     attachments_follow_the_mappings: "shm-lifetime", preloaded;
     attachments_follow_every_fork: "shm-fork", preloaded;
