@@ -216,8 +216,9 @@ pub fn each_status(
     call: &mut Call,
     mut visit: impl FnMut(Id, &ShmidDs, u64) -> Attempt<()>,
 ) -> Attempt<()> {
-    let is_whole = visit_all(call, |call, segment, id, attachments| {
-        let (status, resident) = (segment.status(call, attachments), segment.resident(call.view));
+    let (view, read) = (call.view, |call: &Call, it: &Segment, count| it.status(call, count));
+    let is_whole = visit_all(call, read, |segment, id, status| {
+        let resident = segment.resident(view);
         if segment.header.id.get() == Some(id) { visit(id, &status, resident) } else { Ok(()) }
     })?;
     if is_whole { Ok(()) } else { try_later() }
@@ -241,12 +242,13 @@ fn limits(view: View) -> ShmLimits {
 
 #[inline(never)]
 fn inform(call: &mut Call, wants_usage: bool, buffer: User) -> Attempt<Done<i32>> {
-    let mut usage = ShmUsage::default();
-    let is_whole = visit_all(call, |call, segment, _, _| {
+    let (view, mut usage) = (call.view, ShmUsage::default());
+    let read = |_: &Call, it: &Segment, _| it.pages();
+    let is_whole = visit_all(call, read, |segment, _, pages| {
         if wants_usage {
             usage.used_ids += 1;
-            usage.tot = usage.tot.wrapping_add(segment.pages());
-            usage.rss += segment.resident(call.view) / page_size() as u64;
+            usage.tot = usage.tot.wrapping_add(pages);
+            usage.rss += segment.resident(view) / page_size() as u64;
         }
         Ok(())
     })?;

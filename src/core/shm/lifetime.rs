@@ -294,11 +294,13 @@ fn check_next_removed(call: &mut Call, count: usize) -> Attempt<()> {
     if pool.has_leftovers() { pool.delete_leftovers(call) } else { Ok(()) }
 }
 
-/// Visits every segment that still exists, with its lock released and its attach count. Returns
-/// false if it had to leave out one whose count is about to be known.
-pub fn visit_all<'n>(
+/// Has `read` look at every segment that still exists, with its attach count and under its lock.
+/// `visit` gets the result once the lock is released, and so may take its time. Returns false if it
+/// had to leave out a segment whose count is about to be known.
+pub fn visit_all<'n, S>(
     call: &mut Call<'n>,
-    mut visit: impl FnMut(&Call<'n>, &'n Segment, Id, u64) -> Attempt<()>,
+    read: impl Fn(&Call<'n>, &Segment, u64) -> S,
+    mut visit: impl FnMut(&'n Segment, Id, S) -> Attempt<()>,
 ) -> Attempt<bool> {
     let (registry, mut is_whole) = (Segment::registry(call.view), true);
     registry.repair(call)?;
@@ -306,10 +308,13 @@ pub fn visit_all<'n>(
         let (segment, id) = found?;
         let Some(locked) = LockedSegment::lock(call, segment, |it| it == id)? else { continue };
         let (count, fate) = (locked.count_attachments(call)?, locked.destroy_if_unused(call)?);
-        drop(locked);
         match fate {
             Fate::Destroyed => {}
-            Fate::Kept if !count.is_unsure => visit(call, segment, id, count.attachments)?,
+            Fate::Kept if !count.is_unsure => {
+                let seen = read(call, segment, count.attachments);
+                drop(locked);
+                visit(segment, id, seen)?;
+            }
             Fate::Kept | Fate::Undecided => is_whole = false,
         }
     }
@@ -328,6 +333,6 @@ pub fn collect(call: &mut Call) -> Attempt<()> {
 
 /// Clears up after the dead in every segment.
 pub fn sweep(call: &mut Call) -> Attempt<()> {
-    visit_all(call, |_, _, _, _| Ok(()))?;
+    visit_all(call, |_, _, _| (), |_, _, ()| Ok(()))?;
     check_removed(call, 0)
 }
