@@ -8,13 +8,14 @@ SOAK_TOTALS = { total[$$2] += $$1 } END { for (label in total) printf "%12.0f  %
 soak_tests = SOAK=1 SOAK_COUNTS="$$PWD/$(SOAK_COUNTS)" $(CARGO) test --locked --no-fail-fast \
     --package shim-tests $(1) -- --test-threads $$(($$(nproc) + 2)) $(2)
 
-# The kills run apart. They raise the load to 40, at which an emulated case looks like a hang.
+# The crowds and the kills run apart. Under their load, a case that yields the CPU looks like a hang.
 .PHONY: soak
 soak:
 	$(call require,$(SOAK_NEEDS))
 	$(MAKE) all
 	SOAK=1 $(CARGO) test --locked --package shim-tests --test guest _mix
 	@: >$(SOAK_COUNTS)
-	$(call soak_tests,--test survival --test differential --test supervisor,--skip kills::)
+	$(call soak_tests,--test survival --test differential --test supervisor,--skip scale:: --skip kills::)
+	$(call soak_tests,--test survival,scale::)
 	$(call soak_tests,--test survival,kills::)
 	@awk -F '\t' '$(SOAK_TOTALS)' $(SOAK_COUNTS) | sort -k 2
