@@ -113,14 +113,16 @@ fn starts(launch: impl Fn(&Namespace, &Path) -> Command) -> bool {
 }
 
 /// qemu 7.2 lacks clone3, and fails an assertion when a guest sends itself a fault's details.
+/// It also enters a call so slowly that the kernel's own calls can miss the timed case's allowance.
 #[test]
 fn under_qemu_user_all_works_but_dying_of_a_fault() {
     const DIES_OF_A_FAULT: &str = "shm_rdonly_cannot_be_written_or_made_writable";
+    const TIMED: &str = "a_signal_just_after_a_call_begins_is_not_slept_through";
     needs!("qemu-x86_64");
     skip_unless!(starts(Namespace::emulate), "qemu does not start");
     assert_mixes_with_native_processes(Namespace::emulate);
     assert_survives_a_storm(Namespace::emulate);
-    assert_cases_pass(&[PID_REUSE, DIES_OF_A_FAULT], Namespace::emulate);
+    assert_cases_pass(&[PID_REUSE, DIES_OF_A_FAULT, TIMED], Namespace::emulate);
 }
 
 /// qemu refuses filters, so its own trace counts. Before 8.2 it has no vDSO to tell the time.
